@@ -1,0 +1,77 @@
+"""Argument checks. Each error gives the value and what would be right."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+AUTOTUNE = -1
+MAX_SIDE = 16_384
+
+
+def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
+    wanted = f"an integer of at least {low}" if high is None else f"an integer from {low} to {high}"
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} is {value!r}; pass {wanted}")
+    if int(value) < low or (high is not None and int(value) > high):
+        raise ValueError(f"{name} is {value}; pass {wanted}")
+    return int(value)
+
+
+def count_or_autotune(name: str, value: Any) -> int:
+    return AUTOTUNE if isinstance(value, Integral) and value == AUTOTUNE else integer(name, value, 1, 1024)
+
+
+def seed(name: str, value: Any) -> int:
+    return integer(name, value, -(2**63), 2**64 - 1)
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} is {value!r}; pass a number")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} is {value}; pass a finite number")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}; pass True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """The option that `value` names, in any letter case."""
+    for option in options:
+        if isinstance(value, str) and value.lower() == option.lower():
+            return option
+    raise ValueError(f"{name} is {value!r}; pass one of {', '.join(map(repr, options))}")
+
+
+def items(value: Any) -> list[Any]:
+    """The items of a list, tuple or array; anything else is one item."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def sides(name: str, value: Any) -> tuple[int, ...]:
+    """One side, or (height, width)."""
+    if len(items(value)) not in (1, 2):
+        raise ValueError(f"{name} is {value!r}; pass one integer or (height, width)")
+    return tuple(integer(name, side, 1, MAX_SIDE) for side in items(value))
+
+
+def size(name: str, value: Any) -> tuple[int, int]:
+    """(height, width); one side stands for a square."""
+    given = sides(name, value)
+    return given[0], given[-1]
+
+
+def interval(name: str, value: Any) -> tuple[float, float]:
+    bounds = [number(name, bound) for bound in items(value)]
+    if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or bounds[1] == 0:
+        raise ValueError(f"{name} is {value!r}; pass (low, high) with 0 <= low <= high and high above 0")
+    return bounds[0], bounds[1]

@@ -1,0 +1,1 @@
+"""Header parsing and the host decoder, shared by both back ends."""

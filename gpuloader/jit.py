@@ -1,0 +1,86 @@
+"""Numba decorators whose disk cache notices a change in any module that a function draws on."""
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba's int() keeps an integer's type, and it merges signed with unsigned ones into floats.
+i64 = cast(Callable[[Any], int], np.int64)
+
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(rb"^from (gpuloader[\w.]*) import (\w+)", re.MULTILINE)
+
+
+@functools.cache
+def _digest(path: Path) -> str:
+    """A hash of a source file and of the package's files that it imports, however indirectly."""
+    text = path.read_bytes()
+    digest = hashlib.sha256(text)
+    for module, name in _IMPORT.findall(text):
+        base = _ROOT / module.decode().replace(".", "/")
+        candidates = base.with_suffix(".py"), base / f"{name.decode()}.py", base / "__init__.py"
+        digest.update(_digest(next(file for file in candidates if file.exists())).encode())
+    return digest.hexdigest()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own key covers one file, so an edited helper or constant would leave stale code behind."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        source = Path(self._py_func.__code__.co_filename)
+        return super()._index_key(signature, codegen), _digest(source), numba.config.BOUNDSCHECK
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    # Numba raises when it finds no writable folder, which only costs a recompile.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def jit(function: Function) -> Function:
+    """For short calls. They keep the GIL, since winning it back can take milliseconds."""
+    return _compile(function)
+
+
+def jit_nogil(function: Function) -> Function:
+    """For long calls."""
+    return _compile(function, nogil=True)
+
+
+def helper(function: Function) -> Function:
+    """For functions that only compiled code calls. They are cached as part of their callers.
+
+    They cannot allocate, and in return count no references.
+    """
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
+
+
+@helper
+def round_up(value: int, step: int) -> int:
+    return (value + step - 1) // step * step
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def fetch_add(_context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Atomically add to `counters[index]`, and give the value from before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), arguments[2], "monotonic")
+
+    return types.int64(counters, types.int64, types.int64), generate

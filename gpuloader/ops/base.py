@@ -1,0 +1,41 @@
+"""What every op has in common."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from gpuloader import checks
+from gpuloader.outline import FILTERS, Outline
+from gpuloader.plan import Plan
+from gpuloader.rng import Keys
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Op(ABC):
+    name: ClassVar[str]
+    random: ClassVar[bool] = False
+
+    @abstractmethod
+    def outline(self, before: Outline) -> Outline:
+        """What is known of every image after this op. Raises if the op cannot stand here."""
+
+    def edit(self, plan: Plan, keys: Keys) -> None:  # noqa: B027 (some ops only change the outline)
+        """Add this op's per-image part to the plan. A random op draws from its key for each image."""
+
+    def require_decoded(self, before: Outline) -> None:
+        if not before.decoded:
+            raise ValueError(f"{self} needs pixels, but the images are encoded; put gl.decode() before it")
+
+    def require_bytes(self, before: Outline) -> None:
+        self.require_decoded(before)
+        if before.normalization:
+            raise ValueError(f"{self} works on uint8 pixels, but follows normalize(); put normalize() last")
+
+    def __repr__(self) -> str:
+        values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in values)})"
+
+
+def filter_name(op: str, interpolation: Any) -> str:
+    """Also takes torchvision's InterpolationMode, whose values are these names."""
+    return checks.choice(f"{op}'s interpolation", getattr(interpolation, "value", interpolation), FILTERS)

@@ -1,0 +1,47 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuloader import checks
+from gpuloader.ops.base import Op
+from gpuloader.outline import FLOAT_TYPES, Normalization, Outline
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True, repr=False)
+class Normalize(Op):
+    name = "normalize"
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    dtype: str
+
+    def outline(self, before: Outline) -> Outline:
+        self.require_decoded(before)
+        if before.normalization:
+            raise ValueError("the images are already normalized; remove the second normalize()")
+        return replace(before, normalization=Normalization(self.mean, self.std, self.dtype))
+
+
+def _per_channel(name: str, value: Any) -> tuple[float, ...]:
+    values = [checks.number(name, item) for item in checks.items(value)]
+    if len(values) not in (1, 3):
+        raise ValueError(f"{name} is {value!r}; pass one number, or three for red, green and blue")
+    return tuple((values * 3)[:3])
+
+
+def normalize(
+    mean: float | Sequence[float] = IMAGENET_MEAN,
+    std: float | Sequence[float] = IMAGENET_STD,
+    dtype: str = "float32",
+) -> Op:
+    """Give (pixel / 255 - mean) / std as "float32", "float16" or "bfloat16"."""
+    means, stds = _per_channel("normalize's mean", mean), _per_channel("normalize's std", std)
+    if 0 in stds:
+        raise ValueError(f"normalize's std is {std!r}; pass numbers other than 0")
+    if max(means) > 1:
+        raise ValueError(
+            f"normalize's mean is {mean!r}, but pixels run from 0 to 1; divide mean and std by 255"
+        )
+    return Normalize(means, stds, checks.choice("normalize's dtype", dtype, FLOAT_TYPES))

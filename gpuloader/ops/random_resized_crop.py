@@ -1,0 +1,80 @@
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuloader import checks
+from gpuloader.jit import jit
+from gpuloader.ops.base import Op, filter_name
+from gpuloader.outline import Outline
+from gpuloader.plan import Pairs, Plan
+from gpuloader.rng import Keys, below, uniform
+
+_ATTEMPTS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class RandomResizedCrop(Op):
+    name = "random_resized_crop"
+    random = True
+    size: tuple[int, int]
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    interpolation: str
+
+    def outline(self, before: Outline) -> Outline:
+        self.require_bytes(before)
+        return replace(before, size=self.size, resizes=(*before.resizes, self.interpolation))
+
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        plan.crop(*_draw_boxes(plan.sizes, self.scale, self.ratio, keys))
+        plan.resize(plan.for_all(self.size))
+
+
+@jit
+def _draw_boxes(
+    sizes: Pairs, scale: tuple[float, float], ratio: tuple[float, float], keys: Keys
+) -> tuple[Pairs, Pairs]:
+    corners, boxes = np.empty(sizes.shape, np.int64), np.empty(sizes.shape, np.int64)
+    narrowest, widest = math.log(ratio[0]), math.log(ratio[1])
+    for place in range(len(sizes)):
+        key, full_height, full_width = keys[place], sizes[place, 0], sizes[place, 1]
+        for attempt in range(_ATTEMPTS):
+            share = scale[0] + (scale[1] - scale[0]) * uniform(key, 2 + 2 * attempt)
+            aspect = math.exp(narrowest + (widest - narrowest) * uniform(key, 3 + 2 * attempt))
+            area = full_height * full_width * share
+            height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < height <= full_height and 0 < width <= full_width:
+                top, left = below(key, 0, full_height - height + 1), below(key, 1, full_width - width + 1)
+                break
+        else:
+            # The largest central box whose ratio is allowed.
+            height, width = full_height, full_width
+            if full_width / full_height < ratio[0]:
+                height = max(round(width / ratio[0]), 1)
+            elif full_width / full_height > ratio[1]:
+                width = max(round(height * ratio[1]), 1)
+            top, left = (full_height - height) // 2, (full_width - width) // 2
+        corners[place, 0], corners[place, 1] = top, left
+        boxes[place, 0], boxes[place, 1] = height, width
+    return corners, boxes
+
+
+def random_resized_crop(
+    size: int | Sequence[int],
+    scale: Sequence[float] = (0.08, 1.0),
+    ratio: Sequence[float] = (3 / 4, 4 / 3),
+    interpolation: str = "bilinear",
+) -> Op:
+    """Crop a random share (`scale`) of the area at a random aspect `ratio`, and resize it to `size`."""
+    name = RandomResizedCrop.name
+    ratios = checks.interval(f"{name}'s ratio", ratio)
+    if ratios[0] == 0:
+        raise ValueError(f"{name}'s ratio is {ratio!r}; pass ratios above 0, such as (3 / 4, 4 / 3)")
+    return RandomResizedCrop(
+        checks.size(f"{name}'s size", size),
+        checks.interval(f"{name}'s scale", scale),
+        ratios,
+        filter_name(name, interpolation),
+    )

@@ -1,0 +1,56 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuloader import checks
+from gpuloader.jit import jit
+from gpuloader.ops.base import Op, filter_name
+from gpuloader.outline import Outline
+from gpuloader.plan import Pairs, Plan
+from gpuloader.rng import Keys
+
+
+@dataclass(frozen=True, repr=False)
+class Resize(Op):
+    name = "resize"
+    size: int | tuple[int, int]
+    interpolation: str
+    max_size: int | None
+
+    def outline(self, before: Outline) -> Outline:
+        self.require_bytes(before)
+        size = self.size if isinstance(self.size, tuple) else None
+        if isinstance(self.size, int) and before.size:
+            height, width = _scaled(np.array([before.size]), self.size, self.max_size or 0)[0].tolist()
+            size = height, width
+        return replace(before, size=size, resizes=(*before.resizes, self.interpolation))
+
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        if isinstance(self.size, tuple):
+            plan.resize(plan.for_all(self.size))
+        else:
+            plan.resize(_scaled(plan.sizes, self.size, self.max_size or 0))
+
+
+@jit
+def _scaled(sizes: Pairs, shorter: int, max_size: int) -> Pairs:
+    results = np.empty(sizes.shape, np.int64)
+    for place in range(len(sizes)):
+        long_axis = 0 if sizes[place, 1] <= sizes[place, 0] else 1
+        short, long = shorter, int(shorter * sizes[place, long_axis] / sizes[place, 1 - long_axis])
+        if 0 < max_size < long:
+            short, long = max(int(max_size * short / long), 1), max_size
+        results[place, long_axis], results[place, 1 - long_axis] = long, short
+    return results
+
+
+def resize(size: int | Sequence[int], interpolation: str = "bilinear", max_size: int | None = None) -> Op:
+    """Resize to (height, width), or the shorter side to `size` and the longer to at most `max_size`."""
+    sides = checks.sides("resize's size", size)
+    if max_size is not None:
+        if len(sides) == 2:
+            raise ValueError(f"resize's size is {size!r}, which fixes both sides; drop max_size={max_size}")
+        max_size = checks.integer("resize's max_size", max_size, sides[0] + 1, checks.MAX_SIDE)
+    target = sides[0] if len(sides) == 1 else (sides[0], sides[1])
+    return Resize(target, filter_name("resize", interpolation), max_size)

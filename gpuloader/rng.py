@@ -1,0 +1,52 @@
+"""Keyed random numbers: a draw is a pure function of a key and a counter.
+
+The hash is SplitMix64. Every order and augmentation follows from it, so golden tests pin it.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.jit import helper, jit
+
+Keys = NDArray[np.uint64]
+
+_STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_MASK = 2**64 - 1
+
+
+def derive(key: int, *counters: int) -> int:
+    """`mix` for Python integers, applied once for each counter."""
+    for counter in counters:
+        key = (key + (counter + 1) * _STEP) & _MASK
+        key = ((key ^ key >> 30) * _FIRST) & _MASK
+        key = ((key ^ key >> 27) * _SECOND) & _MASK
+        key ^= key >> 31
+    return key
+
+
+@helper
+def mix(key: np.uint64, counter: int | np.uint64) -> np.uint64:
+    z = key + (np.uint64(counter) + np.uint64(1)) * np.uint64(_STEP)
+    z = (z ^ z >> np.uint64(30)) * np.uint64(_FIRST)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(_SECOND)
+    return z ^ z >> np.uint64(31)
+
+
+@helper
+def uniform(key: np.uint64, counter: int) -> float:
+    """Uniform in [0, 1)."""
+    return np.float64(mix(key, counter) >> np.uint64(11)) * 2.0**-53
+
+
+@helper
+def below(key: np.uint64, counter: int, limit: int) -> int:
+    """Uniform among 0 to limit - 1."""
+    return int(uniform(key, counter) * limit)
+
+
+@jit
+def sample_keys(key: np.uint64, positions: NDArray[np.int64]) -> Keys:
+    keys = np.empty(len(positions), np.uint64)
+    for place in range(len(positions)):
+        keys[place] = mix(key, positions[place])
+    return keys

@@ -1,0 +1,39 @@
+"""A table from paths and labels that the user lists."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.sources.table import FileTable, pack
+
+
+def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any) -> FileTable:
+    if isinstance(paths, str | bytes | os.PathLike):
+        raise TypeError(f"image_files' paths is the single path {paths!r}; pass a list, or use image_folder")
+    here = os.getcwd()
+    root, names, starts = pack("", (_absolute(here, path) for path in paths))
+    count = len(starts) - 1
+    if count == 0:
+        raise ValueError("image_files' paths is empty; pass at least one path")
+    checked = None if labels is None else _labels(labels, count)
+    return FileTable(f"image_files({count} paths)", root, names, starts, checked)
+
+
+def _absolute(here: str, path: Any) -> str:
+    if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
+        raise TypeError(f"image_files' paths holds {path!r:.80}; pass file paths, with the labels apart")
+    return os.path.join(here, os.path.expanduser(os.fsdecode(path)))
+
+
+def _labels(labels: Any, count: int) -> NDArray[np.int64]:
+    values = np.asarray(labels if hasattr(labels, "__len__") else list(labels))
+    if values.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"image_files has {count} paths but labels of shape {values.shape}; pass one for each"
+        )
+    if values.dtype.kind not in "iub":
+        raise TypeError(f"image_files' labels are {values.dtype}, such as {values.flat[0]!r}; pass integers")
+    return values.astype(np.int64).reshape(count)

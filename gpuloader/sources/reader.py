@@ -1,0 +1,146 @@
+"""Reads a batch of files straight into one buffer, outside the GIL and with no Python for each file."""
+
+import errno
+import os
+import sys
+from typing import Any, Protocol
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from gpuloader.errors import UnusableImageError
+from gpuloader.jit import fetch_add, helper, i64, jit, jit_nogil, round_up
+from gpuloader.sources.table import FileTable
+from gpuloader.workers import Workers
+
+MAX_FILE_BYTES = 1 << 30
+# Decoders read files in aligned vectors, also past their end.
+_ALIGNMENT = 32
+EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("error", np.int64)])
+
+_FILES_A_TASK = 64
+_PENDING = -1
+_PATH_BYTES = 4096
+_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe named like an image must not block
+
+_open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
+_seek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
+_read_at = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.intp, types.int64))
+_close = types.ExternalFunction("close", types.intc(types.intc))
+_errno = types.ExternalFunction(
+    "__error" if sys.platform == "darwin" else "__errno_location", types.CPointer(types.intc)()
+)
+
+
+class Buffer(Protocol):
+    """Bytes that can grow. `used` of them are taken."""
+
+    data: NDArray[np.uint8]
+    used: int
+
+    def reserve(self, size: int) -> None:
+        """Make `data` at least `size` long, keeping what is used."""
+
+
+def read_files(table: FileTable, rows: NDArray[np.int64], buffer: Buffer, workers: Workers) -> NDArray[Any]:
+    """Fill `buffer` from its start and return where each file lies."""
+    extents = np.full(len(rows), np.array((0, 0, _PENDING), EXTENT))
+    cursors = np.zeros(2, np.int64)  # the next file to take, and the next free byte
+    tasks = range(min(workers.threads, -(-len(rows) // _FILES_A_TASK)))
+
+    def read(_task: int) -> None:
+        _read_pending(table.root, table.names, table.starts, rows, buffer.data, extents, cursors)
+
+    while True:
+        workers.map(read, tasks)
+        buffer.used, failed = _survey(extents)
+        if failed < 0:
+            return extents
+        if extents[failed]["error"] != _PENDING:
+            raise UnusableImageError(failed, _cause(table.path(rows[failed]), extents[failed]["error"]))
+        buffer.reserve(int(cursors[1]))
+        cursors[:] = 0, buffer.used
+
+
+def _cause(path: str, error: int) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):
+        return "not a regular file"
+    if error == errno.EFBIG:
+        return f"the file is larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
+    return os.strerror(error)
+
+
+@helper
+def _room(length: int) -> int:
+    return round_up(length, _ALIGNMENT) + _ALIGNMENT
+
+
+@helper
+def _read_open_file(descriptor: int, data: NDArray[np.uint8], extent: Any, cursors: NDArray[np.int64]) -> int:
+    length = _seek(descriptor, 0, os.SEEK_END)
+    if length < 0:
+        return i64(_errno()[0])
+    if length > MAX_FILE_BYTES:
+        return errno.EFBIG
+    extent.start, extent.length = fetch_add(cursors, 1, _room(length)), 0
+    if extent.start + _room(length) > len(data):
+        return _PENDING
+    while extent.length < length:
+        target = i64(data.ctypes.data) + extent.start + extent.length
+        count = _read_at(descriptor, target, length - extent.length, extent.length)
+        if count == 0:
+            break
+        if count > 0:
+            extent.length += count
+        elif _errno()[0] != errno.EINTR:
+            return i64(_errno()[0])
+    return 0
+
+
+@jit_nogil
+def _read_pending(
+    root: NDArray[np.uint8],
+    names: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    data: NDArray[np.uint8],
+    extents: NDArray[Any],
+    cursors: NDArray[np.int64],
+) -> None:
+    """Several threads run this at once. A file that finds no room stays pending."""
+    path = np.empty(len(root) + _PATH_BYTES, np.uint8)
+    for index in range(len(root)):
+        path[index] = root[index]
+    while True:
+        place = fetch_add(cursors, 0, 1)
+        if place >= len(rows):
+            return
+        extent, start, end = extents[place], starts[rows[place]], starts[rows[place] + 1]
+        if extent.error != _PENDING:
+            continue
+        if end - start > _PATH_BYTES:
+            extent.error = errno.ENAMETOOLONG
+            continue
+        for index in range(end - start):
+            path[len(root) + index] = names[start + index]
+        descriptor = _open(path.ctypes.data, _FLAGS)
+        while descriptor < 0 and _errno()[0] == errno.EINTR:
+            descriptor = _open(path.ctypes.data, _FLAGS)
+        if descriptor < 0:
+            extent.error = _errno()[0]
+        else:
+            extent.error = _read_open_file(descriptor, data, extent, cursors)
+            _close(descriptor)
+
+
+@jit
+def _survey(extents: NDArray[Any]) -> tuple[int, int]:
+    """The bytes taken by the files that were read, and the first file that was not, or -1."""
+    used, failed = 0, -1
+    for place in range(len(extents) - 1, -1, -1):
+        if extents[place].error:
+            failed = place
+        else:
+            used = max(used, extents[place].start + _room(extents[place].length))
+    return used, failed

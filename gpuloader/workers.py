@@ -1,0 +1,39 @@
+"""The threads of one pass."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """`depth` threads that each steer one batch and mostly wait, and `threads` that do the work."""
+
+    def __init__(self, threads: int, depth: int) -> None:
+        self.threads = threads
+        self._idents: set[int] = set()
+        self._batches = ThreadPoolExecutor(depth, "gpuloader-batch", _enrol, (self._idents,))
+        self._pool = ThreadPoolExecutor(threads, "gpuloader-work", _enrol, (self._idents,))
+
+    def start_batch(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        return self._batches.submit(function, *arguments)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Results in order; the first item that fails raises."""
+        return list(self._pool.map(function, items))
+
+    def close(self) -> None:
+        if threading.get_ident() in self._idents:
+            # The garbage collector can end a pass on one of its own threads, which cannot join itself.
+            threading.Thread(target=self.close, name="gpuloader-close").start()
+            return
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._batches.shutdown(cancel_futures=True)
+        self._pool.shutdown()
+
+
+def _enrol(idents: set[int]) -> None:
+    idents.add(threading.get_ident())

@@ -1,0 +1,44 @@
+"""What the loader and the plugins know of a back end."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpuloader.compiler import Step
+from gpuloader.workers import Workers
+
+DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
+
+
+class Batch(NamedTuple):
+    fields: dict[str, Any]
+    images: int
+    host_decoded: int
+
+
+class Backend(Protocol):
+    depth: int  # batches under way, each in a slot of its own
+
+    def produce(self, step: Step, slot: int, workers: Workers) -> Batch:
+        """Make one batch, on a background thread. It is complete when this returns."""
+
+    def hand_over(self, batch: Batch) -> None:
+        """Called on the consumer's thread just before it gets the batch."""
+
+    def release(self) -> None:
+        """Free working memory. No batch is under way."""
+
+
+class Allocator(Protocol):
+    """The source of the GPU memory that batches are written into."""
+
+    def allocate(
+        self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any
+    ) -> tuple[Any, int]:
+        """A contiguous array and its address, safe to write in work queued on the CuPy `stream` from now on."""
+
+    def hand_over(self, arrays: list[Any]) -> None:
+        """Called on the consumer's thread: its current stream is about to read these arrays."""
+
+    def release(self) -> None:
+        """Free the memory that is kept for reuse."""

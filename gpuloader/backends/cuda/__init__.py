@@ -1,0 +1,1 @@
+"""The CUDA back end: the only package that imports CuPy."""

@@ -1,0 +1,72 @@
+"""The CUDA source of each kernel variant: a template from kernels/, specialised by constants."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuloader.backends.cuda.records import declarations
+from gpuloader.backends.cuda.tuning import Tuning
+from gpuloader.outline import FILTERS, LAYOUTS
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+# Resize weights must round as Pillow's do, so no multiply and add may be fused.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+Address = np.uint64
+_ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int"}
+_SECTOR_BYTES = 32
+
+
+class Variant(NamedTuple):
+    name: str
+    code: str
+    parameters: tuple[type, ...]  # CuPy checks nothing, so every argument is converted to these
+    threads: int
+
+
+def decoder(tuning: Tuning) -> list[Variant]:
+    huffman = {"HUFFMAN_THREADS": tuning.huffman_threads, "MIN_PIECE_BITS": tuning.min_piece_bits}
+    unstuff, idct = {"UNSTUFF_THREADS": tuning.unstuff_threads}, {"IDCT_THREADS": tuning.idct_threads}
+    return [
+        _variant("unstuff", unstuff, (Address,) * 5, tuning.unstuff_threads),
+        _variant("huffman_sync", huffman, (Address,) * 5, tuning.huffman_threads),
+        _variant("huffman_decode", huffman, (Address,) * 7, tuning.huffman_threads),
+        _variant("idct", idct, (Address,) * 4, tuning.idct_threads),
+    ]
+
+
+def resize_taps(tuning: Tuning, filter_name: str) -> Variant:
+    constants = {"TAPS_THREADS": tuning.taps_threads, "FILTER": FILTERS.index(filter_name)}
+    return _variant("resize_taps", constants, (Address,) * 2, tuning.taps_threads)
+
+
+def tile_shape(layout: str, element_bytes: int) -> tuple[int, int]:
+    """The images and the rows that one block of `resample` makes. Shared memory bounds their product."""
+    group = _SECTOR_BYTES // element_bytes if layout == "HWCN" else 1
+    return group, min(256 // group, 32)
+
+
+def resample(tuning: Tuning, layout: str, element_bytes: int) -> Variant:
+    group, rows = tile_shape(layout, element_bytes)
+    constants = {
+        "RESAMPLE_THREADS": tuning.resample_threads,
+        "LAYOUT": LAYOUTS.index(layout),
+        "NORMALIZED": int(element_bytes > 1),
+        "GROUP": group,
+        "TILE_ROWS": rows,
+    }
+    variant = _variant("resample", constants, (Address, np.int32, *(Address,) * 5), tuning.resample_threads)
+    return variant._replace(code=f"typedef {_ELEMENTS[element_bytes]} Element;\n{variant.code}")
+
+
+def _variant(name: str, constants: dict[str, int], parameters: tuple[type, ...], threads: int) -> Variant:
+    # Includes are pasted in, since CuPy's compile cache does not notice a changed header.
+    def text(file: str) -> str:
+        if file == "records.cuh":
+            return declarations(constants)
+        source = (KERNELS / file).read_text(encoding="utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: text(match[1]), source, flags=re.MULTILINE)
+
+    return Variant(name, text(f"{name}.cu"), parameters, threads)

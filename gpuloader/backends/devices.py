@@ -1,0 +1,46 @@
+"""Choosing a device and its back end. CuPy is imported only when a GPU may be used."""
+
+import logging
+import re
+from typing import Any
+
+from gpuloader.backends.base import Allocator, Backend
+from gpuloader.backends.cpu.backend import CpuBackend
+from gpuloader.compiler import Program
+
+_log = logging.getLogger("gpuloader")
+
+
+def choose_device(device: Any, obstacle: str | None = None) -> int | None:
+    """The GPU's number, or None for the CPU. `obstacle` is a plugin's reason why no GPU can be used."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device).lower())
+    if not match:
+        raise ValueError(f"device is {device!r}; pass 'auto', 'cpu', 'cuda' or 'cuda:N'")
+    if match[0] == "cpu":
+        return None
+    try:
+        if obstacle:
+            raise RuntimeError(obstacle)
+        return _find_gpu(int(match[1]) if match[1] else None)
+    except RuntimeError as error:
+        if match[0] != "auto":
+            raise RuntimeError(f"device {match[0]!r} cannot be used: {error}") from error
+        _log.warning("gpuloader: using the CPU, because %s", error)
+        return None
+
+
+def _find_gpu(number: int | None) -> int:
+    try:
+        from gpuloader.backends.cuda.device import find_gpu
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else "fails to import"
+        raise RuntimeError(f"CuPy {problem} (install gpuloader's cuda13 or cuda12 extra)") from error
+    return find_gpu(number)
+
+
+def create_backend(program: Program, gpu: int | None, allocator: Allocator | None) -> Backend:
+    if gpu is None:
+        return CpuBackend(program)
+    from gpuloader.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(program, gpu, allocator)

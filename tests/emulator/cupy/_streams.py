@@ -1,0 +1,108 @@
+"""Devices, streams and events. Work runs only when something waits for it."""
+
+import collections
+import itertools
+import threading
+import weakref
+
+from cupy import emulation
+from cupy.emulation import EmulationError
+
+_handles = itertools.count(1)
+_by_handle = weakref.WeakValueDictionary()
+
+
+class _ThreadState(threading.local):
+    def __init__(self):
+        self.devices = [0]
+        self.streams = collections.defaultdict(list)
+
+
+_thread = _ThreadState()
+
+
+def current_device():
+    return _thread.devices[-1]
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = current_device() if device is None else device
+
+    def __enter__(self):
+        if not 0 <= self.id < emulation.device_count:
+            raise EmulationError(f"there is no GPU {self.id}")
+        _thread.devices.append(self.id)
+        return self
+
+    def __exit__(self, *exception):
+        _thread.devices.pop()
+
+
+class Stream:
+    def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
+        self.ptr, self.device_id = (0, -1) if null else (next(_handles), current_device())
+        self._queue, self._queued, self._finished = collections.deque(), 0, 0
+        _by_handle[self.ptr] = self
+
+    def __enter__(self):
+        _thread.streams[current_device()].append(self)
+        return self
+
+    def __exit__(self, *exception):
+        _thread.streams[current_device()].pop()
+
+    def record(self, event=None):
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event):
+        # Like CUDA, this takes the event as it is now; recording it again changes nothing.
+        if mark := event._mark:
+            self._enqueue(lambda: mark[0]._run(mark[1]))
+
+    def synchronize(self):
+        self._run(self._queued)
+
+    def _enqueue(self, work):
+        if self.device_id not in (-1, current_device()):
+            raise EmulationError(
+                f"a stream of GPU {self.device_id} is used while GPU {current_device()} is current"
+            )
+        with emulation.lock:
+            self._queue.append(work)
+            self._queued += 1
+
+    def _run(self, count):
+        with emulation.lock:
+            while self._finished < count:
+                self._finished += 1
+                self._queue.popleft()()
+
+
+Stream.null = Stream(null=True)
+
+
+def get_current_stream(device_id=-1):
+    entered = _thread.streams[current_device() if device_id < 0 else device_id]
+    return entered[-1] if entered else Stream.null
+
+
+def from_handle(handle):
+    return _by_handle[handle]
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self._mark, self._device = None, current_device()
+
+    def record(self, stream=None):
+        stream = stream or get_current_stream()
+        if stream.device_id not in (-1, self._device):
+            raise EmulationError("an event is recorded on a stream of another GPU")
+        self._mark = stream, stream._queued
+
+    def synchronize(self):
+        if self._mark:
+            self._mark[0]._run(self._mark[1])

@@ -1,0 +1,16 @@
+from cupy._memory import Memory, MemoryPointer, PinnedMemory, PinnedMemoryPointer, UnownedMemory
+from cupy._streams import Device, Event, Stream, get_current_stream
+from cupy.cuda import runtime
+
+__all__ = [
+    "Device",
+    "Event",
+    "Memory",
+    "MemoryPointer",
+    "PinnedMemory",
+    "PinnedMemoryPointer",
+    "Stream",
+    "UnownedMemory",
+    "get_current_stream",
+    "runtime",
+]

@@ -1,0 +1,49 @@
+"""The raw runtime calls. A copy reads its source when it runs, not when it is queued."""
+
+import ctypes
+
+from cupy import emulation
+from cupy._memory import find
+from cupy._streams import current_device, from_handle
+
+__all__ = [
+    "CUDARuntimeError",
+    "getDevice",
+    "getDeviceCount",
+    "memcpyAsync",
+    "memcpyDeviceToHost",
+    "memcpyHostToDevice",
+    "memsetAsync",
+]
+
+memcpyHostToDevice, memcpyDeviceToHost = 1, 2
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+def getDeviceCount():
+    if not emulation.device_count:
+        raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    return emulation.device_count
+
+
+def getDevice():
+    return current_device()
+
+
+def memcpyAsync(dst, src, size, kind, stream):
+    name, target, source = {
+        memcpyHostToDevice: ("upload", current_device(), None),
+        memcpyDeviceToHost: ("download", None, current_device()),
+    }[kind]
+    held = find(dst, size, target), find(src, size, source)
+    emulation.log.append((name, size))
+    from_handle(stream)._enqueue(lambda held=held: ctypes.memmove(dst, src, size))
+
+
+def memsetAsync(ptr, value, size, stream):
+    held = find(ptr, size, current_device())
+    emulation.log.append(("memset", size))
+    from_handle(stream)._enqueue(lambda held=held: ctypes.memset(ptr, value, size))

@@ -1,0 +1,1 @@
+"""The CPU back end: the same plan, carried out by Numba kernels on threads."""

@@ -1,0 +1,106 @@
+"""Decodes the region's coefficients in short runs, several at a time, and hands each run to the IDCT.
+
+`huffman_sync` has found every block sound, so nothing can fail here.
+"""
+
+from typing import Any
+
+from gpuloader.backends.cpu.huffman import Bytes, peek, read_symbol
+from gpuloader.backends.cpu.huffman_states import (
+    FAST_BITS,
+    LANES,
+    MCU_STEP,
+    RESUME,
+    RUN_MCUS,
+    RUN_VALUES,
+    STALL,
+    STEPS,
+    TABLE,
+    TARGET,
+)
+from gpuloader.backends.cpu.idct import idct_run, load_quantization
+from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
+from gpuloader.jit import helper, i64
+
+# Rows of the lanes' state. A lane with no MCUs is idle.
+_BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS = range(0, 7 * LANES, LANES)
+
+
+@traced
+def _decode(stream: Memory, tables: Memory, lanes: Memory, runs: Memory) -> None:
+    """Run all lanes until one stalls or reaches its stop, which it may pass by a symbol or two."""
+
+    def one_round(values: list[Value]) -> tuple[list[Value], Value]:
+        stalls, distances = values[0].like(0), values[0].like(-1)
+        for lane in range(LANES):
+            bit, state, cursor = values[lane::LANES]
+            # The lowest set bit rides along and tells how far the window has moved.
+            window = (stream.load_big_endian(bit.shift_in_zeros(3)) | 1) << (bit & 7)
+            for _ in range(STEPS):
+                entry = tables[tables[state + TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
+                cursor += tables[state + MCU_STEP]
+                state = tables[state + RESUME] + (entry >> 8 & 255)
+                runs[cursor + tables[state + TARGET]] = window.shift_in_zeros(entry * -1 & 63) + (entry >> 16)
+                window <<= entry & 63
+            bit = (bit & -8) + window.trailing_zeros()
+            values[lane::LANES] = bit, state, cursor
+            stalls |= state
+            distances &= bit - lanes[_STOP + lane]
+        return values, (stalls & STALL).equals(0) & (distances < 0)
+
+    for index, value in enumerate(do_while([lanes[index] for index in range(_STOP)], one_round)):
+        lanes[index] = value
+
+
+@helper
+def _start_run(work: Any, lane: int, first_state: int, region: Any, row: int, column: int) -> int:
+    """Returns the run's MCUs. It ends at a restart marker, where the bits do not follow on."""
+    block = ((region.top + row) * region.image_columns + region.left + column) * region.mcu_blocks
+    interval, within = block // region.interval_blocks, block % region.interval_blocks
+    mcus = min(RUN_MCUS, region.columns - column, (region.interval_blocks - within) // region.mcu_blocks)
+    lanes = work.lanes
+    lanes[_BIT + lane] = work.ends[block - 1] if within else work.bounds[interval]
+    lanes[_STOP + lane] = work.ends[block + mcus * region.mcu_blocks - 1]
+    lanes[_STATE + lane], lanes[_CURSOR + lane] = first_state, lane * RUN_VALUES
+    lanes[_ROW + lane], lanes[_COLUMN + lane], lanes[_MCUS + lane] = row, column, mcus
+    return i64(mcus)
+
+
+@helper
+def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region: Any) -> None:
+    """Fill `work.planes`."""
+    stream, tables, lanes, runs = work.stream, work.tables, work.lanes, work.runs
+    load_quantization(work.quantization, file, header)
+    for lane in range(LANES):
+        lanes[_MCUS + lane] = 0
+    row = column = i64(0)
+    while True:
+        busy = -1
+        for lane in range(LANES):
+            if not lanes[_MCUS + lane] and row < region.rows:
+                column += _start_run(work, lane, first_state, region, row, column)
+                if column == region.columns:
+                    row, column = row + 1, 0
+            busy = lane if lanes[_MCUS + lane] else busy
+        if busy < 0:
+            return
+        for lane in range(LANES):
+            if not lanes[_MCUS + lane]:  # an idle lane repeats a busy one's work, which is harmless
+                for field in _BIT, _STATE, _CURSOR, _STOP:
+                    lanes[field + lane] = lanes[field + busy]
+        _decode(stream, tables, lanes, runs)
+        for lane in range(LANES):
+            state, bit = lanes[_STATE + lane], lanes[_BIT + lane]
+            if not lanes[_MCUS + lane]:
+                continue
+            if state & STALL and bit < lanes[_STOP + lane]:
+                bits, advance, value = read_symbol(
+                    tables, file, i64(tables[TABLE + state]), peek(stream, bit)
+                )
+                state, bit = tables[RESUME + state] + advance, bit + bits
+                runs[lanes[_CURSOR + lane] + tables[TARGET + state]] = value
+                lanes[_STATE + lane], lanes[_BIT + lane] = state, bit
+            if bit >= lanes[_STOP + lane]:
+                place = lanes[_ROW + lane], lanes[_COLUMN + lane]
+                idct_run(work, lane * RUN_VALUES, header, region, place, lanes[_MCUS + lane])
+                lanes[_MCUS + lane] = 0

@@ -1,0 +1,66 @@
+"""The kernel that each thread runs: it takes images from a batch until none is left."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.axes import FIRST_TRANSPOSED
+from gpuloader.backends.cpu.colour import extend_chroma
+from gpuloader.backends.cpu.huffman import build_tables
+from gpuloader.backends.cpu.huffman_decode import huffman_decode
+from gpuloader.backends.cpu.huffman_sync import huffman_sync
+from gpuloader.backends.cpu.resample import resample, row_bytes
+from gpuloader.backends.cpu.store import store
+from gpuloader.backends.cpu.unstuff import unstuff
+from gpuloader.backends.cpu.workspace import Workspace
+from gpuloader.backends.intake import rgb_pitch
+from gpuloader.jit import fetch_add, i64, jit_nogil
+
+Bytes = NDArray[np.uint8]
+
+
+@jit_nogil
+def render(
+    work: Workspace,
+    data: Bytes,
+    extents: NDArray[Any],
+    headers: NDArray[Any],
+    regions: NDArray[Any],
+    passes: NDArray[Any],
+    radii: NDArray[np.int64],
+    layout: int,
+    group: int,
+    table: Bytes,
+    output: Bytes,
+    cursor: NDArray[np.int64],
+) -> int:
+    """Returns the first place whose scan this thread found damaged, or the batch size."""
+    batch, last = len(headers), passes[-1, 0]
+    height, width, pitch = i64(last[0].output_length), i64(last[1].output_length), row_bytes(last)
+    while True:
+        first = fetch_add(cursor, 0, group)
+        if first >= batch:
+            return batch
+        count = min(group, batch - first)
+        for place in range(first, first + count):
+            header, region, start = headers[place], regions[place], extents[place].start
+            pixels, strides = data[:0], (0, 0, 0)
+            if region.rows:
+                file = data[start : start + extents[place].length]
+                intervals = unstuff(data, start, header, i64(region.intervals), work.stream, work.bounds)
+                first_state = build_tables(work.tables, file, header, i64(region.mcu_blocks))
+                if not huffman_sync(work, file, first_state, region, intervals):
+                    return place
+                huffman_decode(work, file, first_state, header, region)
+                extend_chroma(work.planes, header, region)
+            elif header.orientation >= FIRST_TRANSPOSED:
+                pixels, strides = data[start:], (3, rgb_pitch(i64(passes[0, place, 0].read_end)), 1)
+            else:
+                pixels, strides = data[start:], (rgb_pitch(i64(passes[0, place, 1].read_end)), 3, 1)
+            image = work.images[(place - first) * height * pitch :]
+            for index in range(len(passes)):
+                axes = passes[index, place]
+                resample(work, image, axes, radii[index], header, region, pixels, strides)
+                pixels, strides = image, (row_bytes(axes), 1, row_bytes(axes) // 3)
+        store(output, table, work.images, layout, (batch, height, width, pitch, height * pitch), first, count)

@@ -1,0 +1,125 @@
+"""One pass over one image: colour and the horizontal resize band by band, then the vertical resize.
+
+Both resizes weigh whole vectors: columns of a band first, and after a transpose, pieces of rows. The result is
+planar: each row has its red, green and blue, each padded to a multiple of BAND.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.axes import FIRST_TRANSPOSED, WEIGHT_BITS
+from gpuloader.backends.cpu.colour import COLUMN, convert
+from gpuloader.backends.cpu.planes import BAND
+from gpuloader.backends.cpu.resize_taps import resize_taps, taps_stride
+from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced, transpose
+from gpuloader.jit import helper, i64, round_up
+
+Bytes = NDArray[np.uint8]
+
+_SIDE = 16  # of the squares of bytes that are transposed
+
+
+@traced
+def _weigh(
+    result: Memory, at: Value, source: Memory, origin: Value, stride: Value, taps: Memory, own: Value
+) -> None:
+    """One output of COLUMN bytes, from the taps at `own`. Source pixel p is at origin + p * stride."""
+    start, end = origin + taps[own] * stride, own + 2 + taps[own + 1]
+
+    def add_tap(state: list[Value]) -> tuple[list[Value], Value]:
+        position, tap, *sums = state
+        sums = [
+            total + source.load(position + i * BAND, BAND).to(32) * taps[tap] for i, total in enumerate(sums)
+        ]
+        return [position + stride, tap + 1, *sums], tap + 1 < end
+
+    half = at.like(1 << WEIGHT_BITS - 1).to(32).split(32).pick([0] * BAND)
+    for i, total in enumerate(do_while([start, own + 2, half, half, half], add_tap)[2:]):
+        result.store(at + i * BAND, (total >> WEIGHT_BITS).clamp(0, 255).to(8))
+
+
+@traced
+def _transpose(result: Memory, at: Value, stride: Value, columns: Memory, start: Value) -> None:
+    """One channel of _SIDE columns becomes BAND rows, `stride` apart."""
+    squares = transpose([columns.load(start + i * COLUMN, BAND) for i in range(_SIDE)], 8)
+    for row in range(BAND):
+        first = row // _SIDE * _SIDE
+        result.store(at + stride * row, squares[row % _SIDE].pick(range(first, first + _SIDE)))
+
+
+@helper
+def row_bytes(axes: NDArray[Any]) -> int:
+    return 3 * round_up(i64(axes[1].output_length), BAND)
+
+
+@helper
+def _convert_turned(work: Any, header: Any, region: Any, axes: NDArray[Any], band: int) -> None:
+    """An upright band is BAND stored columns, from the top of the crop to its bottom."""
+    first_column, end_column = band * BAND, min((band + 1) * BAND, axes[0].read_end)
+    for stored_band in range(axes[1].read_start // BAND, -(-axes[1].read_end // BAND)):
+        convert(work.tile, work.planes, header, region, stored_band, first_column, end_column)
+        for channel in range(3):
+            for part in range(0, BAND, _SIDE):
+                at = stored_band * BAND * COLUMN + channel * BAND + part
+                _transpose(work.columns, at, COLUMN, work.tile, part * COLUMN + channel * BAND)
+
+
+@helper
+def _gather(
+    columns: Bytes, pixels: Bytes, strides: tuple[int, int, int], axes: NDArray[Any], band: int
+) -> None:
+    first, end = max(band * BAND, axes[0].read_start), min((band + 1) * BAND, axes[0].read_end)
+    for x in range(axes[1].read_start, axes[1].read_end):
+        for channel in range(3):
+            target, source = x * COLUMN + channel * BAND - band * BAND, x * strides[1] + channel * strides[2]
+            for y in range(first, end):
+                columns[np.uint64(target + y)] = pixels[np.uint64(source + y * strides[0])]
+
+
+@helper
+def resample(
+    work: Any,
+    result: Bytes,
+    axes: NDArray[Any],
+    radius: int,
+    header: Any,
+    region: Any,
+    pixels: Bytes,
+    strides: tuple[int, int, int],
+) -> None:
+    """Reads `pixels` by the `strides` of upright rows, columns and channels, or `work.planes` if they are empty.
+
+    `result` may be `pixels`: all is read before anything is written.
+    """
+    vertical, horizontal, pitch = axes[0], axes[1], row_bytes(axes)
+    taps, columns, narrowed, tile = work.taps, work.columns, work.narrowed, work.tile
+    if not (vertical.read_end and horizontal.read_end):  # all padding
+        for index in range(vertical.output_length * pitch):
+            result[index] = 0
+        return
+
+    resize_taps(taps, horizontal, radius)
+    stride, width = taps_stride(horizontal), i64(horizontal.output_length)
+    for band in range(vertical.read_start // BAND, -(-vertical.read_end // BAND)):
+        if len(pixels):
+            _gather(columns, pixels, strides, axes, band)
+        elif header.orientation >= FIRST_TRANSPOSED:
+            _convert_turned(work, header, region, axes, band)
+        else:
+            first, end = i64(horizontal.read_start), i64(horizontal.read_end)
+            convert(columns[first * COLUMN :], work.planes, header, region, band, first, end)
+        for left in range(0, width, _SIDE):
+            for x in range(left, min(left + _SIDE, width)):
+                _weigh(tile, (x - left) * COLUMN, columns, 0, COLUMN, taps, x * stride)
+            for channel in range(3):
+                _transpose(
+                    narrowed, band * BAND * pitch + channel * pitch // 3 + left, pitch, tile, channel * BAND
+                )
+
+    resize_taps(taps, vertical, radius)
+    stride = taps_stride(vertical)
+    for y in range(vertical.output_length):
+        for at in range(0, pitch, COLUMN):
+            _weigh(result, y * pitch + at, narrowed, at, pitch, taps, y * stride)

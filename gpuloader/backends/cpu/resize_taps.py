@@ -1,0 +1,65 @@
+"""For each output row or column: which source pixels it weighs, and by how much.
+
+The weights are Pillow's: computed in float64, step for step in its order, and rounded to 22 bits.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.axes import BILINEAR, NEAREST, WEIGHT_BITS, tap_range
+from gpuloader.jit import helper, i64
+
+
+@helper
+def taps_stride(axis: Any) -> int:
+    """Each output has its first source pixel, its count of taps, and then their weights."""
+    return i64(2 + axis.max_taps)
+
+
+@helper
+def _filter(radius: int, distance: float) -> float:
+    x = abs(distance)
+    if radius == BILINEAR:
+        return max(1 - x, 0.0)
+    if x < 1:
+        return (1.5 * x - 2.5) * x * x + 1
+    return (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2 else 0.0
+
+
+@helper
+def resize_taps(taps: NDArray[np.int32], axis: Any, radius: int) -> None:
+    stride, mirrored = taps_stride(axis), axis.source_step < 0
+    resized = axis.source_length != axis.resized_length
+    weighted = resized and radius != NEAREST
+    scale = axis.source_length / axis.resized_length
+    shrink = 1 / max(scale, 1.0)
+    for output in range(axis.output_length):  # black, unless it is shown
+        taps[output * stride], taps[output * stride + 1], taps[output * stride + 2] = axis.read_start, 1, 0
+
+    walked, nearest = 0, scale * 0.5
+    for index in range(axis.output_high - axis.output_low):
+        output = axis.output_low + index if axis.output_step > 0 else axis.output_high - 1 - index
+        position = axis.output_start + axis.output_step * output
+        first, end, centre, total = position, position + 1, (position + 0.5) * scale, 0.0
+        if weighted:
+            first, end = tap_range(axis, radius, position)
+            for pixel in range(first, end):
+                total += _filter(radius, (pixel - centre + 0.5) * shrink)
+        elif resized:
+            # Pillow walks there in steps, and their rounding decides ties.
+            while walked < position:
+                walked, nearest = walked + 1, nearest + scale
+            first, end = int(nearest), int(nearest) + 1
+
+        # Black pixels count towards the total, but need no tap.
+        first, end = max(first, axis.source_low), min(end, axis.source_high)
+        if first >= end:
+            continue
+        own = taps[output * stride :]
+        own[0], own[1] = axis.source_start + 1 - end if mirrored else axis.source_start + first, end - first
+        for pixel in range(first, end):
+            weight = _filter(radius, (pixel - centre + 0.5) * shrink) / total if weighted else 1.0
+            fixed = int((-0.5 if weight < 0 else 0.5) + weight * (1 << WEIGHT_BITS))
+            own[np.uint64(2 + (end - 1 - pixel if mirrored else pixel - first))] = fixed

@@ -1,0 +1,93 @@
+"""One thread's working memory. It is sized for a batch beforehand, so that kernels allocate nothing."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.byte_buffer import aligned_bytes, with_headroom
+from gpuloader.backends.cpu.colour import COLUMN
+from gpuloader.backends.cpu.huffman_states import LANES, RUN_VALUES, empty_tables
+from gpuloader.backends.cpu.huffman_sync import LANE_MARKS
+from gpuloader.backends.cpu.planes import BAND, plane_bytes
+from gpuloader.backends.cpu.resample import row_bytes
+from gpuloader.backends.cpu.resize_taps import taps_stride
+from gpuloader.backends.cpu.unstuff import STREAM_PADDING
+from gpuloader.jit import i64, jit, round_up
+
+
+class Workspace(NamedTuple):
+    # These grow, in the order in which `measure` gives their lengths.
+    stream: NDArray[np.uint8]
+    bounds: NDArray[np.int32]
+    ends: NDArray[np.int32]
+    dc: NDArray[np.int16]
+    planes: NDArray[np.uint8]
+    taps: NDArray[np.int32]
+    columns: NDArray[np.uint8]
+    narrowed: NDArray[np.uint8]
+    images: NDArray[np.uint8]
+
+    tables: NDArray[np.uint32]
+    lanes: NDArray[np.int64]
+    marks: NDArray[np.int32]
+    runs: NDArray[np.int16]  # zero between runs
+    quantization: NDArray[np.int16]
+    tile: NDArray[np.uint8]
+
+    def with_room(self, lengths: tuple[int, ...]) -> "Workspace":
+        grown = {
+            name: _array(with_headroom(length), array.dtype)
+            for name, array, length in zip(self._fields, self, lengths, strict=False)
+            if len(array) < length
+        }
+        return self._replace(**grown) if grown else self
+
+
+def _array(length: int, dtype: Any) -> NDArray[Any]:
+    return aligned_bytes(length * np.dtype(dtype).itemsize).view(dtype)
+
+
+def new_workspace() -> Workspace:
+    growing = (_array(0, dtype) for dtype in ("u1", "i4", "i4", "i2", "u1", "i4", "u1", "u1", "u1"))
+    runs = _array(LANES * RUN_VALUES, np.int16)
+    runs[:] = 0
+    return Workspace._make(
+        (
+            *growing,
+            empty_tables().copy(),
+            _array(8 * LANES, np.int64),
+            _array(LANES * LANE_MARKS, np.int32),
+            runs,
+            _array(3 * 64, np.int16),
+            _array(BAND * COLUMN, np.uint8),
+        )
+    )
+
+
+@jit
+def measure(
+    headers: NDArray[Any], regions: NDArray[Any], passes: NDArray[Any], group: int
+) -> tuple[int, ...]:
+    """The lengths that the growing arrays need for a batch. `group` images wait to be stored together."""
+    stream = intervals = blocks = planes = taps = columns = narrowed = image = 0
+    for place in range(len(headers)):
+        header, region = headers[place], regions[place]
+        if region.rows:
+            stream = max(stream, header.scan_end - header.scan_start + STREAM_PADDING)
+            intervals, blocks = max(intervals, region.intervals + 1), max(blocks, region.needed_blocks)
+            planes = max(planes, plane_bytes(header, region))
+        for index in range(len(passes)):
+            axes = passes[index, place]
+            for side in range(2):
+                taps = max(taps, taps_stride(axes[side]) * axes[side].output_length)
+            columns = max(columns, round_up(i64(axes[1].read_end), BAND) * COLUMN)
+            narrowed = max(narrowed, round_up(i64(axes[0].read_end), BAND) * row_bytes(axes))
+            # Earlier passes use the room of the images that follow in the group, and may need more.
+            last = passes[-1, place]
+            image = max(
+                image,
+                (group - 1) * last[0].output_length * row_bytes(last)
+                + axes[0].output_length * row_bytes(axes),
+            )
+    return stream, intervals, blocks, blocks, planes, taps, columns, narrowed, image

@@ -4,7 +4,7 @@ import math
 import os
 import weakref
 from collections import Counter, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -16,6 +16,8 @@ from gpuloader.errors import SampleError, UnusableImageError
 from gpuloader.outline import Spec
 from gpuloader.pipeline import Pipeline
 from gpuloader.workers import Workers
+
+_Pass = Generator[dict[str, Any], None, None]
 
 
 class Loader:
@@ -37,10 +39,11 @@ class Loader:
         threads = checks.count_or_autotune("threads", threads)
         self._threads = _usable_cores() if threads == checks.AUTOTUNE else threads
         self._gpu = choose_device(device)
-        self._backend = create_backend(self._program, self._gpu, self._allocator())
+        allocator = None if self._gpu is None else self._allocator(self._gpu)
+        self._backend = create_backend(self._program, self._gpu, allocator)
         self._next_epoch = 0
         self._counts = Counter(batches=0, images=0, host_decoded=0)
-        self._running: weakref.ref[Generator[dict[str, Any], None, None]] | None = None
+        self._running: weakref.ref[_Pass] | None = None
 
     @property
     def device(self) -> str:
@@ -70,7 +73,7 @@ class Loader:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         # Only the caller holds the pass, so leaving a loop in any way ends it and joins its threads.
         batches = self._run_pass(lambda: reference)
-        reference = weakref.ref(batches)
+        reference: weakref.ref[_Pass] = weakref.ref(batches)
         return batches
 
     def close(self) -> None:
@@ -84,7 +87,7 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _allocator(self) -> Allocator | None:
+    def _allocator(self, gpu: int) -> Allocator | None:
         """A plugin overrides this to have batches on a GPU written into its framework's memory."""
         return None
 
@@ -92,7 +95,7 @@ class Loader:
         if self._running and (batches := self._running()):
             batches.close()
 
-    def _run_pass(self, own_reference: Any) -> Generator[dict[str, Any], None, None]:
+    def _run_pass(self, own_reference: Callable[[], weakref.ref[_Pass]]) -> _Pass:
         # This runs at the first next(), so an iterator that is never used changes nothing.
         self._end_pass()
         self._running = own_reference()

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from typing import Any
 
 from gpuloader.backends.base import Allocator, Backend
@@ -11,8 +12,11 @@ from gpuloader.compiler import Program
 _log = logging.getLogger("gpuloader")
 
 
-def choose_device(device: Any, obstacle: str | None = None) -> int | None:
-    """The GPU's number, or None for the CPU. `obstacle` is a plugin's reason why no GPU can be used."""
+def choose_device(device: Any, obstacle: str | None = None, current: Callable[[], int] | None = None) -> int | None:
+    """The GPU's number, or None for the CPU.
+
+    A plugin passes its framework's `obstacle` to using any GPU, or the way to ask it for the `current` one.
+    """
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device).lower())
     if not match:
         raise ValueError(f"device is {device!r}; pass 'auto', 'cpu', 'cuda' or 'cuda:N'")
@@ -21,7 +25,7 @@ def choose_device(device: Any, obstacle: str | None = None) -> int | None:
     try:
         if obstacle:
             raise RuntimeError(obstacle)
-        return _find_gpu(int(match[1]) if match[1] else None)
+        return _find_gpu(int(match[1]) if match[1] else current() if current else None)
     except RuntimeError as error:
         if match[0] != "auto":
             raise RuntimeError(f"device {match[0]!r} cannot be used: {error}") from error

@@ -1,0 +1,1 @@
+"""Hand-offs to frameworks. Each module imports its own framework; `import gpuloader` imports none."""

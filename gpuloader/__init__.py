@@ -1,6 +1,7 @@
 """An image loader that decodes, crops and batches in its own CUDA kernels, with Pillow's pixels."""
 
 from gpuloader.checks import AUTOTUNE
+from gpuloader.config import load_config
 from gpuloader.errors import SampleError
 from gpuloader.inputs import image_files, image_folder
 from gpuloader.loader import Loader
@@ -24,6 +25,7 @@ __all__ = [
     "decode",
     "image_files",
     "image_folder",
+    "load_config",
     "normalize",
     "random_crop",
     "random_flip",

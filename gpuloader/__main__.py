@@ -1,0 +1,3 @@
+from gpuloader.cli import app
+
+app(prog_name="gpuloader")

@@ -74,9 +74,7 @@ class Pipeline:
         for op in ops:
             if not isinstance(op, Op):
                 name = getattr(op, "__name__", repr(op))
-                raise TypeError(
-                    f"map() got {name}, which is no op; pass calls such as gl.decode(), one by one"
-                )
+                raise TypeError(f"map() got {name}, which is no op; pass calls such as gl.decode(), one by one")
             self._require_unbatched(f"map({op.name}())")
             outline = op.outline(outline)
         stage = f"map({', '.join(map(repr, ops))})"
@@ -99,9 +97,7 @@ class Pipeline:
                 f"own{self._example_sizes()}; add gl.center_crop(224), gl.random_resized_crop(224) or "
                 "gl.resize((224, 224))"
             )
-        stage = (
-            f"batch({batching.size}, drop_remainder={batching.drop_remainder}, layout={batching.layout!r})"
-        )
+        stage = f"batch({batching.size}, drop_remainder={batching.drop_remainder}, layout={batching.layout!r})"
         return replace(self._then(stage), _batching=batching)
 
     def prefetch(self, depth: int) -> "Pipeline":

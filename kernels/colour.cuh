@@ -2,14 +2,11 @@
 
 #include "common.cuh"
 
-__device__ __forceinline__ u32 pack_rgb(int red, int green, int blue) {
-  return red | green << 8 | blue << 16;
-}
+__device__ __forceinline__ u32 pack_rgb(int red, int green, int blue) { return red | green << 8 | blue << 16; }
 
 // `x` is a multiple of 4. A sample is blended 3:1 with its neighbour on the pixel's side, or with itself at
 // the image's edge. Rounding alternates, so that it has no bias.
-__device__ __forceinline__ void upsample(const Layout& layout, const u8* plane, int y, int x,
-                                         int (&samples)[4]) {
+__device__ __forceinline__ void upsample(const Layout& layout, const u8* plane, int y, int x, int (&samples)[4]) {
   const bool tall = layout.luma_rows == 2, blend_rows = tall && layout.smooth;
   const int row = tall ? y / 2 : y;
   const u8* near = plane + row * layout.chroma_pitch;
@@ -36,8 +33,7 @@ __device__ __forceinline__ void upsample(const Layout& layout, const u8* plane, 
 }
 
 // Rows are padded to whole groups of four pixels.
-__device__ __forceinline__ void load_pixels(const Layout& layout, const u8* source, int y, int x,
-                                            u32 (&pixels)[4]) {
+__device__ __forceinline__ void load_pixels(const Layout& layout, const u8* source, int y, int x, u32 (&pixels)[4]) {
   if (layout.components == INTERLEAVED_RGB) {
     const u32* words = (const u32*)(source + (i64)y * layout.pitch + 3 * x);
     const u32 first = words[0], second = words[1], third = words[2];
@@ -57,8 +53,7 @@ __device__ __forceinline__ void load_pixels(const Layout& layout, const u8* sour
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const int base = byte_of(luma, i) << 16 | 32768, cb = blues[i] - 128, cr = reds[i] - 128;
-    pixels[i] =
-        pack_rgb(clamp_byte((base + 91881 * cr) >> 16), clamp_byte((base - 22554 * cb - 46802 * cr) >> 16),
-                 clamp_byte((base + 116130 * cb) >> 16));
+    pixels[i] = pack_rgb(clamp_byte((base + 91881 * cr) >> 16), clamp_byte((base - 22554 * cb - 46802 * cr) >> 16),
+                         clamp_byte((base + 116130 * cb) >> 16));
   }
 }

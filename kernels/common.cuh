@@ -8,8 +8,8 @@ typedef long long i64;
 // Generated from the NumPy records and constants in backends/cuda/records.py.
 #include "records.cuh"
 
-constexpr int WARP = 32;
-constexpr u32 ALL_LANES = 0xffffffffu;
+[[maybe_unused]] constexpr int WARP = 32;
+[[maybe_unused]] constexpr u32 ALL_LANES = 0xffffffffu;
 
 __device__ __forceinline__ int clamp_byte(int value) { return min(max(value, 0), 255); }
 

@@ -22,8 +22,7 @@ struct Tables {
 };
 
 // `window` has the next bits of the stream from its top.
-__device__ __forceinline__ u32 search(const Tables& tables, int table, u32 window, int shortest,
-                                      int longest) {
+__device__ __forceinline__ u32 search(const Tables& tables, int table, u32 window, int shortest, int longest) {
   for (int length = shortest; length <= longest; length++) {
     if ((int)(window >> 16) < tables.limit[table][length]) {
       const int symbol = tables.symbols[table][(int)(window >> (32 - length)) + tables.first[table][length]];
@@ -78,9 +77,7 @@ __device__ __forceinline__ int signed_value(u32 symbol, u32 window) {
 }
 
 // Blocks of an MCU are numbered luma first, then Cb and Cr.
-__device__ __forceinline__ int component_of(int block, int luma_blocks) {
-  return max(block - luma_blocks + 1, 0);
-}
+__device__ __forceinline__ int component_of(int block, int luma_blocks) { return max(block - luma_blocks + 1, 0); }
 
 // The running DC value of each component. Selects keep the three in registers; an array would not.
 struct Predictors {
@@ -100,11 +97,7 @@ struct BitReader {
   u32 bit, high, low, ahead;
 
   __device__ __forceinline__ BitReader(const u32* words, u32 start)
-      : stream(words),
-        bit(start),
-        high(words[start / 32]),
-        low(words[start / 32 + 1]),
-        ahead(words[start / 32 + 2]) {}
+      : stream(words), bit(start), high(words[start / 32]), low(words[start / 32 + 1]), ahead(words[start / 32 + 2]) {}
 
   __device__ __forceinline__ u32 window() const { return __funnelshift_l(low, high, bit); }
 

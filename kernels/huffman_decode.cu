@@ -20,9 +20,8 @@ __device__ __forceinline__ bool touches(const Region& region, int first, int las
 
 // Decodes the blocks from `entry.block` to `end_block`, and says if they were sound. All lanes of a warp call
 // it together.
-__device__ __forceinline__ bool decode(const Tables& tables, const u32* stream, const Entry entry,
-                                       int end_block, u32 limit, const Region region, int luma_blocks,
-                                       short* coefficients) {
+__device__ __forceinline__ bool decode(const Tables& tables, const u32* stream, const Entry entry, int end_block,
+                                       u32 limit, const Region region, int luma_blocks, short* coefficients) {
   BitReader reader(stream, entry.bit);
   Predictors dc = {entry.dc[0], entry.dc[1], entry.dc[2]};
   const int mcu = entry.block / region.mcu_blocks, region_row_blocks = region.columns * region.mcu_blocks;
@@ -61,10 +60,9 @@ __device__ __forceinline__ bool decode(const Tables& tables, const u32* stream, 
 }
 
 extern "C" __global__ void __launch_bounds__(HUFFMAN_THREADS)
-    huffman_decode(const Scan* __restrict__ scans, const u8* __restrict__ files,
-                   const u32* __restrict__ streams, const Entry* __restrict__ entries,
-                   const int* __restrict__ entry_counts, short* __restrict__ coefficients,
-                   int* __restrict__ damaged) {
+    huffman_decode(const Scan* __restrict__ scans, const u8* __restrict__ files, const u32* __restrict__ streams,
+                   const Entry* __restrict__ entries, const int* __restrict__ entry_counts,
+                   short* __restrict__ coefficients, int* __restrict__ damaged) {
   __shared__ Tables tables;
 
   const Scan& scan = scans[blockIdx.x];
@@ -78,8 +76,7 @@ extern "C" __global__ void __launch_bounds__(HUFFMAN_THREADS)
     const int index = min(base + (int)threadIdx.x, count);
     const Entry entry = entries[index], next = entries[min(index + 1, count)];
     int end_block = min(next.block, region.needed_blocks);
-    if (entry.checked &&
-        !touches(region, entry.block / region.mcu_blocks, (end_block - 1) / region.mcu_blocks)) {
+    if (entry.checked && !touches(region, entry.block / region.mcu_blocks, (end_block - 1) / region.mcu_blocks)) {
       end_block = 0;
     }
     sound &= decode(tables, streams + scan.stream / 4, entry, end_block, next.bit, region, luma_blocks,

@@ -55,8 +55,8 @@ __device__ __forceinline__ Walk walk(const Tables& tables, const u32* stream, Po
 }
 
 extern "C" __global__ void __launch_bounds__(HUFFMAN_THREADS)
-    huffman_sync(const Scan* __restrict__ scans, const u8* __restrict__ files,
-                 const u32* __restrict__ streams, Entry* entries, int* __restrict__ entry_counts) {
+    huffman_sync(const Scan* __restrict__ scans, const u8* __restrict__ files, const u32* __restrict__ streams,
+                 Entry* entries, int* __restrict__ entry_counts) {
   __shared__ Tables tables;
   __shared__ Position ends[HUFFMAN_THREADS];
   __shared__ u32 warp_sums[HUFFMAN_THREADS / WARP];

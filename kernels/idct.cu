@@ -55,8 +55,7 @@ extern "C" __global__ void __launch_bounds__(IDCT_THREADS)
   __shared__ int quantization[3][64];
 
   const Scan& scan = scans[blockIdx.y];
-  const int columns = scan.region.columns, mcus = scan.region.rows * columns,
-            mcu_blocks = scan.region.mcu_blocks;
+  const int columns = scan.region.columns, mcus = scan.region.rows * columns, mcu_blocks = scan.region.mcu_blocks;
   const int luma_rows = scan.header.luma_rows, luma_columns = scan.header.luma_columns;
   const int luma_total = mcus * luma_rows * luma_columns, total = mcus * mcu_blocks;
   if (blockIdx.x * IDCT_THREADS >= total) return;
@@ -65,8 +64,7 @@ extern "C" __global__ void __launch_bounds__(IDCT_THREADS)
   }
   __syncthreads();
 
-  for (int block = blockIdx.x * IDCT_THREADS + threadIdx.x; block < total;
-       block += gridDim.x * IDCT_THREADS) {
+  for (int block = blockIdx.x * IDCT_THREADS + threadIdx.x; block < total; block += gridDim.x * IDCT_THREADS) {
     const int component = (block >= luma_total) + (block >= luma_total + mcus);
     const int plane_start = component ? luma_total + (component - 1) * mcus : 0;
     const int plane_columns = component ? columns : columns * luma_columns;
@@ -82,8 +80,7 @@ extern "C" __global__ void __launch_bounds__(IDCT_THREADS)
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       const uint4 loaded = coefficients[8 * (scan.blocks + in_scan) + i];
-      pairs[4 * i] = loaded.x, pairs[4 * i + 1] = loaded.y, pairs[4 * i + 2] = loaded.z,
-                pairs[4 * i + 3] = loaded.w;
+      pairs[4 * i] = loaded.x, pairs[4 * i + 1] = loaded.y, pairs[4 * i + 2] = loaded.z, pairs[4 * i + 3] = loaded.w;
     }
     int values[64];
 #pragma unroll
@@ -101,8 +98,7 @@ extern "C" __global__ void __launch_bounds__(IDCT_THREADS)
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       transform<1, 18>(values + 8 * i);
-      *(uint2*)(corner + 8 * i * plane_columns) = {pack_samples(values + 8 * i),
-                                                   pack_samples(values + 8 * i + 4)};
+      *(uint2*)(corner + 8 * i * plane_columns) = {pack_samples(values + 8 * i), pack_samples(values + 8 * i + 4)};
     }
   }
 }

@@ -45,7 +45,7 @@ struct Taps {
   }
 
   __device__ __forceinline__ int weight(int output, int tap) const {
-    return values[(i64)(2 + tap) * length + min(output, length - 1)];
+    return values[(2u + tap) * length + min(output, length - 1)];
   }
 };
 
@@ -59,16 +59,14 @@ struct Sum {
   }
 
   __device__ __forceinline__ u32 rounded() const {
-    return pack_rgb(clamp_byte(red >> WEIGHT_BITS), clamp_byte(green >> WEIGHT_BITS),
-                    clamp_byte(blue >> WEIGHT_BITS));
+    return pack_rgb(clamp_byte(red >> WEIGHT_BITS), clamp_byte(green >> WEIGHT_BITS), clamp_byte(blue >> WEIGHT_BITS));
   }
 };
 
 // Loads follow the stored rows, which for a transposed image are the chunk's columns.
 __device__ __forceinline__ void load_chunk(Chunk& chunk, const Layout& layout, const u8* source, Span rows,
                                            Span columns) {
-  const Span stored_rows = layout.transposed ? columns : rows,
-             stored_columns = layout.transposed ? rows : columns;
+  const Span stored_rows = layout.transposed ? columns : rows, stored_columns = layout.transposed ? rows : columns;
   const u32 groups = (stored_columns.end - stored_columns.start + 3) / 4;
   for (u32 i = threadIdx.x; i < groups * (stored_rows.end - stored_rows.start); i += RESAMPLE_THREADS) {
     const int y = i / groups, x = i % groups * 4;
@@ -83,15 +81,16 @@ __device__ __forceinline__ void load_chunk(Chunk& chunk, const Layout& layout, c
   }
 }
 
-__device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& narrowed, const Frame& frame,
-                                          const u8* source, const int* taps, int top, int left) {
+__device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& narrowed, Span* row_spans,
+                                          const Frame& frame, const u8* source, const int* taps, int top, int left) {
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  const Layout layout = frame.layout;
   const Taps vertical = {taps + frame.taps[0], frame.axes[0].output_length};
   const Taps horizontal = {taps + frame.taps[1], frame.axes[1].output_length};
   const Span all_rows = vertical.reach(top, TILE_ROWS), all_columns = horizontal.reach(left, WARP);
   const Span my_columns = horizontal.span(left + lane);
   const int my_first_row = warp * CHUNK_ROWS_A_THREAD;
+
+  if (threadIdx.x < TILE_ROWS) row_spans[threadIdx.x] = vertical.span(top + threadIdx.x);
 
   Sum results[TILE_ROWS_A_THREAD];
   for (int y = all_rows.start; y < all_rows.end && all_columns.start < all_columns.end; y += CHUNK_ROWS) {
@@ -99,7 +98,7 @@ __device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& na
     Sum across[CHUNK_ROWS_A_THREAD];
     for (int x = all_columns.start; x < all_columns.end; x += CHUNK_COLUMNS) {
       const Span columns = {x, min(x + CHUNK_COLUMNS, all_columns.end)};
-      load_chunk(chunk, layout, source, rows, columns);
+      load_chunk(chunk, frame.layout, source, rows, columns);
       __syncthreads();
       // Rows past the chunk's end hold leftovers, which no vertical tap reads.
       const int end = y + my_first_row < rows.end ? min(my_columns.end, columns.end) : 0;
@@ -107,8 +106,7 @@ __device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& na
       for (int column = max(my_columns.start, x); column < end; column++) {
         const int weight = horizontal.weight(left + lane, column - my_columns.start);
 #pragma unroll
-        for (int i = 0; i < CHUNK_ROWS_A_THREAD; i++)
-          across[i].add(chunk[my_first_row + i][column - x], weight);
+        for (int i = 0; i < CHUNK_ROWS_A_THREAD; i++) across[i].add(chunk[my_first_row + i][column - x], weight);
       }
       __syncthreads();
     }
@@ -118,7 +116,7 @@ __device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& na
 #pragma unroll
     for (int i = 0; i < TILE_ROWS_A_THREAD; i++) {
       const int output = top + warp + i * WARPS;
-      const Span my_rows = vertical.span(output);
+      const Span my_rows = row_spans[warp + i * WARPS];
 #pragma unroll 1
       for (int row = max(my_rows.start, y); row < min(my_rows.end, rows.end); row++) {
         results[i].add(narrowed[row - y][lane], vertical.weight(output, row - my_rows.start));
@@ -135,13 +133,14 @@ __device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& na
   }
 }
 
-extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS)
-    resample(const Frame* __restrict__ frames, int batch, const u8* __restrict__ planes,
-             const u8* __restrict__ pixels, const int* __restrict__ taps, const Element* __restrict__ table,
-             Element* __restrict__ output) {
+extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, 512 / RESAMPLE_THREADS)
+    resample(const Frame* __restrict__ frames, int batch, const u8* __restrict__ planes, const u8* __restrict__ pixels,
+             const int* __restrict__ taps, const Element* __restrict__ table, Element* __restrict__ output) {
   __shared__ __align__(16) Chunk chunk;
   __shared__ Narrowed narrowed;
   __shared__ Tile tiles[GROUP];
+  __shared__ Frame frame;
+  __shared__ Span row_spans[TILE_ROWS];
 
   const int first_image = blockIdx.y * GROUP, images = min(GROUP, batch - first_image);
   frames += first_image;
@@ -150,11 +149,13 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS)
   const int top = blockIdx.x / tiles_across * TILE_ROWS, left = blockIdx.x % tiles_across * WARP;
   if (top >= height) return;
   for (int image = 0; image < images; image++) {
-    const Frame& frame = frames[image];
+    // From shared memory its fields are read where needed; from global memory they would all sit in registers.
+    if (threadIdx.x < sizeof(Frame) / 4) ((u32*)&frame)[threadIdx.x] = ((const u32*)&frames[image])[threadIdx.x];
+    __syncthreads();
     const u8* source = (frame.layout.components == INTERLEAVED_RGB ? pixels : planes) + frame.source;
-    make_tile(tiles[image], chunk, narrowed, frame, source, taps, top, left);
+    make_tile(tiles[image], chunk, narrowed, row_spans, frame, source, taps, top, left);
+    __syncthreads();
   }
-  __syncthreads();
 
   // In every layout, `i` runs through the tile in the order of the output's addresses.
   const i64 pitch = frames->output_pitch;

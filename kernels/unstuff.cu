@@ -113,8 +113,7 @@ extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
   // A damaged block reads on into these zeros before anyone notices.
   __syncthreads();
   const u32 padded = flushed_pieces * PIECE + STREAM_PADDING;
-  for (u32 byte = written + thread; byte < padded; byte += UNSTUFF_THREADS)
-    ring_bytes[(byte ^ 3) % RING_BYTES] = 0;
+  for (u32 byte = written + thread; byte < padded; byte += UNSTUFF_THREADS) ring_bytes[(byte ^ 3) % RING_BYTES] = 0;
   __syncthreads();
   if (thread < STREAM_PADDING / PIECE) {
     stream[flushed_pieces + thread] = ring[(flushed_pieces + thread) % (RING_BYTES / PIECE)];

@@ -43,9 +43,7 @@ def lower(plan: Plan, outline: Outline, headers: NDArray[Any]) -> NDArray[Any]:
     for index, name in enumerate(outline.pass_filters):
         # A later pass reads all that the one before it wrote.
         sources = whole(np.ascontiguousarray(views[index]["length"])) if index else views[0]
-        too_large = _lower_pass(
-            passes[index], sources, views[index + 1], FILTERS.index(name), headers, not index
-        )
+        too_large = _lower_pass(passes[index], sources, views[index + 1], FILTERS.index(name), headers, not index)
         if too_large >= 0:
             height, width = views[index + 1]["extent"][too_large]
             cause = f"it would be {height} high and {width} wide, more than {MAX_PASS_PIXELS:,} pixels"

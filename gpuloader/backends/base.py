@@ -32,9 +32,7 @@ class Backend(Protocol):
 class Allocator(Protocol):
     """The source of the GPU memory that batches are written into."""
 
-    def allocate(
-        self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any
-    ) -> tuple[Any, int]:
+    def allocate(self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
         """A contiguous array and its address, safe to write in work queued on the CuPy `stream` from now on."""
 
     def hand_over(self, arrays: list[Any]) -> None:

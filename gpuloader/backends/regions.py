@@ -48,9 +48,7 @@ def find_regions(headers: NDArray[Any], axes: NDArray[Any]) -> NDArray[Any]:
         region.image_mcus = region.image_columns * -(-header.height // (8 * header.luma_rows))
         region.mcu_blocks = header.luma_rows * header.luma_columns + header.components - 1
         last_row = region.top + region.rows - 1
-        region.needed_blocks = (
-            last_row * region.image_columns + region.left + region.columns
-        ) * region.mcu_blocks
+        region.needed_blocks = (last_row * region.image_columns + region.left + region.columns) * region.mcu_blocks
         interval = min(header.restart_interval or region.image_mcus, region.image_mcus)
         region.interval_blocks = interval * region.mcu_blocks
         region.intervals = -(-region.image_mcus // interval)

@@ -41,7 +41,5 @@ def normalize(
     if 0 in stds:
         raise ValueError(f"normalize's std is {std!r}; pass numbers other than 0")
     if max(means) > 1:
-        raise ValueError(
-            f"normalize's mean is {mean!r}, but pixels run from 0 to 1; divide mean and std by 255"
-        )
+        raise ValueError(f"normalize's mean is {mean!r}, but pixels run from 0 to 1; divide mean and std by 255")
     return Normalize(means, stds, checks.choice("normalize's dtype", dtype, FLOAT_TYPES))

@@ -23,9 +23,7 @@ class RandomCrop(Op):
 
     def outline(self, before: Outline) -> Outline:
         self.require_bytes(before)
-        if before.size and any(
-            side < least for side, least in zip(before.size, self._smallest_image, strict=True)
-        ):
+        if before.size and any(side < least for side, least in zip(before.size, self._smallest_image, strict=True)):
             raise ValueError(f"{self} does not fit images of {before.size}; crop less or add padding")
         return replace(before, size=self.size)
 

@@ -31,9 +31,7 @@ def _absolute(here: str, path: Any) -> str:
 def _labels(labels: Any, count: int) -> NDArray[np.int64]:
     values = np.asarray(labels if hasattr(labels, "__len__") else list(labels))
     if values.shape not in ((count,), (count, 1)):
-        raise ValueError(
-            f"image_files has {count} paths but labels of shape {values.shape}; pass one for each"
-        )
+        raise ValueError(f"image_files has {count} paths but labels of shape {values.shape}; pass one for each")
     if values.dtype.kind not in "iub":
         raise TypeError(f"image_files' labels are {values.dtype}, such as {values.flat[0]!r}; pass integers")
     return values.astype(np.int64).reshape(count)

@@ -16,13 +16,9 @@ EXTENSIONS = (
 def list_folder(folder: str) -> FileTable:
     root = os.path.join(os.path.abspath(os.path.expanduser(folder)), "")
     if not os.path.exists(root[:-1] or root):
-        raise FileNotFoundError(
-            f"image_folder's root {folder!r} does not exist; pass the folder of the images"
-        )
+        raise FileNotFoundError(f"image_folder's root {folder!r} does not exist; pass the folder of the images")
     if not os.path.isdir(root):
-        raise NotADirectoryError(
-            f"image_folder's root {folder!r} is a file; pass a folder, or use image_files"
-        )
+        raise NotADirectoryError(f"image_folder's root {folder!r} is a file; pass a folder, or use image_files")
     description = f"image_folder({folder!r})"
     classes, loose_images = _scan(root)
     counts = [0] * len(classes)

@@ -30,9 +30,7 @@ class CpuBackend:
         self.depth = _DEPTH if program.depth == AUTOTUNE else program.depth
         self._program = program
         outline, layout = program.outline, program.batching.layout
-        table = (
-            outline.normalization.table() if outline.normalization else np.tile(np.arange(256, dtype="u1"), 3)
-        )
+        table = outline.normalization.table() if outline.normalization else np.tile(np.arange(256, dtype="u1"), 3)
         radii = np.array([FILTERS.index(name) for name in outline.pass_filters])
         self._group = _HWCN_GROUP if layout == "HWCN" else 1
         self._settings = radii, LAYOUTS.index(layout), self._group, table.reshape(-1).view(np.uint8)
@@ -61,9 +59,7 @@ class CpuBackend:
             raise UnusableImageError(damaged, DAMAGED_SCAN)
         fields = {"image": output.view(dtype).reshape(intake.image_shape)}
         fields |= {name: _aligned_copy(values) for name, values in intake.fields.items()}
-        shaped = {
-            name: array.reshape(self._program.delivered_shape(array.shape)) for name, array in fields.items()
-        }
+        shaped = {name: array.reshape(self._program.delivered_shape(array.shape)) for name, array in fields.items()}
         return Batch(shaped, batch, intake.host_decoded)
 
     def hand_over(self, batch: Batch) -> None:

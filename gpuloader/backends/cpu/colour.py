@@ -103,9 +103,7 @@ def extend_chroma(planes: Bytes, header: Any, region: Any) -> None:
                 band_start(header, region, component, band) + HALF_START,
                 min((band + 1) * half, last + 1),
             )
-            _copy_row(
-                planes, start - 1, row_start(header, region, component, max(band * half - 1, 0)), columns
-            )
+            _copy_row(planes, start - 1, row_start(header, region, component, max(band * half - 1, 0)), columns)
             _copy_row(
                 planes,
                 start + below - band * half,

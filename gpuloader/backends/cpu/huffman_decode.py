@@ -94,9 +94,7 @@ def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region
             if not lanes[_MCUS + lane]:
                 continue
             if state & STALL and bit < lanes[_STOP + lane]:
-                bits, advance, value = read_symbol(
-                    tables, file, i64(tables[TABLE + state]), peek(stream, bit)
-                )
+                bits, advance, value = read_symbol(tables, file, i64(tables[TABLE + state]), peek(stream, bit))
                 state, bit = tables[RESUME + state] + advance, bit + bits
                 runs[lanes[_CURSOR + lane] + tables[TARGET + state]] = value
                 lanes[_STATE + lane], lanes[_BIT + lane] = state, bit

@@ -82,9 +82,7 @@ def empty_tables() -> NDArray[np.uint32]:
                 states = first + own * SLOTS + slots
                 tables[RESUME + states] = first + block * SLOTS + index
                 tables[TABLE + states] = table
-                tables[WALK_TABLE + states] = np.where(
-                    (index > 0) & (index + MAX_JOINT_ADVANCE < 64), joint, table
-                )
+                tables[WALK_TABLE + states] = np.where((index > 0) & (index + MAX_JOINT_ADVANCE < 64), joint, table)
                 targets = own * RUN_BLOCK + ZIGZAG[np.clip(slots - 1, 0, 63)]
                 tables[TARGET + states] = np.where(stalled, 6 * RUN_BLOCK, targets)
                 tables[MCU_STEP + states] = 8 * (ended & (block == 0))

@@ -67,9 +67,7 @@ def _run_lanes(work: Any, file: Bytes, limit: int) -> None:
         for lane in range(LANES):
             state, bit = lanes[_STATE + lane], lanes[_BIT + lane]
             if state & STALL:
-                bits, advance, _ = read_symbol(
-                    tables, file, i64(tables[TABLE + state]), peek(work.stream, bit)
-                )
+                bits, advance, _ = read_symbol(tables, file, i64(tables[TABLE + state]), peek(work.stream, bit))
                 if bits == 0:
                     bits = 16
                     if bit + bits <= limit:  # otherwise the block is seen to run out

@@ -45,10 +45,7 @@ def _pack(low: Value, high: Value) -> Value:
     count, limit = low.lanes // _BLOCKS, 1 << low.bits // 2 - 1
     both = low.pick(range(2 * low.lanes), high).clamp(-limit, limit - 1).to(low.bits // 2)
     return both.pick(
-        half * low.lanes + block * count + i
-        for block in range(_BLOCKS)
-        for half in (0, 1)
-        for i in range(count)
+        half * low.lanes + block * count + i for block in range(_BLOCKS) for half in (0, 1) for i in range(count)
     )
 
 
@@ -70,9 +67,7 @@ def _idct(
         runs.store(at + row * RUN_ROW, values.like(0))
         rows.append(values * quantization.load(table + 8 * row, 8).pick(list(range(8)) * _BLOCKS))
     rows = list(map(_pack, _transform(rows[0::2], 11), _transform(rows[1::2], 11)))
-    columns = list(
-        map(_pack, _transform(transpose(rows[:4], 32), 18), _transform(transpose(rows[4:], 32), 18))
-    )
+    columns = list(map(_pack, _transform(transpose(rows[:4], 32), 18), _transform(transpose(rows[4:], 32), 18)))
     samples = [(_pack(columns[i], columns[i + 1]) ^ -128).split(64) for i in range(0, 8, 2)]
     # Last to first, so that a block that is not kept can land on one that is.
     for block in reversed(range(_BLOCKS)):
@@ -91,9 +86,7 @@ def _clear(runs: Memory, at: Value) -> None:
 def load_quantization(quantization: NDArray[np.int16], file: NDArray[np.uint8], header: Any) -> None:
     for component in range(header.components):
         for index in range(64):
-            quantization[64 * component + _QUANTIZATION_PLACES[index]] = file[
-                header.quantization[component] + index
-            ]
+            quantization[64 * component + _QUANTIZATION_PLACES[index]] = file[header.quantization[component] + index]
 
 
 @helper

@@ -22,17 +22,13 @@ _SIDE = 16  # of the squares of bytes that are transposed
 
 
 @traced
-def _weigh(
-    result: Memory, at: Value, source: Memory, origin: Value, stride: Value, taps: Memory, own: Value
-) -> None:
+def _weigh(result: Memory, at: Value, source: Memory, origin: Value, stride: Value, taps: Memory, own: Value) -> None:
     """One output of COLUMN bytes, from the taps at `own`. Source pixel p is at origin + p * stride."""
     start, end = origin + taps[own] * stride, own + 2 + taps[own + 1]
 
     def add_tap(state: list[Value]) -> tuple[list[Value], Value]:
         position, tap, *sums = state
-        sums = [
-            total + source.load(position + i * BAND, BAND).to(32) * taps[tap] for i, total in enumerate(sums)
-        ]
+        sums = [total + source.load(position + i * BAND, BAND).to(32) * taps[tap] for i, total in enumerate(sums)]
         return [position + stride, tap + 1, *sums], tap + 1 < end
 
     half = at.like(1 << WEIGHT_BITS - 1).to(32).split(32).pick([0] * BAND)
@@ -67,9 +63,7 @@ def _convert_turned(work: Any, header: Any, region: Any, axes: NDArray[Any], ban
 
 
 @helper
-def _gather(
-    columns: Bytes, pixels: Bytes, strides: tuple[int, int, int], axes: NDArray[Any], band: int
-) -> None:
+def _gather(columns: Bytes, pixels: Bytes, strides: tuple[int, int, int], axes: NDArray[Any], band: int) -> None:
     first, end = max(band * BAND, axes[0].read_start), min((band + 1) * BAND, axes[0].read_end)
     for x in range(axes[1].read_start, axes[1].read_end):
         for channel in range(3):
@@ -114,9 +108,7 @@ def resample(
             for x in range(left, min(left + _SIDE, width)):
                 _weigh(tile, (x - left) * COLUMN, columns, 0, COLUMN, taps, x * stride)
             for channel in range(3):
-                _transpose(
-                    narrowed, band * BAND * pitch + channel * pitch // 3 + left, pitch, tile, channel * BAND
-                )
+                _transpose(narrowed, band * BAND * pitch + channel * pitch // 3 + left, pitch, tile, channel * BAND)
 
     resize_taps(taps, vertical, radius)
     stride = taps_stride(vertical)

@@ -65,9 +65,7 @@ class Value:
 
     def to(self, bits: int, signed: bool = False) -> "Value":
         """Widen or cut each lane."""
-        convert = (
-            self.builder.trunc if bits < self.bits else self.builder.sext if signed else self.builder.zext
-        )
+        convert = self.builder.trunc if bits < self.bits else self.builder.sext if signed else self.builder.zext
         return self.wrap(convert(self.ir, _type(bits, self.lanes)))
 
     def split(self, bits: int) -> "Value":
@@ -77,9 +75,7 @@ class Value:
     def pick(self, indices: Iterable[int], second: "Value | None" = None) -> "Value":
         """A vector of these lanes; those of `second` are numbered after this one's."""
         order = list(indices)
-        return self.wrap(
-            self.builder.shuffle_vector(self.ir, (second or self).ir, _type(32, len(order))(order))
-        )
+        return self.wrap(self.builder.shuffle_vector(self.ir, (second or self).ir, _type(32, len(order))(order)))
 
     def lane(self, index: int) -> "Value":
         return self.wrap(self.builder.extract_element(self.ir, _I64(index)))
@@ -126,9 +122,7 @@ class Memory:
             last = builder.add(position, _I64(bits * (lanes or 1) // self._bits - 1))
             for edge in position, last:
                 with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", edge, self._array.nitems)):
-                    self._context.call_conv.return_user_exc(
-                        builder, IndexError, ("vector access out of bounds",)
-                    )
+                    self._context.call_conv.return_user_exc(builder, IndexError, ("vector access out of bounds",))
         return builder.bitcast(builder.gep(self._array.data, [position]), _type(bits, lanes).as_pointer())
 
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gpuloader.backends.byte_buffer import aligned_bytes, with_headroom
 from gpuloader.backends.cpu.colour import COLUMN
@@ -36,15 +36,16 @@ class Workspace(NamedTuple):
     tile: NDArray[np.uint8]
 
     def with_room(self, lengths: tuple[int, ...]) -> "Workspace":
+        arrays: tuple[Any, ...] = self
         grown = {
             name: _array(with_headroom(length), array.dtype)
-            for name, array, length in zip(self._fields, self, lengths, strict=False)
+            for name, array, length in zip(self._fields, arrays, lengths, strict=False)
             if len(array) < length
         }
         return self._replace(**grown) if grown else self
 
 
-def _array(length: int, dtype: Any) -> NDArray[Any]:
+def _array(length: int, dtype: DTypeLike) -> NDArray[Any]:
     return aligned_bytes(length * np.dtype(dtype).itemsize).view(dtype)
 
 
@@ -66,9 +67,7 @@ def new_workspace() -> Workspace:
 
 
 @jit
-def measure(
-    headers: NDArray[Any], regions: NDArray[Any], passes: NDArray[Any], group: int
-) -> tuple[int, ...]:
+def measure(headers: NDArray[Any], regions: NDArray[Any], passes: NDArray[Any], group: int) -> tuple[int, ...]:
     """The lengths that the growing arrays need for a batch. `group` images wait to be stored together."""
     stream = intervals = blocks = planes = taps = columns = narrowed = image = 0
     for place in range(len(headers)):
@@ -87,7 +86,6 @@ def measure(
             last = passes[-1, place]
             image = max(
                 image,
-                (group - 1) * last[0].output_length * row_bytes(last)
-                + axes[0].output_length * row_bytes(axes),
+                (group - 1) * last[0].output_length * row_bytes(last) + axes[0].output_length * row_bytes(axes),
             )
     return stream, intervals, blocks, blocks, planes, taps, columns, narrowed, image

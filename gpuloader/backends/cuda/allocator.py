@@ -15,7 +15,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-
 _SPARES = 8  # of each kind; more are freed
 
 
@@ -49,9 +48,7 @@ class RecyclingAllocator:
         self._released: deque[_Buffer] = deque()
         self._idle: defaultdict[tuple[str, int], deque[_Buffer]] = defaultdict(lambda: deque(maxlen=_SPARES))
 
-    def allocate(
-        self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any
-    ) -> tuple[Any, int]:
+    def allocate(self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
         kind = field, _size_class(math.prod(shape) * dtype.itemsize)
         with self._lock:
             buffer = self._idle[kind].popleft() if self._idle[kind] else None

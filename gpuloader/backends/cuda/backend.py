@@ -114,9 +114,7 @@ class CudaBackend:
         pixels, taps = staged, slot.reserve("taps", 4 * max(frames.taps for frames in passes))
         for index, (kernels, frames) in enumerate(zip(self._passes, passes, strict=True)):
             records = staged + frames_at[index]
-            kernels.resize_taps.launch(
-                (-(-frames.longest_axis // self._tuning.taps_threads), batch, 2), records, taps
-            )
+            kernels.resize_taps.launch((-(-frames.longest_axis // self._tuning.taps_threads), batch, 2), records, taps)
             if index + 1 < len(passes):
                 output = slot.reserve(f"pass {index}", frames.values)
             else:
@@ -135,9 +133,7 @@ class CudaBackend:
         )
         passes: list[_Frames] = []
         for axes, kernels in zip(intake.passes, self._passes, strict=True):
-            frames = _Frames(
-                *worklist.list_frames(axes, len(passes) + 1 == len(self._passes), kernels.tile_rows)
-            )
+            frames = _Frames(*worklist.list_frames(axes, len(passes) + 1 == len(self._passes), kernels.tile_rows))
             if passes:
                 worklist.read_earlier_pass(frames.records, passes[-1].records)
             passes.append(frames)

@@ -58,7 +58,7 @@ _CONSTANTS = {
 
 def declarations(constants: dict[str, int]) -> str:
     """The text of records.cuh, with one kernel variant's `constants`."""
-    lines = [f"constexpr int {name} = {value};" for name, value in (_CONSTANTS | constants).items()]
+    lines = [f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in (_CONSTANTS | constants).items()]
     for record, name in _STRUCTS.items():
         members = " ".join(_member(field, record[field]) for field in record.names or ())
         lines.append(f"struct {name} {{ {members} }};")

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.axes import FIRST_TRANSPOSED
-from gpuloader.backends.cuda.records import FRAME, SCAN, STREAM_PADDING
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, describe_planes
+from gpuloader.backends.cuda.records import FRAME, SCAN, STREAM_PADDING
 from gpuloader.backends.intake import rgb_pitch
 from gpuloader.jit import i64, jit, round_up
 
@@ -74,9 +74,7 @@ def list_frames(axes: NDArray[Any], last: bool, tile_rows: int) -> tuple[NDArray
 
 
 @jit
-def read_decoded(
-    frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[Any], extents: NDArray[Any]
-) -> None:
+def read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[Any], extents: NDArray[Any]) -> None:
     """Point the first pass at the IDCT's planes, or at the host decoder's pixels."""
     for place in range(len(frames)):
         frame = frames[place]

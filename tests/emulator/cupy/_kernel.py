@@ -73,18 +73,14 @@ class RawKernel:
         self._max_threads = library[f"bound_{name}"]()
         text = ctypes.create_string_buffer(256)
         library[f"describe_{name}"](text)
-        self._parameters = [
-            (chr(kind), size) for kind, size in zip(text.value[::2], text.value[1::2], strict=True)
-        ]
+        self._parameters = [(chr(kind), size) for kind, size in zip(text.value[::2], text.value[1::2], strict=True)]
 
     def __call__(self, grid, block, args):
         grid = [max(size, 1) for size in (*grid, 1, 1)[:3]]  # as CuPy does
         if any(size > limit for size, limit in zip(grid, _MAX_GRID, strict=True)):
             raise EmulationError(f"{self.name}: the grid {grid} is too large")
         if len(block) != 1 or not 1 <= block[0] <= self._max_threads:
-            raise EmulationError(
-                f"{self.name}: the block {block} is not 1 to {self._max_threads} threads in a row"
-            )
+            raise EmulationError(f"{self.name}: the block {block} is not 1 to {self._max_threads} threads in a row")
         if len(args) != len(self._parameters):
             raise EmulationError(f"{self.name} takes {len(self._parameters)} arguments, not {len(args)}")
         values, held = zip(*(self._check(index, value) for index, value in enumerate(args)), strict=True)

@@ -67,9 +67,7 @@ class Stream:
 
     def _enqueue(self, work):
         if self.device_id not in (-1, current_device()):
-            raise EmulationError(
-                f"a stream of GPU {self.device_id} is used while GPU {current_device()} is current"
-            )
+            raise EmulationError(f"a stream of GPU {self.device_id} is used while GPU {current_device()} is current")
         with emulation.lock:
             self._queue.append(work)
             self._queued += 1

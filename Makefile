@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format gpu-check
+
+demo: .venv/base
+	$(BIN)/gpuloader demo
+
+test: lint
+	$(BIN)/pytest -n auto --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror kernels/*
+
+format: .venv/dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i kernels/*
+
+# Installs nothing, since GPU machines often have no network. docs/testing.md lists what it needs.
+gpu-check:
+	$(PYTHON) tests/gpu_check.py
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+# With a driver at hand, the demo gets the CuPy that matches it.
+.venv/base: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet -e ".$$(nvidia-smi 2>/dev/null | sed -En 's/.*CUDA Version: (1[23]).*/[cuda\1]/p')"
+	touch $@
+
+.venv/dev: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet -e ".[dev]"
+	touch $@

@@ -1,0 +1,60 @@
+"""A tour of every kernel variant, on sound and damaged files, for sanitizers and other processors to watch.
+
+`python -m support.exercise DEVICE [SEED [DAMAGED_FILES]]` prints a hash of each result. They must be the same on
+every device.
+"""
+
+import hashlib
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import gpuloader as gl
+from support import jpegs
+from support.running import load, outcome
+
+
+def _digest(*arrays):
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def _sound(folder, device, seed):
+    files = [
+        *jpegs.variety(30, seed),
+        jpegs.encode(jpegs.noise(130, 170), "4:4:4", quality=100),
+        jpegs.encode(np.full((400, 600, 3), 255, np.uint8)),
+        jpegs.encode(jpegs.picture(40, 700), orientation=6),
+        *(jpegs.encode(jpegs.picture(45, 70), orientation=turn, progressive=True) for turn in (1, 7)),
+    ]
+    source = gl.image_files(jpegs.write(folder, files)).map(gl.decode())
+    pipelines = [
+        source,
+        source.map(gl.resize(9, "nearest"), gl.random_crop(20, 15), gl.resize((7, 41), "bicubic")).batch(9),
+        source.map(gl.random_crop(12, 40), gl.random_flip(), gl.resize((3, 2))).batch(35),
+    ]
+    for layout in "NHWC", "NCHW", "HWCN":
+        cropped = source.map(gl.random_resized_crop((19, 37)), gl.random_flip())
+        for each in cropped, cropped.map(gl.normalize(dtype="float16")), cropped.map(gl.normalize()):
+            pipelines.append(each.batch(35, layout=layout))
+    for pipeline in pipelines:
+        yield _digest(*(batch["image"] for batch in load(pipeline, device, host_decoded=2, seed=seed)))
+
+
+def _damaged(folder, device, seed, count):
+    rng, originals = np.random.default_rng(seed), jpegs.variety(20, seed, largest=200)
+    files = [jpegs.damage(originals[index % 20], rng, header=index % 3 == 2) for index in range(count)]
+    for index, path in enumerate(jpegs.write(folder, files)):
+        result = outcome(path, [gl.decode(), gl.random_resized_crop(16, scale=(0.02, 1))], device, seed=index)
+        yield "refused" if isinstance(result, gl.SampleError) else _digest(result)
+
+
+def tour(device, seed=0, damaged=150):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        return [*_sound(Path(folder), device, seed), *_damaged(Path(folder), device, seed, damaged)]
+
+
+if __name__ == "__main__":
+    print(*tour(sys.argv[1], *map(int, sys.argv[2:])))

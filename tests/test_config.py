@@ -1,0 +1,63 @@
+import re
+
+import pytest
+
+import gpuloader as gl
+from support import DATA, ROOT
+
+IMAGES = DATA / "imagenet200"
+MINIMAL = '[source]\nname = "image_files"\npaths = ["a.jpg"]\n'
+
+
+def test_the_shipped_configs_equal_their_python_form():
+    source = gl.image_folder(IMAGES)
+    train = source.shuffle().map(gl.decode()).map(gl.random_resized_crop(224)).map(gl.random_flip()).map(gl.normalize())
+    evaluate = source.map(gl.decode()).map(gl.resize(256)).map(gl.center_crop(224)).map(gl.normalize())
+    expected = {
+        "imagenet_train": train.batch(128, drop_remainder=True, layout="NCHW"),
+        "imagenet_hwcn": train.batch(128, drop_remainder=True, layout="HWCN"),
+        "imagenet_eval": evaluate.batch(128, layout="NCHW"),
+    }
+    loaded = {path.stem: gl.load_config(path, IMAGES).explain() for path in (ROOT / "configs").iterdir()}
+    assert loaded == {name: pipeline.explain() for name, pipeline in expected.items()}
+
+
+def test_paths_count_from_the_file_and_data_overrides_them(tmp_path, small_files):
+    (tmp_path / "images").symlink_to(small_files[0].parent)
+    config = tmp_path / "own.toml"
+    config.write_text('[source]\nname = "image_folder"\nroot = "images"')
+    assert (gl.load_config(config).cardinality, gl.load_config(config, IMAGES).cardinality) == (11, 200)
+
+
+def test_a_file_as_windows_saves_it_and_people_type_it(tmp_path):
+    clean = ROOT / "configs" / "imagenet_hwcn.toml"
+    typed = re.sub("(?<=\n)[a-z_]+", lambda key: key[0].title(), clean.read_text()).replace("HWCN", "hwcn")
+    typed = typed.replace("random_flip", "Random-Flip").replace("\n", "\r\n\r\n")
+    (tmp_path / "typed.toml").write_bytes(typed.encode("utf-8-sig"))
+    assert repr(gl.load_config(tmp_path / "typed.toml", IMAGES)) == repr(gl.load_config(clean, IMAGES))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version = 2", "version is 2, but this gpuloader reads version 1"),
+        ("version = ", "Invalid value"),
+        ("", "[source]: there is no data path; pass --data"),
+        ("[[stages]]", "'stages' is no key; did you mean 'stage'?"),
+        ("[stage]", "start each stage with [[stage]]"),
+        ('source = "images"', "'images' is no table"),
+        (
+            MINIMAL + '[[stage]]\nname = "decode"\n[[stage]]\nname = "rezise"',
+            "stage 2: 'rezise' is no stage or op; did",
+        ),
+        (MINIMAL + "[[stage]]\nsize = 3", "stage 1: the name is missing; choose from shuffle"),
+        (MINIMAL + '[[stage]]\nname = "resize"\nsise = 3', "'sise' is no argument of resize; did you mean 'size'?"),
+        (MINIMAL + '[[stage]]\nname = "resize"', "resize needs a value for 'size'"),
+        (MINIMAL + '[[stage]]\nname = "resize"\nsize = "3"', "stage 1: resize's size is '3'; pass an integer"),
+        (MINIMAL + '[[stage]]\nname = "resize"\nsize = 3\nSize = 4', "mean the same"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
+    (tmp_path / "wrong.toml").write_text(text)
+    with pytest.raises(ValueError, match=rf"wrong\.toml.*{re.escape(message)}"):
+        gl.load_config(tmp_path / "wrong.toml")

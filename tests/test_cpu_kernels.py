@@ -1,0 +1,30 @@
+"""The CPU decoder and the header parser on untrusted bytes, and on other processors."""
+
+import pytest
+
+from support.exercise import tour
+from support.processes import python
+
+pytestmark = pytest.mark.emulator
+
+
+def test_no_access_is_out_of_bounds():
+    result = python("-m", "support.exercise", "cpu", 1, 1500, NUMBA_BOUNDSCHECK="1")
+    assert result.stdout.split() == tour("cpu", 1, 1500)
+
+
+def test_bounds_checks_cover_vector_accesses():
+    code = """
+import numba, numpy
+from gpuloader.backends.cpu.unstuff import _copy_piece
+copy = numba.njit(lambda source, target: _copy_piece(source, 1, target, 0))
+print(copy(numpy.zeros(33, "u1"), numpy.zeros(32, "u1")))
+copy(numpy.zeros(32, "u1"), numpy.zeros(32, "u1"))
+"""
+    result = python("-c", code, check=False, NUMBA_BOUNDSCHECK="1")
+    assert result.stdout == "32\n"
+    assert "IndexError: vector access out of bounds" in result.stderr
+
+
+def test_a_processor_with_only_128_bit_vectors_gives_the_same_bytes():
+    assert python("-m", "support.exercise", "cpu", NUMBA_CPU_NAME="generic").stdout.split() == tour("cpu")

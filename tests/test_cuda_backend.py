@@ -1,0 +1,92 @@
+"""What the back end asks of the device, read from the emulator's log."""
+
+import gc
+import re
+import threading
+
+import cupy
+import pytest
+
+import gpuloader as gl
+from support.reference import assert_same
+from support.running import load, on_host
+
+pytestmark = pytest.mark.emulator
+
+
+def logged(pipeline):
+    cupy.emulation.log.clear()
+    assert len(list(gl.Loader(pipeline, "cuda"))) == 1
+    return list(cupy.emulation.log)
+
+
+@pytest.mark.parametrize("resizes", [0, 1, 2])
+def test_the_work_queued_does_not_depend_on_batch_size_and_is_what_explain_says(small_files, resizes):
+    ops = gl.decode(), *[gl.resize(20)] * resizes, gl.random_crop(16), gl.normalize()
+    pipelines = [gl.image_files([small_files[0]] * size, range(size)).map(*ops).batch(size) for size in (1, 70)]
+    one, many = map(logged, pipelines)
+    assert [kind for kind, _ in one] == [kind for kind, _ in many]
+    explained = re.findall(r"^  (\w+)  ", pipelines[1].explain().split("CUDA kernels")[1].split("Output")[0], re.M)
+    assert [name for kind, name in many if kind == "launch"] == explained
+    assert len(explained) == 4 + 2 * max(resizes, 1)
+
+
+def test_only_compressed_bytes_cross_the_bus(imagenet):
+    paths = imagenet[:8]
+    log = logged(gl.image_files(paths).map(gl.decode(), gl.random_resized_crop(224)).batch(8))
+    (uploaded,) = (size for kind, size in log if kind == "upload")
+    assert 0 < uploaded - sum(path.stat().st_size for path in paths) < 8 * 512
+    assert [size for kind, size in log if kind == "download"] == [8 * 4]
+
+
+def test_python_calls_do_not_depend_on_batch_size(small_files):
+    def calls(size):
+        pipeline = gl.image_files([small_files[0]] * size, range(size)).shuffle()
+        pipeline = pipeline.map(gl.decode(), gl.random_resized_crop(4), gl.random_flip()).batch(size).prefetch(1)
+        loader, seen = gl.Loader(pipeline, "cuda", threads=1), []
+        list(loader)
+        threading.setprofile(
+            lambda frame, event, _: "gpuloader" in frame.f_globals.get("__name__", "") and seen.append(event)
+        )
+        try:
+            list(loader)
+        finally:
+            threading.setprofile(None)
+        return len(seen)
+
+    assert calls(2) == calls(200) > 0
+
+
+def test_close_frees_the_device_and_the_pinned_memory(small_files):
+    gc.collect()
+    before = cupy._memory.allocated_bytes()
+    with gl.Loader(gl.image_files(small_files).map(gl.decode(), gl.center_crop(8)).batch(2), "cuda") as loader:
+        assert sum(1 for _ in loader) == 6
+        assert cupy._memory.allocated_bytes() > before
+    assert cupy._memory.allocated_bytes() == before
+
+
+def test_a_plugin_can_supply_the_memory(small_files):
+    class Supplied:
+        def __init__(self):
+            self.made, self.handed = [], []
+
+        def allocate(self, field, shape, dtype, stream):
+            self.made.append(cupy.empty(shape, dtype))
+            return self.made[-1], self.made[-1].data.ptr
+
+        def hand_over(self, arrays):
+            self.handed.append((threading.current_thread(), arrays))
+
+    allocator = Supplied()
+
+    class PluginLoader(gl.Loader):
+        def _allocator(self, gpu):
+            return allocator
+
+    pipeline = gl.image_files(small_files, range(11)).map(gl.decode(), gl.center_crop(8)).batch(4)
+    for batch, expected in zip(PluginLoader(pipeline, "cuda"), load(pipeline, "cpu"), strict=True):
+        assert allocator.handed[-1] == (threading.main_thread(), list(batch.values()))
+        for name, array in on_host(batch).items():
+            assert batch[name] in allocator.made
+            assert_same(array, expected[name])

@@ -1,0 +1,25 @@
+"""Every kernel variant through NVIDIA's real compiler, which needs no driver."""
+
+import re
+
+import pytest
+
+from gpuloader.backends.cuda import sources
+from gpuloader.backends.cuda.tuning import TUNING
+from support.nvidia import compile_variant, variants
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+def test_every_variant_compiles(architecture):
+    for variant in variants(TUNING):
+        compiled = compile_variant(variant, architecture)
+        assert "warning" not in compiled.log
+        assert compiled.cubin
+        if architecture == 90:
+            assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in compiled.log, variant.name
+
+
+def test_weights_are_computed_without_fused_multiply_adds():
+    ptx = compile_variant(sources.resize_taps(TUNING, "bicubic"), 90).ptx
+    assert {"mul.rn.f64", "add.rn.f64", "div.rn.f64"} <= set(re.findall(r"\S+\.f64", ptx))
+    assert not re.search(r"(fma\.\w+|\b(mul|add|sub))\.f64", ptx)

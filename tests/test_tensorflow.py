@@ -1,0 +1,95 @@
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import gpuloader as gl
+from gpuloader.plugins.tensorflow import dataset
+from support import EMULATOR, REAL_GPU
+from support.processes import python
+from support.reference import assert_same
+from support.running import load, loader_threads
+
+if REAL_GPU:
+    for gpu in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(gpu, True)
+
+
+@pytest.fixture
+def pipeline(small_files):
+    return gl.image_files(small_files, range(11)).shuffle().map(gl.decode(), gl.random_resized_crop(16))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float16", "bfloat16"])
+def test_tensors_equal_the_loader_s_arrays(pipeline, device, dtype):
+    batched = (pipeline if dtype == "uint8" else pipeline.map(gl.normalize(dtype=dtype))).batch(5, layout="HWCN")
+    data = dataset(batched, device=device, seed=2, trace=True, fields=None)
+    assert data.element_spec["image"] == tf.TensorSpec((16, 16, 3, None), dtype)
+    for batch, expected in zip(list(data), load(batched, "cpu", seed=2, trace=True), strict=True):
+        assert ("GPU" in batch["image"].backing_device) == (device == "cuda")
+        for name, array in expected.items():
+            assert_same(batch[name].numpy(), array, name)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_shapes_are_static_and_labels_are_vectors(pipeline, size):
+    data = dataset(pipeline.map(gl.normalize()).batch(size, drop_remainder=True, layout="HWCN"), device="cpu")
+    assert isinstance(data, tf.data.Dataset)
+    assert data.element_spec == (tf.TensorSpec((16, 16, 3, size), tf.float32), tf.TensorSpec((size,), tf.int64))
+    assert data.cardinality() == len(data) == 11 // size
+    assert [labels.shape for _, labels in data] == [(size,)] * (11 // size)
+    assert dataset(pipeline.repeat(), device="cpu").cardinality() == tf.data.INFINITE_CARDINALITY
+
+
+def test_each_iterator_that_is_read_is_the_next_epoch(pipeline):
+    loader, data = gl.Loader(pipeline.batch(4), "cpu"), dataset(pipeline.batch(4), device="cpu")
+    epochs = [[batch["label"].tolist() for batch in loader] for _ in range(3)]
+    iter(data)
+    together = [(one[1].numpy().tolist(), other[1].numpy().tolist()) for one, other in zip(data, data, strict=True)]
+    assert together == list(zip(epochs[0], epochs[1], strict=True))
+
+    @tf.function
+    def all_labels():
+        seen = tf.zeros([0], tf.int64)
+        for _, labels in data:
+            tf.autograph.experimental.set_loop_options(shape_invariants=[(seen, tf.TensorShape([None]))])
+            seen = tf.concat([seen, labels], 0)
+        return seen
+
+    assert all_labels().numpy().tolist() == np.concatenate(epochs[2]).tolist()
+
+
+def test_a_break_leaves_no_thread(pipeline):
+    data = dataset(pipeline.repeat().batch(4), device="cpu")
+    for _ in data:
+        assert loader_threads()
+        break
+    assert not loader_threads()
+
+
+def test_keras_fits_over_several_epochs(pipeline):
+    model = tf.keras.Sequential([tf.keras.Input((16, 16, 3)), tf.keras.layers.Flatten(), tf.keras.layers.Dense(11)])
+    model.compile("sgd", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.fit(dataset(pipeline.map(gl.normalize()).batch(4), device="cpu"), epochs=3, verbose=0, shuffle=False)
+    assert model.optimizer.iterations == 9
+
+
+def test_a_bad_file_is_named():
+    with pytest.raises(tf.errors.OpError, match=r"absent\.jpg: No such file"):
+        next(iter(dataset(gl.image_files(["absent.jpg"]).map(gl.decode()), device="cpu")))
+
+
+@pytest.mark.emulator
+def test_on_a_mock_gpu_no_image_byte_goes_to_the_host(tmp_path):
+    library = tmp_path / "mock_gpu.so"
+    flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    subprocess.run(["g++", "-shared", "-fPIC", EMULATOR / "tensorflow_gpu.cc", *flags, "-o", library], check=True)
+    report = json.loads(python("-m", "support.tensorflow_on_mock_gpu", library, tmp_path).stdout)
+    assert report["devices"] == ["GPU:0"]
+    assert report["equal"]
+    assert report["bytes_to_host"] < 1000 < report["image_bytes"] <= report["bytes_to_host_with_from_generator"]
+    assert report["buffers"] <= 7 < report["batches"]
+    assert report["drains"] >= report["batches"] - report["buffers"]

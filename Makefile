@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DATA ?= ../shared/data/imagenet200
 
-.PHONY: demo test lint format gpu-check
+.PHONY: demo test bench lint format gpu-check
 
 demo: .venv/base
 	$(BIN)/gpuloader demo
 
 test: lint
 	$(BIN)/pytest -n auto --dist loadfile
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks "$(DATA)" $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -23,7 +27,7 @@ format: .venv/dev
 
 # Installs nothing, since GPU machines often have no network. docs/testing.md lists what it needs.
 gpu-check:
-	$(PYTHON) tests/gpu_check.py
+	$(if $(wildcard .venv/dev),$(BIN)/python,$(PYTHON)) tests/gpu_check.py $(ARGS)
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -33,6 +37,6 @@ gpu-check:
 	$(BIN)/pip install --quiet -e ".$$(nvidia-smi 2>/dev/null | sed -En 's/.*CUDA Version: (1[23]).*/[cuda\1]/p')"
 	touch $@
 
-.venv/dev: pyproject.toml | .venv/pyvenv.cfg
-	$(BIN)/pip install --quiet -e ".[dev]"
+.venv/dev .venv/bench: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet -e ".[$(@F)]"
 	touch $@

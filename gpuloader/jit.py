@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +42,17 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         source = Path(self._py_func.__code__.co_filename)
         return super()._index_key(signature, codegen), _digest(source), numba.config.BOUNDSCHECK
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        loaded = super().load_overload(signature, context)
+        if loaded is None:
+            say_compiling("host")
+        return loaded
+
+
+@functools.cache
+def say_compiling(kind: str) -> None:
+    logging.getLogger("gpuloader").warning("gpuloader: compiling the %s kernels; later runs find them cached", kind)
 
 
 def _compile(function: Function, **options: Any) -> Function:

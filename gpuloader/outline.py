@@ -59,8 +59,10 @@ class Outline:
         if not self.decoded:
             return []
         kernels = [
-            ("unstuff", "strip byte stuffing, find restart markers"),
-            ("huffman_sync", "find entry points into each scan"),
+            ("survey", "count the data and markers in each section of a scan"),
+            ("unstuff", "strip byte stuffing and markers"),
+            ("huffman_sync", "find block boundaries in each section"),
+            ("huffman_link", "join the sections into entry points"),
             ("huffman_decode", "decode the coefficients of the crop's blocks"),
             ("idct", "turn those blocks into Y, Cb and Cr planes"),
         ]

@@ -1,5 +1,6 @@
 """The threads of one pass."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +11,13 @@ Result = TypeVar("Result")
 
 
 class Workers:
-    """`depth` threads that each steer one batch and mostly wait, and `threads` that do the work."""
+    """Up to `depth` threads that each steer one batch and mostly wait, and `threads` that do the work."""
 
-    def __init__(self, threads: int, depth: int) -> None:
+    def __init__(self, threads: int, depth: int, cores: set[int] | None = None) -> None:
         self.threads = threads
         self._idents: set[int] = set()
-        self._batches = ThreadPoolExecutor(depth, "gpuloader-batch", _enrol, (self._idents,))
-        self._pool = ThreadPoolExecutor(threads, "gpuloader-work", _enrol, (self._idents,))
+        self._batches = ThreadPoolExecutor(depth, "gpuloader-batch", _enrol, (self._idents, cores))
+        self._pool = ThreadPoolExecutor(threads, "gpuloader-work", _enrol, (self._idents, cores))
 
     def start_batch(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         return self._batches.submit(function, *arguments)
@@ -35,5 +36,8 @@ class Workers:
         self._pool.shutdown()
 
 
-def _enrol(idents: set[int]) -> None:
+def _enrol(idents: set[int], cores: set[int] | None) -> None:
     idents.add(threading.get_ident())
+    if cores:
+        # This binds the calling thread alone. Memory that it then allocates comes from its own NUMA node.
+        os.sched_setaffinity(0, cores)

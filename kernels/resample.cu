@@ -4,7 +4,7 @@
 // In:      `planes` from the IDCT, or `pixels` (RGB from the host decoder or an earlier pass); `taps`;
 // `table`,
 //          the bits of the normalized value for each channel and byte.
-// Out:     `output`, in LAYOUT, as Element.
+// Out:     `output`, in LAYOUT, as Element: `count` images of a batch of `batch`.
 // Threads: a block makes one tile, a warp wide and TILE_ROWS high. It streams the tile's source through
 // shared
 //          memory in chunks, so that any scale fits, and each source pixel is converted once. In HWCN,
@@ -17,6 +17,8 @@
 constexpr int WARPS = RESAMPLE_THREADS / WARP;
 constexpr int CHUNK_ROWS = 32, CHUNK_COLUMNS = 128;
 constexpr int CHUNK_ROWS_A_THREAD = CHUNK_ROWS / WARPS, TILE_ROWS_A_THREAD = TILE_ROWS / WARPS;
+// As many as fit a multiprocessor without spilling registers.
+constexpr int RESIDENT_BLOCKS = GROUP > 1 ? 2 : 3;
 constexpr int TILE_ROW_VALUES = 3 * WARP;
 
 // The extra words spread columns, and images, over the banks.
@@ -133,21 +135,23 @@ __device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& na
   }
 }
 
-extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, 512 / RESAMPLE_THREADS)
-    resample(const Frame* __restrict__ frames, int batch, const u8* __restrict__ planes, const u8* __restrict__ pixels,
-             const int* __restrict__ taps, const Element* __restrict__ table, Element* __restrict__ output) {
+extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, RESIDENT_BLOCKS)
+    resample(const Frame* __restrict__ frames, int count, int batch, const u8* __restrict__ planes,
+             const u8* __restrict__ pixels, const int* __restrict__ taps, const Element* __restrict__ table,
+             Element* __restrict__ output) {
   __shared__ __align__(16) Chunk chunk;
   __shared__ Narrowed narrowed;
   __shared__ Tile tiles[GROUP];
   __shared__ Frame frame;
   __shared__ Span row_spans[TILE_ROWS];
 
-  const int first_image = blockIdx.y * GROUP, images = min(GROUP, batch - first_image);
+  const int first_image = blockIdx.y * GROUP, images = min(GROUP, count - first_image);
   frames += first_image;
   const int height = frames->axes[0].output_length, width = frames->axes[1].output_length;
   const int tiles_across = (width + WARP - 1) / WARP;
   const int top = blockIdx.x / tiles_across * TILE_ROWS, left = blockIdx.x % tiles_across * WARP;
   if (top >= height) return;
+#pragma unroll 1
   for (int image = 0; image < images; image++) {
     // From shared memory its fields are read where needed; from global memory they would all sit in registers.
     if (threadIdx.x < sizeof(Frame) / 4) ((u32*)&frame)[threadIdx.x] = ((const u32*)&frames[image])[threadIdx.x];
@@ -157,9 +161,17 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, 512 / RESAMPLE_TH
     __syncthreads();
   }
 
+  // Lookups go all over the table, which shared memory serves faster than the cache. The chunk is free by now.
+  u32* levels = (u32*)chunk;
+  if (NORMALIZED) {
+    for (int i = threadIdx.x; i < 3 * 256; i += RESAMPLE_THREADS) levels[i] = table[i];
+    __syncthreads();
+  }
+
   // In every layout, `i` runs through the tile in the order of the output's addresses.
   const i64 pitch = frames->output_pitch;
   output += LAYOUT == HWCN ? first_image : frames->output;
+#pragma unroll 4
   for (u32 i = threadIdx.x; i < GROUP * TILE_ROWS * TILE_ROW_VALUES; i += RESAMPLE_THREADS) {
     const int image = i % GROUP, value = i / GROUP;
     const int pixel = LAYOUT == NCHW ? value % (TILE_ROWS * WARP) : value / 3;
@@ -170,6 +182,6 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, 512 / RESAMPLE_TH
                         : LAYOUT == NCHW ? (channel * height + y) * width + x
                                          : (y * pitch + (3 * x + channel)) * batch + image;
     const int byte = tiles[image][3 * pixel + channel];
-    output[address] = NORMALIZED ? table[256 * channel + byte] : byte;
+    output[address] = NORMALIZED ? levels[256 * channel + byte] : byte;
   }
 }

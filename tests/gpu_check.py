@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("GPULOADER_TEST_DATA", ROOT.parent / "shared" / "data"))
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 TOUR = [sys.executable, "-m", "support.exercise", "cuda", "0", "40"]
-BACK_END = ["imagenet", "decoding", "ops", "bad_files", "sources", "loader", "sanitizers"]
+TENSORFLOW_HAS_CUDA = "import tensorflow; assert tensorflow.test.is_built_with_cuda()"
+BACK_END = ["imagenet", "decoding", "ops", "bad_files", "sources", "loader", "memory_cap", "sanitizers"]
 
 
 def checks():
@@ -25,12 +26,19 @@ def checks():
     yield "TensorFlow", "tensorflow", [*PYTEST, "tests/test_tensorflow.py"]
     for tool in "memcheck", "racecheck", "synccheck":
         yield tool, "compute-sanitizer", ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *TOUR]
-    yield "throughput", "typer", [sys.executable, "-m", "benchmarks.throughput", DATA / "imagenet200"]
+    throughput = [sys.executable, "-m", "benchmarks.throughput", DATA / "imagenet200"]
+    yield "throughput", "cupy", throughput
+    yield "sweep", "cupy", [*throughput, "--sweep"]
 
 
 def run(need, command, environment):
     if not (shutil.which(need) if "-" in need else importlib.util.find_spec(need)):
         return "not run", f"{need} is not installed"
+    if (
+        need == "tensorflow"
+        and subprocess.run([sys.executable, "-c", TENSORFLOW_HAS_CUDA], capture_output=True).returncode
+    ):
+        return "not run", "this TensorFlow is built without CUDA"
     last = ""
     with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:

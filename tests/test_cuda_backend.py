@@ -5,10 +5,14 @@ import re
 import threading
 
 import cupy
+import numpy as np
 import pytest
 
 import gpuloader as gl
-from support.reference import assert_same
+from gpuloader.backends.cuda import tuning
+from support import jpegs
+from support.exercise import tour
+from support.reference import assert_same, upright
 from support.running import load, on_host
 
 pytestmark = pytest.mark.emulator
@@ -17,7 +21,7 @@ pytestmark = pytest.mark.emulator
 def logged(pipeline):
     cupy.emulation.log.clear()
     assert len(list(gl.Loader(pipeline, "cuda"))) == 1
-    return list(cupy.emulation.log)
+    return [entry for entry in cupy.emulation.log if entry[0] != "range"]
 
 
 @pytest.mark.parametrize("resizes", [0, 1, 2])
@@ -28,7 +32,7 @@ def test_the_work_queued_does_not_depend_on_batch_size_and_is_what_explain_says(
     assert [kind for kind, _ in one] == [kind for kind, _ in many]
     explained = re.findall(r"^  (\w+)  ", pipelines[1].explain().split("CUDA kernels")[1].split("Output")[0], re.M)
     assert [name for kind, name in many if kind == "launch"] == explained
-    assert len(explained) == 4 + 2 * max(resizes, 1)
+    assert len(explained) == 6 + 2 * max(resizes, 1)
 
 
 def test_only_compressed_bytes_cross_the_bus(imagenet):
@@ -59,11 +63,11 @@ def test_python_calls_do_not_depend_on_batch_size(small_files):
 
 def test_close_frees_the_device_and_the_pinned_memory(small_files):
     gc.collect()
-    before = cupy._memory.allocated_bytes()
+    before = len(cupy._memory.live_allocations())
     with gl.Loader(gl.image_files(small_files).map(gl.decode(), gl.center_crop(8)).batch(2), "cuda") as loader:
         assert sum(1 for _ in loader) == 6
-        assert cupy._memory.allocated_bytes() > before
-    assert cupy._memory.allocated_bytes() == before
+        assert len(cupy._memory.live_allocations()) > before
+    assert len(cupy._memory.live_allocations()) == before
 
 
 def test_a_plugin_can_supply_the_memory(small_files):
@@ -81,7 +85,7 @@ def test_a_plugin_can_supply_the_memory(small_files):
     allocator = Supplied()
 
     class PluginLoader(gl.Loader):
-        def _allocator(self, gpu):
+        def _allocator(self, gpu, spares):
             return allocator
 
     pipeline = gl.image_files(small_files, range(11)).map(gl.decode(), gl.center_crop(8)).batch(4)
@@ -90,3 +94,30 @@ def test_a_plugin_can_supply_the_memory(small_files):
         for name, array in on_host(batch).items():
             assert batch[name] in allocator.made
             assert_same(array, expected[name])
+
+
+def test_another_gpu_leaves_no_context_on_gpu_0(small_files):
+    cupy.emulation.contexts.clear()
+    load(gl.image_files(small_files).map(gl.decode()), "cuda:1")
+    assert cupy.emulation.contexts == {1}
+    assert cupy.cuda.runtime.getDevice() == 0
+
+
+@pytest.mark.parametrize("pick", [min, max])
+def test_launch_shapes_change_no_byte(monkeypatch, pick):
+    monkeypatch.setattr(
+        tuning, "TUNING", tuning.Tuning(**{name: pick(values) for name, values in tuning.CANDIDATES.items()})
+    )
+    assert tour("cuda", damaged=63) == tour("cpu", damaged=63)
+
+
+def test_tiny_sections_are_joined_rightly(tmp_path, monkeypatch):
+    # Seams fall everywhere: in markers, in fill bytes, in scans that never fall into step, and outnumber the threads.
+    monkeypatch.setattr(tuning, "TUNING", tuning.Tuning(unstuff_threads=32, huffman_threads=32, piece_bits=32))
+    noisy = jpegs.encode(jpegs.noise(60, 70), quality=100, restart_marker_blocks=1)
+    padded = noisy.replace(b"\xff\xd2", b"\xff" * 300 + b"\xff\xd2")
+    paths = jpegs.write(
+        tmp_path, [*jpegs.variety(40, 6, 90), jpegs.encode(np.full((700, 900, 3), 255, "u1")), padded, noisy + noisy]
+    )
+    for path, element in zip(paths, load(gl.image_files(paths).map(gl.decode()), "cuda"), strict=True):
+        assert_same(element["image"], upright(path), path.name)

@@ -98,7 +98,7 @@ def test_the_two_orders_reveal_a_missing_barrier(monkeypatch):
 
 
 def public_names():
-    for module in cupy, cupy.cuda, cupy.cuda.runtime:
+    for module in cupy, cupy.cuda, cupy.cuda.runtime, cupy.cuda.driver, cupy.cuda.nvtx:
         for name in set(module.__all__) - {"emulation"}:
             value = getattr(module, name)
             yield f"{module.__name__}.{name}", value
@@ -110,7 +110,7 @@ def public_names():
 def test_names_constants_and_signatures_are_cupy_s():
     ours = dict(public_names())
     code = f"""
-import cupy, inspect, json
+import cupy.cuda.nvtx, inspect, json
 
 def describe(value):
     if isinstance(value, int):

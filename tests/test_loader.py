@@ -152,7 +152,8 @@ batches = iter(gl.Loader(gl.image_files([{str(small_files[0])!r}]).map(gl.decode
 print(next(batches)["image"].shape)
 """
     result = python("-c", code)
-    assert (result.stdout, result.stderr) == ("(30, 50, 3)\n", "")
+    assert result.stdout == "(30, 50, 3)\n"
+    assert all("compiling" in line for line in result.stderr.splitlines())
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import gpuloader as gl
 from gpuloader.plugins.tensorflow import dataset
-from support import EMULATOR, REAL_GPU
+from support import EMULATOR, REAL_GPU, slow_consumer
 from support.processes import python
 from support.reference import assert_same
 from support.running import load, loader_threads
@@ -80,6 +80,17 @@ def test_keras_fits_over_several_epochs(pipeline):
 def test_a_bad_file_is_named():
     with pytest.raises(tf.errors.OpError, match=r"absent\.jpg: No such file"):
         next(iter(dataset(gl.image_files(["absent.jpg"]).map(gl.decode()), device="cpu")))
+
+
+@pytest.mark.gpu
+def test_a_slow_consumer_sees_every_batch_intact(tmp_path):
+    pipeline, sums, ballast = slow_consumer.pipeline(tmp_path), [], tf.eye(4096)
+    for (images,) in dataset(pipeline, device="cuda", fields=("image",)):
+        for _ in range(4):
+            ballast = ballast @ ballast
+        values = tf.cast(tf.reshape(images, [-1]), tf.float64)
+        sums.append(tf.reduce_sum(values * np.arange(1.0, values.shape[0] + 1)))
+    assert [int(value) % 2**32 for value in sums] == slow_consumer.expected_checksums(pipeline)
 
 
 @pytest.mark.emulator

@@ -1,10 +1,12 @@
 """What the loader and the plugins know of a back end."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpuloader.compiler import Step
+from gpuloader.stopwatch import Stopwatch
 from gpuloader.workers import Workers
 
 DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
@@ -17,10 +19,15 @@ class Batch(NamedTuple):
 
 
 class Backend(Protocol):
-    depth: int  # batches under way, each in a slot of its own
+    depths: range  # how many batches may be under way, from the least that keeps it busy
 
-    def produce(self, step: Step, slot: int, workers: Workers) -> Batch:
+    def produce(self, step: Step, workers: Workers, watch: Stopwatch) -> Batch:
         """Make one batch, on a background thread. It is complete when this returns."""
+
+    def stopwatch(self) -> Stopwatch: ...
+
+    def nearby_cores(self) -> set[int] | None:
+        """The cores on the device's NUMA node, if it has one."""
 
     def hand_over(self, batch: Batch) -> None:
         """Called on the consumer's thread just before it gets the batch."""
@@ -40,3 +47,7 @@ class Allocator(Protocol):
 
     def release(self) -> None:
         """Free the memory that is kept for reuse."""
+
+
+# Given the GPU and how many released batches may be kept, a plugin's allocator, or None for CuPy arrays.
+AllocatorHook = Callable[[int, int], Allocator | None]

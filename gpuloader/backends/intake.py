@@ -14,7 +14,8 @@ from gpuloader.compiler import Program, Step
 from gpuloader.jit import i64, jit, round_up
 from gpuloader.outline import image_shape
 from gpuloader.plan import Pairs
-from gpuloader.sources.reader import read_files
+from gpuloader.sources.reader import Reader
+from gpuloader.stopwatch import Stopwatch
 from gpuloader.workers import Workers
 
 
@@ -28,9 +29,13 @@ class Intake(NamedTuple):
     fields: dict[str, NDArray[Any]]  # all but the image
 
 
-def take_in(program: Program, step: Step, buffer: ByteBuffer, workers: Workers) -> Intake:
+def take_in(
+    program: Program, reader: Reader, step: Step, buffer: ByteBuffer, workers: Workers, watch: Stopwatch
+) -> Intake:
     oriented = program.outline.exif_orientation
-    extents = read_files(program.source, step.rows, buffer, workers)
+    watch.begin("read")
+    extents = reader.read(step.rows, buffer, workers)
+    watch.begin("plan")
     headers = parse_headers(buffer.data, extents, oriented)
 
     def decode(place: int) -> NDArray[np.uint8]:
@@ -41,20 +46,24 @@ def take_in(program: Program, step: Step, buffer: ByteBuffer, workers: Workers) 
         return image.pixels
 
     others = _not_baseline(headers).tolist()
-    host_pixels = workers.map(decode, others) if others else []
+    host_pixels = []
+    if others:
+        watch.begin("host_decode")
+        host_pixels = workers.map(decode, others)
+        watch.begin("plan")
     plan = program.plan(step, _upright_sizes(headers))
     passes = lower(plan, program.outline, headers)
     regions = find_regions(headers, passes[0])
     for place, pixels in zip(others, host_pixels, strict=True):
         turned = bool(headers["orientation"][place] >= FIRST_TRANSPOSED)
-        extents["start"][place] = _stage_pixels(pixels, passes[0, place], turned, buffer)
+        extents[place] = *stage_pixels(pixels, passes[0, place], turned, buffer), 0
     height, width = program.outline.size or plan.sizes[0].tolist()
     shape = image_shape(program.batching.layout, len(step.rows), height, width)
     return Intake(extents, headers, regions, passes, len(others), shape, program.host_fields(step, plan))
 
 
-def _stage_pixels(image: NDArray[np.uint8], axes: NDArray[Any], turned: bool, buffer: ByteBuffer) -> int:
-    """Put just the pixels that the crop reads in the buffer, and make `axes` count from their corner."""
+def stage_pixels(image: NDArray[np.uint8], axes: NDArray[Any], turned: bool, buffer: ByteBuffer) -> tuple[int, int]:
+    """Append just the pixels that the crop reads, and make `axes` count from their corner. Returns start and length."""
     spans = [slice(axis["read_start"], axis["read_end"]) for axis in axes]
     pixels = image[spans[turned], spans[not turned]]
     height, width, _ = pixels.shape
@@ -62,7 +71,7 @@ def _stage_pixels(image: NDArray[np.uint8], axes: NDArray[Any], turned: bool, bu
     offset = buffer.extend(height * pitch)
     buffer.data[offset : buffer.used].reshape(height, pitch // 3, 3)[:, :width] = pixels
     _move_to_corner(axes)
-    return offset
+    return offset, height * pitch
 
 
 @jit

@@ -42,7 +42,8 @@ HEADER = np.dtype(
 
 # Larger images would overflow the decoders' 32-bit positions.
 MAX_PIXELS = 1 << 27
-MAX_SCAN_BYTES = 1 << 27
+# A longer scan that never falls into step would hold a GPU for seconds.
+MAX_SCAN_BYTES = 1 << 24
 
 _SOF0, _SOF1, _DHT, _SOI, _EOI, _SOS, _DQT, _DRI = 0xC0, 0xC1, 0xC4, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 _APP0, _APP1, _APP14, _APP15, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE

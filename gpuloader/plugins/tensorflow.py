@@ -5,6 +5,8 @@ DLPack tensors, does not, and needs no compiled extension.
 """
 
 import functools
+import os
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -40,11 +42,25 @@ def _resolve(device: Any) -> str:
         # TensorFlow would take the number in a DLPack tensor for one of its own.
         obstacle = "set_visible_devices has renumbered the GPUs; select them with CUDA_VISIBLE_DEVICES instead"
     gpu = choose_device(device, obstacle)
-    return "cpu" if gpu is None else f"cuda:{gpu}"
+    if gpu is None:
+        return "cpu"
+    if gpu >= len(visible):
+        raise RuntimeError(f"device {device!r} cannot be used: TensorFlow finds {len(visible)} GPU(s)")
+    if not (
+        tf.config.experimental.get_memory_growth(visible[gpu])
+        or os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true"
+        or tf.config.get_logical_device_configuration(visible[gpu])
+    ):
+        warnings.warn(
+            "TensorFlow will take nearly all GPU memory and may leave too little for gpuloader; call "
+            "tf.config.experimental.set_memory_growth(gpu, True) first",
+            stacklevel=3,
+        )
+    return f"cuda:{gpu}"
 
 
 class _TensorFlowLoader(Loader):
-    def _allocator(self, gpu: int) -> Allocator:
+    def _allocator(self, gpu: int, spares: int) -> Allocator:
         from gpuloader.backends.cuda.allocator import RecyclingAllocator
 
         def drain() -> None:
@@ -52,7 +68,7 @@ class _TensorFlowLoader(Loader):
             with tf.device(f"/GPU:{gpu}"):
                 tf.raw_ops.SyncDevice()
 
-        return RecyclingAllocator(gpu, drain)
+        return RecyclingAllocator(gpu, spares, drain)
 
 
 class _Run:
@@ -85,7 +101,9 @@ class _Reader:
 
 def _tensor(array: Any) -> Any:
     if array.dtype.name == "bfloat16":
-        return tf.bitcast(_tensor(array.view(np.uint16)), tf.bfloat16)
+        bits = _tensor(array.view(np.uint16))
+        with tf.device(bits.backing_device):
+            return tf.bitcast(bits, tf.bfloat16)
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 

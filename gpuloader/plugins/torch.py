@@ -77,7 +77,7 @@ def _tensor(array: Any) -> torch.Tensor:
 
 
 class _TorchLoader(Loader):
-    def _allocator(self, gpu: int) -> Allocator:
+    def _allocator(self, gpu: int, spares: int) -> Allocator:
         return _TorchAllocator(gpu)
 
 

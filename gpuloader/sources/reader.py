@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+import time
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +20,7 @@ MAX_FILE_BYTES = 1 << 30
 _ALIGNMENT = 32
 EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("error", np.int64)])
 
-_FILES_A_TASK = 64
+_SECONDS_A_TASK = 0.002
 _PENDING = -1
 _PATH_BYTES = 4096
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe named like an image must not block
@@ -43,24 +44,31 @@ class Buffer(Protocol):
         """Make `data` at least `size` long, keeping what is used."""
 
 
-def read_files(table: FileTable, rows: NDArray[np.int64], buffer: Buffer, workers: Workers) -> NDArray[Any]:
-    """Fill `buffer` from its start and return where each file lies."""
-    extents = np.full(len(rows), np.array((0, 0, _PENDING), EXTENT))
-    cursors = np.zeros(2, np.int64)  # the next file to take, and the next free byte
-    tasks = range(min(workers.threads, -(-len(rows) // _FILES_A_TASK)))
+class Reader:
+    def __init__(self, table: FileTable) -> None:
+        self._table = table
+        self._seconds_a_file = 0.0
 
-    def read(_task: int) -> None:
-        _read_pending(table.root, table.names, table.starts, rows, buffer.data, extents, cursors)
+    def read(self, rows: NDArray[np.int64], buffer: Buffer, workers: Workers) -> NDArray[Any]:
+        """Fill `buffer` from its start and return where each file lies."""
+        table, (extents, cursors) = self._table, _pending(len(rows))
 
-    while True:
-        workers.map(read, tasks)
-        buffer.used, failed = _survey(extents)
-        if failed < 0:
-            return extents
-        if extents[failed]["error"] != _PENDING:
-            raise UnusableImageError(failed, _cause(table.path(rows[failed]), extents[failed]["error"]))
-        buffer.reserve(int(cursors[1]))
-        cursors[:] = 0, buffer.used
+        def read(_task: int) -> float:
+            began = time.perf_counter()
+            _read_pending(table.root, table.names, table.starts, rows, buffer.data, extents, cursors)
+            return time.perf_counter() - began
+
+        while True:
+            # Cached files take a thread or two; slow storage gets all there are.
+            tasks = min(1 + int(self._seconds_a_file * len(rows) / _SECONDS_A_TASK), workers.threads, len(rows))
+            self._seconds_a_file = sum(workers.map(read, range(tasks))) / len(rows)
+            buffer.used, failed = _survey(extents)
+            if failed < 0:
+                return extents
+            if extents[failed]["error"] != _PENDING:
+                raise UnusableImageError(failed, _cause(table.path(rows[failed]), extents[failed]["error"]))
+            buffer.reserve(int(cursors[1]))
+            cursors[:] = 0, buffer.used
 
 
 def _cause(path: str, error: int) -> str:
@@ -69,6 +77,15 @@ def _cause(path: str, error: int) -> str:
     if error == errno.EFBIG:
         return f"the file is larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
     return os.strerror(error)
+
+
+@jit
+def _pending(count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Extents to fill, and the cursors that threads share: the next file to take, and the next free byte."""
+    extents = np.empty(count, EXTENT)
+    for place in range(count):
+        extents[place].error = _PENDING
+    return extents, np.zeros(2, np.int64)
 
 
 @helper

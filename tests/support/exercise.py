@@ -24,7 +24,7 @@ def _digest(*arrays):
 def _sound(folder, device, seed):
     files = [
         *jpegs.variety(30, seed),
-        jpegs.encode(jpegs.noise(130, 170), "4:4:4", quality=100),
+        jpegs.encode(jpegs.noise(230, 290), "4:4:4", quality=100),
         jpegs.encode(np.full((400, 600, 3), 255, np.uint8)),
         jpegs.encode(jpegs.picture(40, 700), orientation=6),
         *(jpegs.encode(jpegs.picture(45, 70), orientation=turn, progressive=True) for turn in (1, 7)),
@@ -41,11 +41,14 @@ def _sound(folder, device, seed):
             pipelines.append(each.batch(35, layout=layout))
     for pipeline in pipelines:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, host_decoded=2, seed=seed)))
+    for pipeline in pipelines[1], pipelines[-1]:
+        yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
 
 
 def _damaged(folder, device, seed, count):
     rng, originals = np.random.default_rng(seed), jpegs.variety(20, seed, largest=200)
-    files = [jpegs.damage(originals[index % 20], rng, header=index % 3 == 2) for index in range(count)]
+    originals.append(jpegs.encode(jpegs.noise(200, 200), "4:4:4", quality=100))  # more than one section
+    files = [jpegs.damage(originals[index % 21], rng, header=index % 3 == 2) for index in range(count)]
     for index, path in enumerate(jpegs.write(folder, files)):
         result = outcome(path, [gl.decode(), gl.random_resized_crop(16, scale=(0.02, 1))], device, seed=index)
         yield "refused" if isinstance(result, gl.SampleError) else _digest(result)

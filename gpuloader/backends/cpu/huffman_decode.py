@@ -3,6 +3,8 @@
 `huffman_sync` has found every block sound, so nothing can fail here.
 """
 
+from functools import reduce
+from operator import and_, or_
 from typing import Any
 
 from gpuloader.backends.cpu.huffman import Bytes, peek, read_symbol
@@ -31,22 +33,23 @@ def _decode(stream: Memory, tables: Memory, lanes: Memory, runs: Memory) -> None
     """Run all lanes until one stalls or reaches its stop, which it may pass by a symbol or two."""
 
     def one_round(values: list[Value]) -> tuple[list[Value], Value]:
-        stalls, distances = values[0].like(0), values[0].like(-1)
-        for lane in range(LANES):
-            bit, state, cursor = values[lane::LANES]
-            # The lowest set bit rides along and tells how far the window has moved.
-            window = (stream.load_big_endian(bit.shift_in_zeros(3)) | 1) << (bit & 7)
-            for _ in range(STEPS):
+        bits, states, cursors = (values[row : row + LANES] for row in (_BIT, _STATE, _CURSOR))
+        # The lowest set bit rides along and tells how far the window has moved.
+        windows = [(stream.load_big_endian(bit.shift_in_zeros(3)) | 1) << (bit & 7) for bit in bits]
+        for _ in range(STEPS):
+            stores = []
+            for lane, (window, state) in enumerate(zip(windows, states, strict=True)):
                 entry = tables[tables[state + TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
-                cursor += tables[state + MCU_STEP]
-                state = tables[state + RESUME] + (entry >> 8 & 255)
-                runs[cursor + tables[state + TARGET]] = window.shift_in_zeros(entry * -1 & 63) + (entry >> 16)
-                window <<= entry & 63
-            bit = (bit & -8) + window.trailing_zeros()
-            values[lane::LANES] = bit, state, cursor
-            stalls |= state
-            distances &= bit - lanes[_STOP + lane]
-        return values, (stalls & STALL).equals(0) & (distances < 0)
+                cursors[lane] += tables[state + MCU_STEP]
+                states[lane] = tables[state + RESUME] + (entry >> 8 & 255)
+                windows[lane] <<= entry & 63
+                value = window.shift_in_zeros(entry * -1 & 63) + (entry >> 16)
+                stores.append((cursors[lane] + tables[states[lane] + TARGET], value))
+            for target, value in stores:
+                runs[target] = value
+        bits = [(bit & -8) + window.trailing_zeros() for bit, window in zip(bits, windows, strict=True)]
+        distances = reduce(and_, (bit - lanes[_STOP + lane] for lane, bit in enumerate(bits)))
+        return bits + states + cursors, (reduce(or_, states) & STALL).equals(0) & (distances < 0)
 
     for index, value in enumerate(do_while([lanes[index] for index in range(_STOP)], one_round)):
         lanes[index] = value

@@ -4,6 +4,8 @@ Like the CUDA kernel, it lets lanes skip through pieces of the scan from guessed
 fall into step by themselves, so the true walk soon meets a lane's block boundaries and can adopt the rest.
 """
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -37,21 +39,18 @@ def _skip(stream: Memory, tables: Memory, lanes: Memory, marks: Memory) -> None:
     """Run all lanes for some rounds, or until one stalls. Each block's mark ends up as its last bit."""
 
     def one_round(values: list[Value]) -> tuple[list[Value], Value]:
-        *values, rounds = values
-        stalls = rounds.like(0)
-        for lane in range(LANES):
-            bit, state, cursor = values[lane::LANES]
-            window = stream.load_big_endian(bit.shift_in_zeros(3)) << (bit & 7)
-            for _ in range(STEPS):
+        bits, states, cursors = (values[row : row + LANES] for row in (_BIT, _STATE, _CURSOR))
+        windows = [stream.load_big_endian(bit.shift_in_zeros(3)) << (bit & 7) for bit in bits]
+        for _ in range(STEPS):
+            for lane, (window, state) in enumerate(zip(windows, states, strict=True)):
                 entry = tables[tables[state + WALK_TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
-                cursor += tables[state + BLOCK_STEP]
-                state = tables[state + RESUME] + (entry >> 8 & 255)
-                window <<= entry & 63
-                bit += entry & 255
-                marks[cursor] = bit
-            values[lane::LANES] = bit, state, cursor
-            stalls |= state
-        return [*values, rounds - 1], (stalls & STALL).equals(0) & (rounds > 1)
+                cursors[lane] += tables[state + BLOCK_STEP]
+                states[lane] = tables[state + RESUME] + (entry >> 8 & 255)
+                windows[lane] <<= entry & 63
+                bits[lane] += entry & 255
+                marks[cursors[lane]] = bits[lane]
+        rounds = values[-1]
+        return [*bits, *states, *cursors, rounds - 1], (reduce(or_, states) & STALL).equals(0) & (rounds > 1)
 
     start = [lanes[index] for index in range(_GOAL)]
     for index, value in enumerate(do_while([*start, start[0].like(_ROUNDS)], one_round)[:-1]):

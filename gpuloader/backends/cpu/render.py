@@ -11,6 +11,7 @@ from gpuloader.backends.cpu.huffman import build_tables
 from gpuloader.backends.cpu.huffman_decode import huffman_decode
 from gpuloader.backends.cpu.huffman_sync import huffman_sync
 from gpuloader.backends.cpu.resample import resample, row_bytes
+from gpuloader.backends.cpu.settings import Settings
 from gpuloader.backends.cpu.store import store
 from gpuloader.backends.cpu.unstuff import unstuff
 from gpuloader.backends.cpu.workspace import Workspace
@@ -28,14 +29,12 @@ def render(
     headers: NDArray[Any],
     regions: NDArray[Any],
     passes: NDArray[Any],
-    radii: NDArray[np.int64],
-    layout: int,
-    group: int,
-    table: Bytes,
+    settings: Settings,
     output: Bytes,
     cursor: NDArray[np.int64],
 ) -> int:
     """Returns the first place whose scan this thread found damaged, or the batch size."""
+    radii, layout, group, table = settings
     batch, last = len(headers), passes[-1, 0]
     height, width, pitch = i64(last[0].output_length), i64(last[1].output_length), row_bytes(last)
     while True:

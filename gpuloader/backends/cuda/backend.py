@@ -1,157 +1,114 @@
-"""Runs a batch on the GPU: one upload, a fixed number of launches, and one wait."""
+"""Runs a batch on the GPU: one upload, a fixed number of launches, and one wait.
 
-from typing import Any, NamedTuple
+Each batch under way has a stream of its own, so while one thread waits for its verdicts the GPU works on others.
+"""
 
-import cupy
+import functools
+import math
+from typing import Any
+
 import numpy as np
-from numpy.typing import NDArray
+from cupy.cuda import nvtx
 
-from gpuloader.backends.base import DAMAGED_SCAN, Allocator, Batch
-from gpuloader.backends.cuda import sources, tuning, worklist
+from gpuloader.backends.base import DAMAGED_SCAN, AllocatorHook, Batch
+from gpuloader.backends.cuda import tuning
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
-from gpuloader.backends.cuda.launch import Kernel, compile_kernel
-from gpuloader.backends.cuda.records import ENTRY
+from gpuloader.backends.cuda.budget import image_needs, plan_budget, split
+from gpuloader.backends.cuda.device import nearby_cores, on_gpu
+from gpuloader.backends.cuda.kernel_chain import KernelChain
+from gpuloader.backends.cuda.oversize import finish_on_host
 from gpuloader.backends.cuda.slot import Slot
+from gpuloader.backends.cuda.staging import Part, Stager, pass_shapes
 from gpuloader.backends.intake import Intake, take_in
+from gpuloader.backends.spares import Spares
 from gpuloader.checks import AUTOTUNE
 from gpuloader.compiler import Program, Step
 from gpuloader.errors import UnusableImageError
+from gpuloader.sources.reader import Reader
+from gpuloader.stopwatch import Stopwatch
 from gpuloader.workers import Workers
 
-# One batch is read while one is copied and one is decoded; the fourth is ready.
-_DEPTH = 4
-
-
-class _Pass(NamedTuple):
-    resize_taps: Kernel
-    resample: Kernel
-    group: int
-    tile_rows: int
-
-
-class _Scans(NamedTuple):
-    records: NDArray[Any]
-    stream_bytes: int
-    entries: int
-    blocks: int
-    most_blocks: int
-
-
-class _Frames(NamedTuple):
-    records: NDArray[Any]
-    taps: int
-    values: int
-    longest_axis: int
-    most_tiles: int
+# One batch is read while one is copied and one is decoded.
+_DEPTHS = range(3, 9)
 
 
 class CudaBackend:
-    def __init__(self, program: Program, gpu: int, allocator: Allocator | None) -> None:
-        self.depth = _DEPTH if program.depth == AUTOTUNE else program.depth
+    def __init__(self, program: Program, gpu: int, allocator: AllocatorHook, max_memory: int | None) -> None:
+        self.depths = _DEPTHS if program.depth == AUTOTUNE else range(program.depth, program.depth + 1)
+        self._budget = None if max_memory is None else plan_budget(program, max_memory, self.depths[0])
+        if self._budget:
+            self.depths = range(self._budget.depth, self._budget.depth + 1)
+        spares = 1 if self._budget else self.depths[-1] + 2
+        self._allocator = allocator(gpu, spares) or RecyclingAllocator(gpu, spares)
         self._program, self._gpu, self._tuning = program, gpu, tuning.TUNING
-        self._allocator = allocator or RecyclingAllocator(gpu)
-        self._slots: dict[int, Slot] = {}
-        outline = program.outline
-        self._table = outline.normalization.table() if outline.normalization else np.empty(0, np.uint8)
-        self._decoder = [compile_kernel(variant, gpu) for variant in sources.decoder(self._tuning)]
-        *earlier, last = outline.pass_filters
-        self._passes = [self._compile_pass(name, "NHWC", 1) for name in earlier]
-        self._passes.append(self._compile_pass(last, program.batching.layout, outline.dtype.itemsize))
+        self._reader, self._stager = Reader(program.source), Stager(program, self._tuning)
+        self._kernels = KernelChain(pass_shapes(program), self._tuning, gpu)
+        self._slots = Spares(functools.partial(Slot, self._budget.arena_bytes if self._budget else None))
 
-    def produce(self, step: Step, slot: int, workers: Workers) -> Batch:
-        with cupy.cuda.Device(self._gpu):
-            if slot not in self._slots:
-                self._slots[slot] = Slot()
-            own = self._slots[slot]
-            intake = take_in(self._program, step, own.staging, workers)
+    def produce(self, step: Step, workers: Workers, watch: Stopwatch) -> Batch:
+        with on_gpu(self._gpu):
+            slot = self._slots.take()
+            intake = take_in(self._program, self._reader, step, slot.staging, workers, watch)
+            intake, parts = self._stage(intake, slot, workers, watch)
+            watch.begin("decode")
             fields: dict[str, Any] = {}
             try:
-                with own.stream:
-                    damaged = self._enqueue(own, intake, fields)
+                with slot.stream:
+                    verdicts = self._enqueue(slot, intake, parts, fields)
             finally:
                 # Also after an error: nothing may be dropped or reused while the device works on it.
-                own.wait()
-        if (place := damaged.tobytes().find(1)) >= 0:
-            raise UnusableImageError(place // damaged.itemsize, DAMAGED_SCAN)
+                slot.wait()
+            damaged = slot.staging.data[verdicts].tobytes().find(1)
+            self._slots.put(slot)
+        if damaged >= 0:
+            raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
         return Batch(fields, len(step.rows), intake.host_decoded)
+
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch(nvtx.RangePush, nvtx.RangePop)
+
+    def nearby_cores(self) -> set[int] | None:
+        return nearby_cores(self._gpu)
 
     def hand_over(self, batch: Batch) -> None:
         self._allocator.hand_over(list(batch.fields.values()))
 
     def release(self) -> None:
-        self._slots.clear()
-        self._allocator.release()
+        with on_gpu(self._gpu):
+            self._slots.clear()
+            self._allocator.release()
 
-    def _compile_pass(self, filter_name: str, layout: str, element_bytes: int) -> _Pass:
-        return _Pass(
-            compile_kernel(sources.resize_taps(self._tuning, filter_name), self._gpu),
-            compile_kernel(sources.resample(self._tuning, layout, element_bytes), self._gpu),
-            *sources.tile_shape(layout, element_bytes),
-        )
+    def _stage(self, intake: Intake, slot: Slot, workers: Workers, watch: Stopwatch) -> tuple[Intake, list[Part]]:
+        if self._budget is None:
+            return intake, [self._stager.whole(intake, slot.staging)]
+        room = self._budget.image_bytes
+        if oversize := np.flatnonzero(image_needs(intake, self._tuning) > room).tolist():
+            watch.begin("host_decode")
+            intake = finish_on_host(intake, oversize, self._program.outline, slot.staging, workers)
+            watch.begin("plan")
+        needs = image_needs(intake, self._tuning)
+        if needs.sum() + slot.staging.used <= room:
+            return intake, [self._stager.whole(intake, slot.staging)]
+        return intake, [self._stager.part(intake, first, end, slot.staging) for first, end in split(needs, room)]
 
-    def _enqueue(self, slot: Slot, intake: Intake, fields: dict[str, Any]) -> NDArray[np.int32]:
+    def _enqueue(self, slot: Slot, intake: Intake, parts: list[Part], fields: dict[str, Any]) -> slice:
         """Queue the batch's work and put its arrays in `fields`. Returns where the verdicts will arrive."""
-        staging, batch = slot.staging, len(intake.headers)
-        scans, passes = self._list_work(intake)
-        scans_at, table_at = staging.append(scans.records), staging.append(self._table)
-        frames_at = [staging.append(frames.records) for frames in passes]
-        uploaded = staging.used
-        fields_at = {name: staging.append(values) for name, values in intake.fields.items()}
-        damaged_at = staging.extend(4 * batch)
+        batch, dtype = len(intake.headers), self._program.outline.dtype
+        fields_at = {name: slot.staging.append(values) for name, values in intake.fields.items()}
+        damaged_at = slot.staging.extend(4 * batch)
+        # From here on the staging buffer no longer moves.
+        addresses: dict[str, int] = {}
 
-        # The staging buffer is complete, and no longer moves.
-        staged = slot.reserve("staged", uploaded)
-        slot.upload(staged, 0, uploaded)
-        damaged = slot.zeroed("damaged", 4 * batch)
-        planes = self._decode(slot, scans, staged + scans_at, staged, damaged)
-        slot.download(damaged_at, damaged, 4 * batch)
+        def address(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> int:
+            if name not in fields:
+                shape = self._program.delivered_shape(shape)
+                fields[name], addresses[name] = self._allocator.allocate(name, shape, dtype, slot.stream)
+            return addresses[name] + offset
 
-        def allocate(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-            shape = self._program.delivered_shape(shape)
-            fields[name], address = self._allocator.allocate(name, shape, dtype, slot.stream)
-            return address
-
-        pixels, taps = staged, slot.reserve("taps", 4 * max(frames.taps for frames in passes))
-        for index, (kernels, frames) in enumerate(zip(self._passes, passes, strict=True)):
-            records = staged + frames_at[index]
-            kernels.resize_taps.launch((-(-frames.longest_axis // self._tuning.taps_threads), batch, 2), records, taps)
-            if index + 1 < len(passes):
-                output = slot.reserve(f"pass {index}", frames.values)
-            else:
-                # As late as can be, since reused memory makes the stream wait for the consumer.
-                output = allocate("image", intake.image_shape, self._program.outline.dtype)
-            grid = frames.most_tiles, -(-batch // kernels.group)
-            kernels.resample.launch(grid, records, batch, planes, pixels, taps, staged + table_at, output)
-            pixels = output
+        image_stride = dtype.itemsize * math.prod(intake.image_shape[self._program.batching.layout.index("N") + 1 :])
+        for part in parts:
+            output = functools.partial(address, "image", intake.image_shape, dtype, part.first * image_stride)
+            self._kernels.enqueue(slot, part, batch, damaged_at + 4 * part.first, output)
         for name, values in intake.fields.items():
-            slot.upload(allocate(name, values.shape, values.dtype), fields_at[name], values.nbytes)
-        return staging.data[damaged_at : damaged_at + 4 * batch].view(np.int32)
-
-    def _list_work(self, intake: Intake) -> tuple[_Scans, list[_Frames]]:
-        scans = _Scans(
-            *worklist.list_scans(intake.extents, intake.headers, intake.regions, self._tuning.huffman_threads)
-        )
-        passes: list[_Frames] = []
-        for axes, kernels in zip(intake.passes, self._passes, strict=True):
-            frames = _Frames(*worklist.list_frames(axes, len(passes) + 1 == len(self._passes), kernels.tile_rows))
-            if passes:
-                worklist.read_earlier_pass(frames.records, passes[-1].records)
-            passes.append(frames)
-        worklist.read_decoded(passes[0].records, scans.records, intake.headers, intake.extents)
-        return scans, passes
-
-    def _decode(self, slot: Slot, scans: _Scans, records: int, files: int, damaged: int) -> int:
-        """Queue the JPEG decoder and return the address of its planes."""
-        unstuff, huffman_sync, huffman_decode, idct = self._decoder
-        count = len(scans.records)
-        streams = slot.reserve("streams", scans.stream_bytes)
-        entries = slot.reserve("entries", scans.entries * ENTRY.itemsize)
-        entry_counts = slot.reserve("entry counts", 4 * count)
-        planes = slot.reserve("planes", 64 * scans.blocks)
-        coefficients = slot.zeroed("coefficients", 128 * scans.blocks)
-        unstuff.launch((count,), records, files, streams, entries, entry_counts)
-        huffman_sync.launch((count,), records, files, streams, entries, entry_counts)
-        huffman_decode.launch((count,), records, files, streams, entries, entry_counts, coefficients, damaged)
-        width = min(-(-scans.most_blocks // self._tuning.idct_threads), self._tuning.idct_blocks)
-        idct.launch((width, count), records, files, coefficients, planes)
-        return planes
+            slot.upload(address(name, values.shape, values.dtype), fields_at[name], values.nbytes)
+        return slice(damaged_at, damaged_at + 4 * batch)

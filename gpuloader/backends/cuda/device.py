@@ -1,6 +1,13 @@
-"""Finding a GPU."""
+"""Finding a GPU, and making it current."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
 
 import cupy
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def find_gpu(number: int | None) -> int:
@@ -12,3 +19,21 @@ def find_gpu(number: int | None) -> int:
     if (number or 0) >= count:
         raise RuntimeError(f"CUDA finds {count} GPU(s), numbered from 0")
     return int(cupy.cuda.runtime.getDevice()) if number is None else number
+
+
+@contextlib.contextmanager
+def on_gpu(gpu: int) -> Iterator[None]:
+    """CuPy's Device would go "back" to GPU 0 on a new thread, and so leave every rank a context there."""
+    before = cupy.cuda.driver.ctxGetCurrent()
+    cupy.cuda.runtime.setDevice(gpu)
+    try:
+        yield
+    finally:
+        cupy.cuda.driver.ctxSetCurrent(before)
+
+
+def nearby_cores(gpu: int) -> set[int] | None:
+    """The cores of the GPU's NUMA node that this process may use, or None if there are none."""
+    file = PCI_DEVICES / cupy.cuda.runtime.deviceGetPCIBusId(gpu).lower() / "local_cpus"
+    mask = int(file.read_text().replace(",", ""), 16) if file.exists() else 0
+    return {core for core in os.sched_getaffinity(0) if mask >> core & 1} or None

@@ -1,11 +1,17 @@
 """Compiled kernels, and the one function through which all are launched."""
 
 import functools
+import time
 from typing import Any
 
 import cupy
 
+from gpuloader.backends.cuda.device import on_gpu
 from gpuloader.backends.cuda.sources import OPTIONS, Variant
+from gpuloader.jit import say_compiling
+
+# CuPy does not tell whether it compiled a kernel or found it in its cache, but the time does.
+_LOAD_SECONDS = 0.15
 
 
 class Kernel:
@@ -22,5 +28,9 @@ class Kernel:
 
 @functools.cache
 def compile_kernel(variant: Variant, gpu: int) -> Kernel:
-    with cupy.cuda.Device(gpu):
-        return Kernel(variant)
+    began = time.perf_counter()
+    with on_gpu(gpu):
+        kernel = Kernel(variant)
+    if time.perf_counter() - began > _LOAD_SECONDS:
+        say_compiling("CUDA")
+    return kernel

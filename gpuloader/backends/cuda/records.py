@@ -10,7 +10,7 @@ from gpuloader.backends.regions import REGION
 from gpuloader.codecs.jpeg_header import HEADER
 from gpuloader.outline import LAYOUTS
 
-# Zeros after each bit stream: the longest block (64 symbols of 31 bits), the reader's look-ahead, and a piece.
+# Zeros after each bit stream: the longest block (64 symbols of 31 bits) and the reader's look-ahead.
 STREAM_PADDING = 288
 
 # One JPEG to decode. Offsets are into the buffer of the same name.
@@ -21,10 +21,26 @@ SCAN = np.dtype(
         ("entries", np.int64),
         ("blocks", np.int64),  # into both the coefficients and the planes
         ("place", np.int32),  # in the batch
+        ("first_section", np.int32),
+        ("sections", np.int32),
         ("header", HEADER),
         ("region", REGION),
     ],
     align=True,
+)
+
+# The unit of work of a thread block: as many bytes of a scan as it has threads, times the bytes of a piece.
+SECTION = np.dtype([("scan", np.int32), ("index", np.int32)])
+
+# What a section holds up to `end`, a position in the file. `last`: the scan ends there.
+SURVEY = np.dtype([("data", np.uint32), ("restarts", np.int32), ("end", np.int32), ("last", np.int32)])
+
+# One thread's walk. Phases number the blocks of an MCU; `dc` sums differences; `clean`: it met no bad code.
+PIECE = np.dtype(
+    [
+        *(("start", np.uint32), ("end", np.uint32), ("blocks", np.uint16), ("dc", np.uint16, 3)),
+        *(("start_phase", np.uint8), ("end_phase", np.uint8), ("clean", np.uint16)),
+    ]
 )
 
 # A place where Huffman decoding can start. `checked`: the data up to the next entry is known to be sound.
@@ -44,8 +60,8 @@ FRAME = np.dtype(
 )
 
 _STRUCTS = {HEADER: "Header", REGION: "Region", SCAN: "Scan", ENTRY: "Entry", LAYOUT: "Layout"}
-_STRUCTS |= {AXIS: "Axis", FRAME: "Frame"}
-_SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16"}
+_STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", SURVEY: "Survey", PIECE: "Piece"}
+_SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16", "uint8": "u8"}
 _CONSTANTS = {
     "STREAM_PADDING": STREAM_PADDING,
     "WEIGHT_BITS": WEIGHT_BITS,

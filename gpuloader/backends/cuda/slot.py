@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.byte_buffer import ByteBuffer, with_headroom
+from gpuloader.backends.cuda.budget import ARENA_ALIGNMENT
 
 _runtime = cupy.cuda.runtime
 
@@ -17,17 +18,31 @@ def _pinned_bytes(size: int) -> NDArray[np.uint8]:
 
 
 class Slot:
-    """Idle between batches, so its buffers can then be overwritten or replaced."""
+    """Idle between batches, so its buffers can then be overwritten or replaced.
 
-    def __init__(self) -> None:
+    With `arena_bytes` it holds just that much device memory, and hands it out anew for each part of a batch.
+    """
+
+    def __init__(self, arena_bytes: int | None = None) -> None:
         # Decoding is short and a training step waits for it, so it goes before the model's kernels.
         self.stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
         self.staging = ByteBuffer(_pinned_bytes)
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._buffers: dict[str, Any] = {}
+        self._arena = cupy.cuda.Memory(arena_bytes) if arena_bytes else None
+        self._arena_used = 0
+
+    def start_part(self) -> None:
+        self._arena_used = 0
 
     def reserve(self, name: str, size: int) -> int:
         """The address of at least `size` bytes on the device, with any content."""
+        if self._arena is not None:
+            start = -(-self._arena_used // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
+            self._arena_used = start + size
+            if self._arena_used > self._arena.size:
+                raise RuntimeError(f"{name} overruns the memory that was budgeted; this is a bug in gpuloader")
+            return int(self._arena.ptr) + start
         if name not in self._buffers or self._buffers[name].size < size:
             self._buffers.pop(name, None)
             self._buffers[name] = cupy.cuda.Memory(with_headroom(size))

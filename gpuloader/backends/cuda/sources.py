@@ -27,13 +27,15 @@ class Variant(NamedTuple):
 
 
 def decoder(tuning: Tuning) -> list[Variant]:
-    huffman = {"HUFFMAN_THREADS": tuning.huffman_threads, "MIN_PIECE_BITS": tuning.min_piece_bits}
-    unstuff, idct = {"UNSTUFF_THREADS": tuning.unstuff_threads}, {"IDCT_THREADS": tuning.idct_threads}
+    huffman = {"HUFFMAN_THREADS": tuning.huffman_threads, "PIECE_BITS": tuning.piece_bits}
+    unstuff = {"UNSTUFF_THREADS": tuning.unstuff_threads, "SECTION_BYTES": tuning.section_bytes}
     return [
-        _variant("unstuff", unstuff, (Address,) * 5, tuning.unstuff_threads),
-        _variant("huffman_sync", huffman, (Address,) * 5, tuning.huffman_threads),
-        _variant("huffman_decode", huffman, (Address,) * 7, tuning.huffman_threads),
-        _variant("idct", idct, (Address,) * 4, tuning.idct_threads),
+        _variant("survey", unstuff, (Address,) * 5, tuning.unstuff_threads),
+        _variant("unstuff", unstuff, (Address,) * 7, tuning.unstuff_threads),
+        _variant("huffman_sync", huffman, (Address,) * 6, tuning.huffman_threads),
+        _variant("huffman_link", huffman, (Address,) * 6, tuning.huffman_threads),
+        _variant("huffman_decode", huffman, (Address,) * 8, tuning.huffman_threads),
+        _variant("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
     ]
 
 
@@ -57,7 +59,7 @@ def resample(tuning: Tuning, layout: str, element_bytes: int) -> Variant:
         "GROUP": group,
         "TILE_ROWS": rows,
     }
-    variant = _variant("resample", constants, (Address, np.int32, *(Address,) * 5), tuning.resample_threads)
+    variant = _variant("resample", constants, (Address, np.int32, np.int32, *(Address,) * 5), tuning.resample_threads)
     return variant._replace(code=f"typedef {_ELEMENTS[element_bytes]} Element;\n{variant.code}")
 
 

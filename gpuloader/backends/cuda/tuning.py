@@ -1,19 +1,31 @@
-"""Launch shapes. They change the speed and never the pixels."""
+"""Launch shapes. They change the speed and never the pixels; `make gpu-check` sweeps them."""
 
 from dataclasses import dataclass
-
-WARP = 32
 
 
 @dataclass(frozen=True)
 class Tuning:
     unstuff_threads: int = 512
     huffman_threads: int = 512
-    min_piece_bits: int = 2048  # shorter pieces rarely fall into step within one round
+    piece_bits: int = 2048  # shorter pieces rarely fall into step within one round
     idct_threads: int = 128
     idct_blocks: int = 64  # the most thread blocks for one image
     taps_threads: int = 128
     resample_threads: int = 256
 
+    @property
+    def section_bytes(self) -> int:
+        return self.huffman_threads * self.piece_bits // 8
+
 
 TUNING = Tuning()
+
+CANDIDATES = {
+    "unstuff_threads": (128, 256, 512, 1024),
+    "huffman_threads": (128, 256, 512, 1024),
+    "piece_bits": (1024, 2048, 4096, 8192),
+    "idct_threads": (64, 128, 256),
+    "idct_blocks": (16, 64, 256),
+    "taps_threads": (64, 128, 256),
+    "resample_threads": (128, 256),
+}

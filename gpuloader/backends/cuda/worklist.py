@@ -7,56 +7,50 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.axes import FIRST_TRANSPOSED
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, describe_planes
-from gpuloader.backends.cuda.records import FRAME, SCAN, STREAM_PADDING
+from gpuloader.backends.cuda.records import FRAME, SCAN, SECTION, STREAM_PADDING
 from gpuloader.backends.intake import rgb_pitch
-from gpuloader.jit import i64, jit, round_up
+from gpuloader.jit import helper, i64, jit, jit_nogil, round_up
 
 
-@jit
-def _largest_first(headers: NDArray[Any], regions: NDArray[Any]) -> NDArray[np.int64]:
-    """The places of the images to decode. The largest decides when a batch is done, so it starts first."""
-    ranks, counts = np.empty(len(headers), np.int64), np.zeros(65, np.int64)
-    for place in range(len(headers)):
-        size = headers[place].scan_end - headers[place].scan_start
-        ranks[place] = 63 - min(i64(np.sqrt(size >> 10)), 63) if regions[place].rows else 64
-        counts[ranks[place]] += 1
-    ends = 0
-    for rank in range(65):
-        counts[rank], ends = ends, ends + counts[rank]
-    places, decoded = np.empty(len(headers), np.int64), counts[64]
-    for place in range(len(headers)):
-        places[counts[ranks[place]]] = place
-        counts[ranks[place]] += 1
-    return places[:decoded]
+@helper
+def count_sections(header: Any, section_bytes: int) -> int:
+    return i64(-(-(header.scan_end - header.scan_start // 16 * 16) // section_bytes))
+
+
+@helper
+def scan_room(header: Any, region: Any, threads: int, section_bytes: int) -> tuple[int, int, int]:
+    """The stream bytes, entries and blocks that one scan needs."""
+    entries = region.intervals if region.intervals > 1 else threads * count_sections(header, section_bytes)
+    stream = round_up(header.scan_end - header.scan_start + STREAM_PADDING + 4, 128)
+    return stream, entries + 1, region.rows * region.columns * region.mcu_blocks
 
 
 @jit
 def list_scans(
-    extents: NDArray[Any], headers: NDArray[Any], regions: NDArray[Any], pieces: int
-) -> tuple[NDArray[Any], int, int, int, int]:
-    """The scans; the stream bytes, entries and blocks of all; and the blocks of the largest."""
-    places = _largest_first(headers, regions)
-    scans = np.empty(len(places), SCAN)
-    stream_bytes = entries = blocks = most_blocks = 0
-    for index, place in enumerate(places):
-        scan, header, region = scans[index], headers[place], regions[place]
-        scan.file, scan.stream, scan.entries, scan.blocks = (
-            extents[place].start,
-            stream_bytes,
-            entries,
-            blocks,
-        )
-        scan.place, scan.header, scan.region = place, header, region
-        own_blocks = region.rows * region.columns * region.mcu_blocks
-        stream_bytes += round_up(header.scan_end - header.scan_start + STREAM_PADDING, 128)
-        entries += 1 + (region.intervals if region.intervals > 1 else pieces)
-        blocks += own_blocks
-        most_blocks = max(most_blocks, own_blocks)
-    return scans, stream_bytes, entries, blocks, most_blocks
+    extents: NDArray[Any], headers: NDArray[Any], regions: NDArray[Any], threads: int, section_bytes: int
+) -> tuple[NDArray[Any], NDArray[Any], tuple[int, int, int, int]]:
+    """The scans and their sections; the stream bytes, entries and blocks of all, and the blocks of the largest."""
+    scans = np.empty(len(headers), SCAN)
+    count = section_count = stream_bytes = entries = blocks = most_blocks = 0
+    for place in range(len(headers)):
+        scan, header, region = scans[count], headers[place], regions[place]
+        if region.rows:
+            scan.file, scan.stream, scan.entries, scan.blocks = extents[place].start, stream_bytes, entries, blocks
+            scan.place, scan.header, scan.region = place, header, region
+            scan.first_section, scan.sections = section_count, count_sections(header, section_bytes)
+            room = scan_room(header, region, threads, section_bytes)
+            stream_bytes, entries, blocks = stream_bytes + room[0], entries + room[1], blocks + room[2]
+            count, section_count, most_blocks = count + 1, section_count + scan.sections, max(most_blocks, room[2])
+    sections = np.empty(section_count, SECTION)
+    for owner in range(count):
+        for index in range(scans[owner].sections):
+            section = sections[scans[owner].first_section + index]
+            section.scan, section.index = owner, index
+    return scans[:count], sections, (stream_bytes, entries, blocks, most_blocks)
 
 
 @jit
-def list_frames(axes: NDArray[Any], last: bool, tile_rows: int) -> tuple[NDArray[Any], int, int, int, int]:
+def list_frames(axes: NDArray[Any], last: bool, tile_rows: int) -> tuple[NDArray[Any], tuple[int, int, int, int]]:
     """A pass's frames, without their sources; the taps and output values of all; the longest axis and most tiles."""
     frames = np.zeros(len(axes), FRAME)
     taps = values = longest = most_tiles = 0
@@ -70,7 +64,7 @@ def list_frames(axes: NDArray[Any], last: bool, tile_rows: int) -> tuple[NDArray
             taps += (2 + axes[place, side].max_taps) * axes[place, side].output_length
         longest = max(longest, height, width)
         most_tiles = max(most_tiles, -(-height // tile_rows) * -(-width // 32))
-    return frames, taps, values, longest, most_tiles
+    return frames, (taps, values, longest, most_tiles)
 
 
 @jit
@@ -93,3 +87,29 @@ def read_earlier_pass(frames: NDArray[Any], earlier: NDArray[Any]) -> None:
     for place in range(len(frames)):
         frames[place].source, frames[place].layout.pitch = earlier[place].output, earlier[place].output_pitch
         frames[place].layout.components = INTERLEAVED_RGB
+
+
+@helper
+def packed_room(extent: Any) -> int:
+    """Kernels read up to 16 bytes past a file's end."""
+    return round_up(i64(extent.length) + 16, 32)
+
+
+@jit
+def packed_bytes(extents: NDArray[Any]) -> int:
+    total = 0
+    for place in range(len(extents)):
+        total += packed_room(extents[place])
+    return total
+
+
+@jit_nogil
+def pack(data: NDArray[np.uint8], extents: NDArray[Any], start: int) -> None:
+    """Copy the images' bytes to `start` and on, and make `extents` count from there."""
+    offset = 0
+    for place in range(len(extents)):
+        source, target = data[extents[place].start :], data[start + offset :]
+        for index in range(extents[place].length):
+            target[index] = source[index]
+        extents[place].start = offset
+        offset += packed_room(extents[place])

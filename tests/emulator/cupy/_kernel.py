@@ -1,61 +1,19 @@
-"""Compiles CUDA source with g++ against shim.h, and queues checked launches."""
+"""Queues launches whose arguments have been checked."""
 
+import contextlib
 import ctypes
-import functools
-import hashlib
-import os
-import re
-import subprocess
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from cupy import emulation
 from cupy._array import ndarray
+from cupy._build import build_kernels, traffic_counter
 from cupy._memory import find
 from cupy._streams import current_device, get_current_stream
 from cupy.emulation import EmulationError
 
-_SHIM = Path(__file__).with_name("shim.h")
-_FLAGS = (
-    "-std=c++17",
-    "-O2",
-    "-shared",
-    "-fPIC",
-    "-fno-strict-aliasing",
-    "-ffp-contract=off",
-    "-fcf-protection=none",
-)
-_SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
-_KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((.*?)\)\s+)?(\w+)\s*\(")
 _FAULTS = {1: "some lanes of a warp skip a warp operation", 2: "some threads of a block skip a barrier"}
 _MAX_GRID = (2**31 - 1, 65535, 65535)
-
-
-@functools.cache
-def _build(code, sanitize):
-    exports = "".join(
-        f'EMULATOR_EXPORT({name})\nextern "C" int bound_{name}() {{ return {bound.split(",")[0] or 1024}; }}\n'
-        for bound, name in _KERNEL.findall(code)
-    )
-    source = f'{_SHIM.read_text()}\n#line 1 "kernel.cu"\n{code}\n{exports}'
-    # Without -Bsymbolic, a kernel named like a function of libc would be bound to that.
-    command = ["g++", *_FLAGS, *(_SANITIZERS if sanitize else ()), "-Wl,-Bsymbolic", "-x", "c++", "-"]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuloader-emulator"
-    folder.mkdir(parents=True, exist_ok=True)
-    library = folder / f"{hashlib.sha256(repr((source, command)).encode()).hexdigest()}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            built = Path(scratch) / "kernel.so"
-            environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-            result = subprocess.run(
-                [*command, "-o", built], input=source, text=True, capture_output=True, env=environment
-            )
-            if result.returncode:
-                raise EmulationError(f"g++ rejects the kernel:\n{result.stderr}")
-            built.replace(library)
-    return ctypes.CDLL(str(library))
 
 
 class RawModule:
@@ -68,7 +26,8 @@ class RawModule:
 
 class RawKernel:
     def __init__(self, code, name, options=()):
-        library = _build(code, emulation.sanitize)
+        self._traffic = emulation.traffic
+        library = build_kernels(code, emulation.sanitize, self._traffic is not None)
         self.name, self._launch = name, library[f"launch_{name}"]
         self._max_threads = library[f"bound_{name}"]()
         text = ctypes.create_string_buffer(256)
@@ -88,11 +47,22 @@ class RawKernel:
 
         def run(held=held):
             pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-            if fault := self._launch(pointers, shape, emulation.backwards):
-                raise EmulationError(f"{self.name}: {_FAULTS[fault]}")
+            with self._counting(held) if self._traffic is not None else contextlib.nullcontext():
+                if fault := self._launch(pointers, shape, emulation.backwards):
+                    raise EmulationError(f"{self.name}: {_FAULTS[fault]}")
 
         emulation.log.append(("launch", self.name))
         get_current_stream()._enqueue(run)
+
+    @contextlib.contextmanager
+    def _counting(self, allocations):
+        counter = traffic_counter()
+        ranges = np.array([(block.ptr, block.ptr + block.size) for block in allocations if block], np.uint64)
+        counter.traffic_begin(ctypes.c_void_p(ranges.ctypes.data), len(ranges))
+        yield
+        own = self._traffic.setdefault(self.name, dict.fromkeys(emulation.TRAFFIC_KINDS, 0))
+        for kind, totals in zip(own, np.reshape(counter.traffic_totals()[:12], (4, 3)), strict=True):
+            own[kind] = own[kind] + totals
 
     def _check(self, index, argument):
         """The argument's bytes as CuPy would pass them, and the allocation that it points into."""

@@ -33,7 +33,7 @@ def _free(address, size):
 
 def find(address, size, device):
     """The live allocation that holds this range, on the GPU `device` or, for None, in pinned memory."""
-    for allocation in _live.copy().values():
+    for allocation in live_allocations():
         inside = allocation.ptr <= address and address + size <= allocation.ptr + allocation.size
         if inside and allocation.device == device:
             return allocation
@@ -41,8 +41,8 @@ def find(address, size, device):
     raise EmulationError(f"{size} bytes at {address:#x} are not in live {place}")
 
 
-def allocated_bytes():
-    return sum(allocation.size for allocation in _live.copy().values())
+def live_allocations():
+    return list(_live.copy().values())
 
 
 def _own(owner, size, device):

@@ -14,7 +14,7 @@ _by_handle = weakref.WeakValueDictionary()
 
 class _ThreadState(threading.local):
     def __init__(self):
-        self.devices = [0]
+        self.device = None  # a new thread has no context, and falls to GPU 0
         self.streams = collections.defaultdict(list)
 
 
@@ -22,7 +22,23 @@ _thread = _ThreadState()
 
 
 def current_device():
-    return _thread.devices[-1]
+    return _thread.device or 0
+
+
+def set_device(device):
+    """Like cudaSetDevice, this creates the device's context, which costs hundreds of megabytes."""
+    if not 0 <= device < emulation.device_count:
+        raise EmulationError(f"there is no GPU {device}")
+    emulation.contexts.add(device)
+    _thread.device = device
+
+
+def get_context():
+    return 0 if _thread.device is None else _thread.device + 1
+
+
+def set_context(handle):
+    _thread.device = handle - 1 if handle else None
 
 
 class Device:
@@ -30,13 +46,12 @@ class Device:
         self.id = current_device() if device is None else device
 
     def __enter__(self):
-        if not 0 <= self.id < emulation.device_count:
-            raise EmulationError(f"there is no GPU {self.id}")
-        _thread.devices.append(self.id)
+        self._before = current_device()
+        set_device(self.id)
         return self
 
     def __exit__(self, *exception):
-        _thread.devices.pop()
+        set_device(self._before)
 
 
 class Stream:

@@ -8,9 +8,16 @@ import threading
 backwards = os.environ.get("GPULOADER_EMULATOR_ORDER") == "backwards"
 # Kernels are built with ASan and UBSan. The process needs libasan in LD_PRELOAD.
 sanitize = os.environ.get("GPULOADER_EMULATOR_SANITIZE") == "1"
+# Set it to a dict, and kernels made from then on add their memory traffic to it: by kernel name, then by one of
+# TRAFFIC_KINDS, an array of requests, their cost in sectors or passes through the banks, and the least possible cost.
+traffic = None
+TRAFFIC_KINDS = ("global load", "global store", "shared load", "shared store")
 device_count = 2
+# The GPUs that have been made current.
+contexts = set()
 
-# What was queued lately: ("launch", kernel name), ("upload", bytes), ("download", bytes), ("memset", bytes).
+# What was queued lately: ("launch", kernel name), ("upload", bytes), ("download", bytes), ("memset", bytes),
+# and the NVTX ranges begun: ("range", name).
 log = collections.deque(maxlen=100_000)
 
 lock = threading.RLock()

@@ -29,14 +29,32 @@ extern char __start_shared_memory[] __attribute__((visibility("hidden")));
 extern char __stop_shared_memory[] __attribute__((visibility("hidden")));
 #endif
 
+#ifdef __SANITIZE_THREAD__
+// In traffic.cc.
+extern "C" void traffic_lane(unsigned lane), traffic_settle(), traffic_shared(char* start, char* end);
+#define TRAFFIC(call) traffic_##call
+#else
+#define TRAFFIC(call)
+#endif
+
 struct dim3 {
   unsigned x, y, z;
 };
+// Copied in one access, as on a GPU; g++ would split a plain struct into its members.
+#define EMULATOR_VECTOR(Name, Whole)                                                  \
+  Name() = default;                                                                   \
+  Name(const Name& other) { *this = other; }                                          \
+  void operator=(const Name& other) { *(volatile Whole*)this = *(const volatile Whole*)&other; }
+
 struct alignas(8) uint2 {
   unsigned x, y;
+  uint2(unsigned x, unsigned y) : x(x), y(y) {}
+  EMULATOR_VECTOR(uint2, uint64_t)
 };
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
+  uint4(unsigned x, unsigned y, unsigned z, unsigned w) : x(x), y(y), z(z), w(w) {}
+  EMULATOR_VECTOR(uint4, __uint128_t)
 };
 
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -115,6 +133,7 @@ static void arrived([[maybe_unused]] void* fake_stack) {
 __attribute__((noinline)) static void switch_to(Fiber* target) {
   Fiber* self = std::exchange(running, target);
   threadIdx.x = target->thread;
+  TRAFFIC(lane(target->thread));
   void* fake_stack = nullptr;
 #ifdef __SANITIZE_ADDRESS__
   __sanitizer_start_switch_fiber(self->state == FINISHED ? nullptr : &fake_stack, target->stack,
@@ -168,6 +187,7 @@ static bool agree(const Fiber& a, const Fiber& b) { return a.state == b.state &&
 static Outcome run_warp(Fiber* lanes, int count, bool backwards) {
   for (;;) {
     switch_to(&lanes[backwards ? count - 1 : 0]);
+    TRAFFIC(settle());
     bool voting = false, together = count == 32;
     any_value = 0;
     for (int lane = 0; lane < count; lane++) {
@@ -211,6 +231,7 @@ static Outcome run_block(int threads, bool backwards) {
 static Outcome run_grid(void (*body)(void**), void** arguments, const unsigned* shape, bool backwards) {
   kernel_body = body, kernel_arguments = arguments;
   scheduler.stack = nullptr;
+  TRAFFIC(shared(__start_shared_memory, __stop_shared_memory));
   gridDim = {shape[0], shape[1], shape[2]}, blockDim = {shape[3], 1, 1};
   const uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
   for (uint64_t i = 0; i < blocks; i++) {

@@ -1,6 +1,6 @@
 from cupy._memory import Memory, MemoryPointer, PinnedMemory, PinnedMemoryPointer, UnownedMemory
 from cupy._streams import Device, Event, Stream, get_current_stream
-from cupy.cuda import runtime
+from cupy.cuda import driver, nvtx, runtime
 
 __all__ = [
     "Device",
@@ -11,6 +11,8 @@ __all__ = [
     "PinnedMemoryPointer",
     "Stream",
     "UnownedMemory",
+    "driver",
     "get_current_stream",
+    "nvtx",
     "runtime",
 ]

@@ -4,16 +4,18 @@ import ctypes
 
 from cupy import emulation
 from cupy._memory import find
-from cupy._streams import current_device, from_handle
+from cupy._streams import current_device, from_handle, set_device
 
 __all__ = [
     "CUDARuntimeError",
+    "deviceGetPCIBusId",
     "getDevice",
     "getDeviceCount",
     "memcpyAsync",
     "memcpyDeviceToHost",
     "memcpyHostToDevice",
     "memsetAsync",
+    "setDevice",
 ]
 
 memcpyHostToDevice, memcpyDeviceToHost = 1, 2
@@ -31,6 +33,14 @@ def getDeviceCount():
 
 def getDevice():
     return current_device()
+
+
+def setDevice(device):
+    set_device(device)
+
+
+def deviceGetPCIBusId(device):
+    return f"0000:{0xFA + device:X}:00.0"
 
 
 def memcpyAsync(dst, src, size, kind, stream):

@@ -1,0 +1,72 @@
+"""What AUTOTUNE stands for: a share of the machine's cores, and a prefetch depth found by trying."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# Set by torchrun, Open MPI, MPICH and Slurm.
+_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
+
+
+def thread_budget(cores: set[int] | None = None) -> int:
+    """This rank's share of the cores that the node's ranks may use, and no more than `cores`."""
+    own = _affinity(0)
+    # A launcher that binds each rank to its share keeps the whole for itself.
+    shared = min(len(own | _affinity(os.getppid())), *_quotas(), math.inf)
+    ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()), 1)
+    return max(min(len(cores or own), math.ceil(shared / max(ranks, 1))), 1)
+
+
+def _affinity(process: int) -> set[int]:
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(os.cpu_count() or 1))
+    try:
+        return os.sched_getaffinity(process)
+    except OSError:
+        return set()
+
+
+def _quotas() -> Iterator[float]:
+    """The limits, in cores, of this process's control groups and their parents, in versions 2 and 1."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(path.lstrip("/"))
+        for group in own, *own.parents:
+            # An absent file, "max" and -1 all mean no limit.
+            with contextlib.suppress(OSError, ValueError):
+                quota, period = " ".join((CGROUPS / controllers / group / name).read_text() for name in names).split()
+                if int(quota) > 0:
+                    yield int(quota) / int(period)
+
+
+class DepthTuner:
+    """While the consumer waits, tries one more batch under way, and keeps it if batches then come faster."""
+
+    _WAITING_SHARE, _GAIN, _STEPS, _REST = 0.02, 1.05, 16, 8
+
+    def __init__(self, depths: range) -> None:
+        self.depth, self._most = depths[0], depths[-1]
+        self._steps, self._waited, self._seconds = 0, 0.0, 0.0
+        self._seconds_before_trial: float | None = None
+        self._rest, self._next_rest = 0, self._REST
+
+    def observe(self, waited: float, away: float) -> None:
+        """One step: how long the consumer waited for its batch, and how long it had been away before."""
+        self._steps, self._waited, self._seconds = self._steps + 1, self._waited + waited, self._seconds + waited + away
+        if self._steps < self._STEPS:
+            return
+        before, self._seconds_before_trial = self._seconds_before_trial, None
+        if before is not None and self._seconds * self._GAIN > before:
+            # Each failure doubles the pause, so that noise seldom wins a depth that only costs memory.
+            self.depth, self._rest, self._next_rest = self.depth - 1, self._next_rest, 2 * self._next_rest
+        elif self._rest:
+            self._rest -= 1
+        elif self._waited > self._WAITING_SHARE * self._seconds and self.depth < self._most:
+            self.depth, self._seconds_before_trial = self.depth + 1, self._seconds
+        self._steps, self._waited, self._seconds = 0, 0.0, 0.0

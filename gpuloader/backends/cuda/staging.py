@@ -1,0 +1,101 @@
+"""Completes a batch in the staging buffer: after the files come the records that tell the kernels what to do."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.byte_buffer import ByteBuffer
+from gpuloader.backends.cuda import worklist
+from gpuloader.backends.cuda.sources import tile_shape
+from gpuloader.backends.cuda.tuning import Tuning
+from gpuloader.backends.intake import Intake
+from gpuloader.compiler import Program
+
+
+class Scans(NamedTuple):
+    at: int
+    images: int
+    sections_at: int
+    sections: int
+    stream_bytes: int
+    entries: int
+    blocks: int
+    most_blocks: int
+
+
+class Frames(NamedTuple):
+    at: int
+    taps: int
+    values: int
+    longest_axis: int
+    most_tiles: int
+
+
+class Part(NamedTuple):
+    """Images that go through the kernels together: a whole batch, unless memory is capped.
+
+    Its bytes are one upload, from `start` in the buffer. Offsets count from there.
+    """
+
+    first: int
+    images: int
+    start: int
+    size: int
+    table_at: int
+    scans: Scans
+    passes: list[Frames]
+
+
+class PassShape(NamedTuple):
+    filter: str
+    layout: str
+    element_bytes: int
+
+
+def pass_shapes(program: Program) -> list[PassShape]:
+    *earlier, last = program.outline.pass_filters
+    final = PassShape(last, program.batching.layout, program.outline.dtype.itemsize)
+    return [*(PassShape(name, "NHWC", 1) for name in earlier), final]
+
+
+class Stager:
+    def __init__(self, program: Program, tuning: Tuning) -> None:
+        self._tuning = tuning
+        self._tile_rows = [tile_shape(shape.layout, shape.element_bytes)[1] for shape in pass_shapes(program)]
+        normalization = program.outline.normalization
+        self._table = normalization.table() if normalization else np.empty(0, np.uint8)
+
+    def whole(self, intake: Intake, buffer: ByteBuffer) -> Part:
+        return self._finish(intake, 0, 0, buffer)
+
+    def part(self, intake: Intake, first: int, end: int, buffer: ByteBuffer) -> Part:
+        """The images' bytes lie scattered, so they are copied together first."""
+        extents, start = intake.extents[first:end].copy(), buffer.extend(0)
+        buffer.extend(worklist.packed_bytes(extents))
+        worklist.pack(buffer.data, extents, start)
+        passes = np.ascontiguousarray(intake.passes[:, first:end])
+        own = intake._replace(
+            extents=extents, headers=intake.headers[first:end], regions=intake.regions[first:end], passes=passes
+        )
+        return self._finish(own, first, start, buffer)
+
+    def _finish(self, intake: Intake, first: int, start: int, buffer: ByteBuffer) -> Part:
+        def append(records: NDArray[Any]) -> int:
+            return buffer.append(records) - start
+
+        threads, section_bytes = self._tuning.huffman_threads, self._tuning.section_bytes
+        scans, sections, room = worklist.list_scans(
+            intake.extents, intake.headers, intake.regions, threads, section_bytes
+        )
+        passes, earlier = [], None
+        for index, tile_rows in enumerate(self._tile_rows):
+            frames, sizes = worklist.list_frames(intake.passes[index], index + 1 == len(self._tile_rows), tile_rows)
+            if earlier is None:
+                worklist.read_decoded(frames, scans, intake.headers, intake.extents)
+            else:
+                worklist.read_earlier_pass(frames, earlier)
+            passes.append(Frames(append(frames), *sizes))
+            earlier = frames
+        listed, table_at = Scans(append(scans), len(scans), append(sections), len(sections), *room), append(self._table)
+        return Part(first, len(intake.headers), start, buffer.used - start, table_at, listed, passes)

@@ -1,6 +1,8 @@
 """The threads of one pass."""
 
+import functools
 import os
+import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,11 +13,15 @@ Result = TypeVar("Result")
 
 
 class Workers:
-    """Up to `depth` threads that each steer one batch and mostly wait, and `threads` that do the work."""
+    """Up to `depth` threads that each steer one batch, and a pool that they share. Only `threads` work at once."""
 
     def __init__(self, threads: int, depth: int, cores: set[int] | None = None) -> None:
         self.threads = threads
         self._idents: set[int] = set()
+        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(threads):
+            self._turns.put(None)
+        self._pending: list[None] = []  # an entry for each call that waits on the pool
         self._batches = ThreadPoolExecutor(depth, "gpuloader-batch", _enrol, (self._idents, cores))
         self._pool = ThreadPoolExecutor(threads, "gpuloader-work", _enrol, (self._idents, cores))
 
@@ -24,7 +30,21 @@ class Workers:
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Results in order; the first item that fails raises."""
-        return list(self._pool.map(function, items))
+        if len(items) == 1 and not self._pending:
+            # Handing one item to another thread costs two wake-ups, and two more fights for the GIL.
+            return [self._in_turn(function, items[0])]
+        self._pending.append(None)
+        try:
+            return list(self._pool.map(functools.partial(self._in_turn, function), items))
+        finally:
+            self._pending.pop()
+
+    def _in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
+        self._turns.get()
+        try:
+            return function(item)
+        finally:
+            self._turns.put(None)
 
     def close(self) -> None:
         if threading.get_ident() in self._idents:

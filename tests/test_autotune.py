@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import cupy
 import pytest
@@ -10,6 +11,7 @@ import gpuloader as gl
 from gpuloader import autotune
 from gpuloader import loader as loader_module
 from gpuloader.backends.cuda import device as cuda_device
+from gpuloader.workers import Workers
 from support.processes import python
 
 
@@ -58,12 +60,27 @@ def pipeline(small_files):
     return gl.image_files(small_files).repeat(4).map(gl.decode(), gl.center_crop(8)).batch(2)
 
 
-def test_threads_is_a_budget_and_a_given_depth_is_kept(pipeline, device):
-    loader, names = gl.Loader(pipeline.prefetch(4), device, threads=1), set()
-    for _ in loader:
-        names |= {thread.name for thread in threading.enumerate()}
-    assert {name for name in names if "gpuloader-work" in name} == {"gpuloader-work_0"}
+def test_a_given_depth_is_kept(pipeline, device):
+    loader = gl.Loader(pipeline.prefetch(4), device)
+    assert sum(1 for _ in loader) == 22
     assert loader.stats()["prefetch"] == 4
+
+
+def test_threads_is_a_budget():
+    workers, working, most = Workers(threads=2, depth=6), [], []
+
+    def work(item):
+        working.append(item)
+        time.sleep(0.002)
+        most.append(len(working))
+        return working.pop()
+
+    for size in 1, 3:
+        for batch in [workers.start_batch(workers.map, work, range(size)) for _ in range(12)]:
+            batch.result()
+    workers.close()
+    assert len(most) == 48
+    assert max(most) <= 2
 
 
 @pytest.mark.emulator
@@ -76,9 +93,9 @@ def test_numa_keeps_the_loader_s_threads_beside_the_gpu(pipeline, tmp_path, monk
         batches = iter(gl.Loader(pipeline.prefetch(1), device, numa=True))
         next(batches)
         threads = [
-            thread for thread in threading.enumerate() if thread.name in ("gpuloader-work_0", "gpuloader-batch_0")
+            thread for thread in threading.enumerate() if thread.name.startswith("gpuloader")
         ]
-        assert [os.sched_getaffinity(thread.native_id) for thread in threads] == [expected] * 2
+        assert [os.sched_getaffinity(thread.native_id) for thread in threads] == [expected] * max(len(threads), 1)
         assert os.sched_getaffinity(0) == allowed
         del batches
 

@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 1 << 30
 _ALIGNMENT = 32
 EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("error", np.int64)])
 
-_SECONDS_A_TASK = 0.002
+_SECONDS_A_TASK = 0.008
 _PENDING = -1
 _PATH_BYTES = 4096
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe named like an image must not block
@@ -59,7 +59,7 @@ class Reader:
             return time.perf_counter() - began
 
         while True:
-            # Cached files take a thread or two; slow storage gets all there are.
+            # Cached files take one thread; slow storage gets all there are.
             tasks = min(1 + int(self._seconds_a_file * len(rows) / _SECONDS_A_TASK), workers.threads, len(rows))
             self._seconds_a_file = sum(workers.map(read, range(tasks))) / len(rows)
             buffer.used, failed = _survey(extents)

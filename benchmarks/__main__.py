@@ -1,0 +1,79 @@
+"""Compares gpuloader with each installed peer on a folder of JPEGs in class folders."""
+
+import argparse
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from benchmarks import footprint
+from benchmarks.chart import draw_chart
+from benchmarks.compare import Result, compare, table
+from benchmarks.host_work import host_work
+from benchmarks.job import Job
+from benchmarks.photos import make_photos
+from gpuloader.backends.devices import choose_device
+
+_TITLES = {
+    "train": "ImageNet training recipe",
+    "eval": "Evaluation recipe",
+    "photos": "Training recipe on 12-megapixel photos",
+    "resnet": "Training recipe feeding a ResNet-50",
+}
+_PARTS = (*_TITLES, "host", "startup", "memory")
+
+
+def _machine(gpu: bool, threads: int) -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    host = f"{threads} threads of {name[1] if name else os.uname().machine}"
+    if not gpu:
+        return f"CPU only, {host}"
+    import cupy
+
+    return f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, {host}"
+
+
+def _compare(part: str, options: argparse.Namespace, gpu: bool) -> list[Result]:
+    job = Job(options.folder, part != "eval", gpu, options.threads, options.batch or (256 if gpu else 64))
+    if part != "photos":
+        return compare(job, options.seconds, options.rounds, training=part == "resnet")
+    with tempfile.TemporaryDirectory() as folder:
+        make_photos(job.files()[0], Path(folder))
+        return compare(Job(folder, True, gpu, job.threads, max(job.batch // 8, 1)), options.seconds, options.rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("folder", type=os.path.abspath)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--batch", type=int, help="default: 64, or 256 on a GPU; an eighth of it for photos")
+    parser.add_argument("--seconds", type=float, default=4.0, help="of each run")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
+    options = parser.parse_args()
+    gpu = choose_device(options.device) is not None
+    device, machine, comparisons = "cuda" if gpu else "cpu", _machine(gpu, options.threads), {}
+
+    print(machine)
+    for part in (part for part in _TITLES if part in options.parts):
+        if part == "resnet" and not gpu:
+            print(f"\n{_TITLES[part]}: not measured, since it needs a GPU")
+            continue
+        results = comparisons[_TITLES[part]] = _compare(part, options, gpu)
+        print(f"\n{_TITLES[part]}\n\n{table(results)}", flush=True)
+    if "host" in options.parts:
+        print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads)}", flush=True)
+    if "startup" in options.parts:
+        print(f"\nFirst batch in a new process: {footprint.first_batch(options.folder, device)}", flush=True)
+    if "memory" in options.parts:
+        print(f"\nHost memory: {footprint.memory_over_epochs(options.folder, device)}")
+        print(f"Host memory: {footprint.memory_of_listing()}")
+    if comparisons:
+        options.chart.parent.mkdir(parents=True, exist_ok=True)
+        draw_chart(comparisons, machine, options.chart)
+        print(f"\nChart: {options.chart}")
+
+
+main()

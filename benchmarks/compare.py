@@ -1,0 +1,130 @@
+"""One job for us and every installed peer, each in a fresh process, in alternating runs."""
+
+import contextlib
+import dataclasses
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from benchmarks import peers
+from benchmarks.job import Job
+
+
+class Result(NamedTuple):
+    name: str
+    setup: dict[str, Any]
+    rates: list[float]  # images/s in each round
+    cpu: float  # seconds an image
+    host_bytes: float
+    device_bytes: float
+    first_batch: float
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rates)
+
+
+class PeerError(RuntimeError):
+    pass
+
+
+def _host_bytes(process: psutil.Process) -> int:
+    """Proportional set size, so that pages which workers share count once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in process, *process.children(recursive=True):
+            total += member.memory_full_info().pss
+    return total
+
+
+def _device_bytes() -> int:
+    import pynvml
+
+    pynvml.nvmlInit()
+    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    return sum(pynvml.nvmlDeviceGetMemoryInfo(handle).used for handle in handles)
+
+
+def run_worker(module: str, job: Job, setup: dict[str, Any] | None, seconds: float, training: bool = False) -> Any:
+    request = {"peer": module, "job": dataclasses.asdict(job), "setup": setup, "seconds": seconds, "training": training}
+    command = [sys.executable, "-m", "benchmarks.worker", json.dumps(request)]
+    idle, host, device, began = _device_bytes() if job.gpu else 0, 0, 0, time.time()
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, stderr=log, text=True)
+        while process.poll() is None:
+            host, device = max(host, _host_bytes(process)), max(device, _device_bytes() - idle if job.gpu else 0)
+            time.sleep(0.5)
+        output = process.communicate()[0]
+        if process.returncode:
+            log.seek(0)
+            raise PeerError(f"{module} with {setup} failed:\n{log.read()[-1500:]}")
+    answer = json.loads(output.splitlines()[-1])
+    if setup is None:
+        return answer
+    return answer | {"host": host, "device": device, "first_batch": answer["first_batch_at"] - began}
+
+
+def _fastest_setup(module: str, job: Job, seconds: float) -> dict[str, Any] | None:
+    """None if the peer cannot run here at all."""
+
+    def attempt(setup: dict[str, Any] | None) -> Any:
+        try:
+            return run_worker(module, job, setup, seconds)
+        except PeerError as error:
+            if module == "ours":
+                raise
+            print(error, file=sys.stderr)
+            return None
+
+    trials = [(trial["rate"], setup) for setup in attempt(None) or [] if (trial := attempt(setup))]
+    return max(trials, key=lambda trial: trial[0])[1] if trials else None
+
+
+def compare(job: Job, seconds: float, rounds: int, training: bool = False) -> list[Result]:
+    modules = {name: module for name, module in peers.installed(job.gpu).items() if not (training and "only" in name)}
+    setups = {name: _fastest_setup(module, job, seconds / 2) for name, module in modules.items()}
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name, setup in setups.items() if setup is not None}
+    for _ in range(rounds):
+        for name, own in runs.items():
+            own.append(run_worker(modules[name], job, setups[name], seconds, training))
+    return [
+        Result(
+            name,
+            setups[name] or {},
+            [run["rate"] for run in own],
+            *(statistics.median(run[key] for run in own) for key in ("cpu", "host", "device", "first_batch")),
+        )
+        for name, own in runs.items()
+    ]
+
+
+def lead(ours: Result, other: Result) -> float:
+    """The median of the rounds' ratios, which a machine's drifting speed cancels out of."""
+    return statistics.median(mine / theirs for mine, theirs in zip(ours.rates, other.rates, strict=True))
+
+
+def table(results: list[Result]) -> str:
+    lines = [
+        "| Loader | Images/s (range) | Our lead | CPU µs an image | Host MB | GPU MB | First batch, s | Set-up |",
+        "|---|--:|--:|--:|--:|--:|--:|---|",
+    ]
+    for each in results:
+        cells = (
+            each.name,
+            f"{each.rate:,.0f} ({min(each.rates):,.0f} to {max(each.rates):,.0f})",
+            f"{lead(results[0], each):.1f}x" if each is not results[0] else "",
+            f"{each.cpu * 1e6:,.0f}",
+            f"{each.host_bytes / 1e6:,.0f}",
+            f"{each.device_bytes / 1e6:,.0f}",
+            f"{each.first_batch:.1f}",
+            ", ".join(f"{key}={value}" for key, value in each.setup.items()) or "defaults",
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)

@@ -1,0 +1,42 @@
+"""What every loader is asked to do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+SIZE, EVAL_RESIZE = 224, 256
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Read, decode, crop, resize, normalize to float32 and batch, without end.
+
+    Training shuffles, takes a random resized crop and flips; evaluation resizes and takes the centre.
+    """
+
+    folder: str
+    train: bool
+    gpu: bool
+    threads: int
+    batch: int
+
+    def files(self) -> tuple[list[str], list[int]]:
+        """Paths and labels. A small folder is listed many times over, so that no loader pays for short epochs."""
+        paths = sorted(path for path in Path(self.folder).glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
+        if not paths:
+            raise FileNotFoundError(f"no JPEG files in the class folders of {self.folder}")
+        labels = {name: label for label, name in enumerate(sorted({path.parent.name for path in paths}))}
+        paths *= -(-20_000 // len(paths))
+        return [str(path) for path in paths], [labels[path.parent.name] for path in paths]
+
+
+class Peer(Protocol):
+    """A module of `benchmarks.peers`."""
+
+    def setups(self, job: Job) -> list[dict[str, Any]]:
+        """The ways to set it up, of which a short trial picks the fastest."""
+
+    def batches(self, job: Job, **setup: Any) -> Iterator[Any]:
+        """Images, each batch complete when it is yielded."""

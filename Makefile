@@ -29,14 +29,16 @@ format: .venv/dev
 gpu-check:
 	$(if $(wildcard .venv/dev),$(BIN)/python,$(PYTHON)) tests/gpu_check.py $(ARGS)
 
-.venv/pyvenv.cfg:
-	$(PYTHON) -m venv .venv
+# Python 3.11's own pip cannot resolve PyTorch's pin of the CUDA toolkit beside ours.
+.venv/pip:
+	$(PYTHON) -m venv --upgrade-deps .venv
+	touch $@
 
 # With a driver at hand, the demo gets the CuPy that matches it.
-.venv/base: pyproject.toml | .venv/pyvenv.cfg
+.venv/base: pyproject.toml | .venv/pip
 	$(BIN)/pip install --quiet -e ".$$(nvidia-smi 2>/dev/null | sed -En 's/.*CUDA Version: (1[23]).*/[cuda\1]/p')"
 	touch $@
 
-.venv/dev .venv/bench: pyproject.toml | .venv/pyvenv.cfg
+.venv/dev .venv/bench: pyproject.toml | .venv/pip
 	$(BIN)/pip install --quiet -e ".[$(@F)]"
 	touch $@

@@ -77,4 +77,4 @@ class Outline:
 
 
 def image_shape(layout: str, batch: Any, height: Any, width: Any) -> tuple[Any, ...]:
-    return tuple({"N": batch, "H": height, "W": width, "C": 3}[axis] for axis in layout)
+    return tuple(map({"N": batch, "H": height, "W": width, "C": 3}.get, layout))

@@ -92,9 +92,7 @@ def test_numa_keeps_the_loader_s_threads_beside_the_gpu(pipeline, tmp_path, monk
     for device, expected in ("cuda:1", {max(allowed)}), ("cuda:0", allowed), ("cpu", allowed):
         batches = iter(gl.Loader(pipeline.prefetch(1), device, numa=True))
         next(batches)
-        threads = [
-            thread for thread in threading.enumerate() if thread.name.startswith("gpuloader")
-        ]
+        threads = [thread for thread in threading.enumerate() if thread.name.startswith("gpuloader")]
         assert [os.sched_getaffinity(thread.native_id) for thread in threads] == [expected] * max(len(threads), 1)
         assert os.sched_getaffinity(0) == allowed
         del batches

@@ -43,5 +43,5 @@ class ByteBuffer:
     def append(self, array: NDArray[Any]) -> int:
         start = self.extend(array.nbytes)
         # Unlike NumPy's assignment, this keeps the GIL, which is the cheaper way for a few kilobytes.
-        self.data.data[start : self.used] = array.reshape(-1).view(np.uint8).data
+        self.data.data[start : self.used] = array.tobytes()
         return start

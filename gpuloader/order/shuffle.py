@@ -33,15 +33,17 @@ def _permute(positions: Positions, length: int, key: np.uint64) -> Positions:
     while 1 << 2 * bits < length:
         bits += 1
     mask = (1 << bits) - 1
-    results = np.empty(len(positions), np.int64)
-    for place in range(len(positions)):
-        value = positions[place]
-        while True:
-            high, low = value >> bits, value & mask
-            for turn in range(_ROUNDS):
-                high, low = low, high ^ (np.int64(mix(key, low * _ROUNDS + turn)) & mask)
-            value = high << bits | low
-            if value < length:
-                break
-        results[place] = value
+    values, places, count = positions.copy(), np.arange(len(positions)), len(positions)
+    results = np.empty(count, np.int64)
+    while count:
+        for turn in range(_ROUNDS):
+            for index in range(count):  # innermost, so that it vectorizes
+                high, low = values[index] >> bits, values[index] & mask
+                values[index] = low << bits | high ^ (np.int64(mix(key, low * _ROUNDS + turn)) & mask)
+        left = 0
+        for index in range(count):
+            results[places[index]] = values[left] = values[index]
+            places[left] = places[index]
+            left += values[index] >= length
+        count = left
     return results

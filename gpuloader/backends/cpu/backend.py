@@ -31,7 +31,7 @@ class CpuBackend:
         self._program, self._reader = program, Reader(program.source)
         self._settings = settings(program.outline, program.batching.layout)
         self._buffers, self._workspaces = Spares(ByteBuffer), Spares(new_workspace)
-        self._memory = BatchMemory(spares=3)
+        self._memory = BatchMemory(spares=self.depths[-1] + 2)
 
     def produce(self, step: Step, workers: Workers, watch: Stopwatch) -> Batch:
         buffer, batch, dtype = self._buffers.take(), len(step.rows), self._program.outline.dtype

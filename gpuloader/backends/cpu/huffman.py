@@ -15,7 +15,7 @@ from gpuloader.backends.cpu.huffman_states import (
     LIMITS,
     MAX_JOINT_ADVANCE,
     MAX_STEP_BITS,
-    STALL,
+    STALLED,
     first_state,
 )
 from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
@@ -23,8 +23,6 @@ from gpuloader.jit import helper, i64
 
 Bytes = NDArray[np.uint8]
 Tables = NDArray[np.uint32]
-
-_STALLED = STALL << 8
 
 
 @traced
@@ -66,21 +64,21 @@ def _build_fast(tables: Tables, table: int, file: Bytes, counts: int) -> None:
     filled = base
     for length in range(1, 17):
         count = i64(file[counts + length - 1])
-        tables[LIMITS + 17 * table + length] = code + count
+        tables[LIMITS + 17 * table + length] = code + count << 16 - length
         tables[FIRSTS + 17 * table + length] = position - code + (1 << 16)
         for index in range(count if length <= FAST_BITS else 0):
             symbol, span = i64(file[position + index]), 1 << FAST_BITS - length
             size = symbol & 15
             step, offset = length + size | _advance(table, symbol) << 8, -(code + index << size)
             if length + size > MAX_STEP_BITS or (size and span == 1):
-                _fill(tables, filled, filled + span, _STALLED)
+                _fill(tables, filled, filled + span, STALLED)
             else:
                 _fill(tables, filled, filled + span, step | offset - (1 << size) + 1 << 16)
                 if size:
                     _fill(tables, filled + span // 2, filled + span, step | offset << 16)
             filled += span
         code, position = 2 * (code + count), position + count
-    _fill(tables, filled, base + (1 << FAST_BITS), _STALLED)
+    _fill(tables, filled, base + (1 << FAST_BITS), STALLED)
 
 
 @helper
@@ -89,7 +87,7 @@ def _build_joint(tables: Tables, component: int, file: Bytes, counts: int) -> No
     base = JOINT + component * JOINT_SIZE
     for width in range(FAST_BITS + 1):
         filled, position = base + (1 << width), counts + 16
-        nothing = _STALLED if width == FAST_BITS else 0
+        nothing = STALLED if width == FAST_BITS else 0
         for length in range(1, width + 1):
             for _ in range(file[counts + length - 1]):
                 symbol, end = i64(file[position]), filled + (1 << width - length)
@@ -121,23 +119,39 @@ def peek(stream: Memory, bit: Value) -> Value:
     return (stream.load_big_endian(bit >> 3) << (bit & 7)).shift_in_zeros(32)
 
 
+@traced
+def _code_length(tables: Memory, table: Value, window: Value) -> Value:
+    """17 for a code that the table lacks."""
+    fits = tables.load(table * 17 + LIMITS + 1, 16) > window >> 16
+    return (fits.split(16).lane(0).to(64) | 1 << 16).trailing_zeros() + 1
+
+
 @helper
-def _search(tables: Tables, file: Bytes, table: int, window: int) -> tuple[int, int, int]:
-    for length in range(1, 17):
-        code = window >> 32 - length
-        if code < tables[LIMITS + 17 * table + length]:
-            symbol = i64(file[i64(tables[FIRSTS + 17 * table + length]) - (1 << 16) + code])
-            size = symbol & 15
-            mask = (1 << size) - 1
-            value = window >> 32 - length - size & mask
-            return length + size, _advance(table, symbol), value if 2 * value > mask else value - mask
-    return 0, 64, 0
+def read_long_symbol(tables: Tables, file: Bytes, table_start: int, window: int) -> tuple[int, int, int]:
+    """The bits consumed (0 for a code that the table lacks), the advance, and the value."""
+    table = (table_start - FAST) // FAST_SIZE
+    length = _code_length(tables, table, window)
+    if length > 16:
+        return 0, 64, 0
+    symbol = i64(file[i64(tables[FIRSTS + 17 * table + length]) - (1 << 16) + (window >> 32 - length)])
+    mask = (1 << (symbol & 15)) - 1
+    value = window >> 32 - length - (symbol & 15) & mask
+    return length + (symbol & 15), _advance(table, symbol), value if 2 * value > mask else value - mask
 
 
 @helper
 def read_symbol(tables: Tables, file: Bytes, table_start: int, window: int) -> tuple[int, int, int]:
-    """The bits consumed (0 for a code that the table lacks), the advance, and the value's low 16 bits."""
+    """The same for any symbol; only the value's low 16 bits are right."""
     entry = i64(tables[np.uint64(table_start + (window >> 32 - FAST_BITS))])
-    if entry == _STALLED:
-        return _search(tables, file, (table_start - FAST) // FAST_SIZE, window)
+    if entry == STALLED:
+        return read_long_symbol(tables, file, table_start, window)
     return entry & 255, entry >> 8 & 255, (window >> 32 - (entry & 255)) + (entry >> 16)
+
+
+def open_window(stream: Memory, bit: Value) -> Value:
+    """At least 56 bits from the top. The lowest set bit rides along and tells how far the window has moved."""
+    return (stream.load_big_endian(bit.shift_in_zeros(3)) | 1) << (bit & 7)
+
+
+def close_window(bit: Value, window: Value) -> Value:
+    return (bit & -8) + window.trailing_zeros()

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import and_, or_
 from typing import Any
 
-from gpuloader.backends.cpu.huffman import Bytes, peek, read_symbol
+from gpuloader.backends.cpu.huffman import Bytes, close_window, open_window, peek, read_long_symbol
 from gpuloader.backends.cpu.huffman_states import (
     FAST_BITS,
     LANES,
@@ -30,24 +30,22 @@ _BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS = range(0, 7 * LANES, LANES)
 
 @traced
 def _decode(stream: Memory, tables: Memory, lanes: Memory, runs: Memory) -> None:
-    """Run all lanes until one stalls or reaches its stop, which it may pass by a symbol or two."""
+    """Run all lanes until one stalls or reaches its stop."""
 
     def one_round(values: list[Value]) -> tuple[list[Value], Value]:
         bits, states, cursors = (values[row : row + LANES] for row in (_BIT, _STATE, _CURSOR))
-        # The lowest set bit rides along and tells how far the window has moved.
-        windows = [(stream.load_big_endian(bit.shift_in_zeros(3)) | 1) << (bit & 7) for bit in bits]
+        windows = [open_window(stream, bit) for bit in bits]
         for _ in range(STEPS):
-            stores = []
-            for lane, (window, state) in enumerate(zip(windows, states, strict=True)):
-                entry = tables[tables[state + TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
-                cursors[lane] += tables[state + MCU_STEP]
-                states[lane] = tables[state + RESUME] + (entry >> 8 & 255)
-                windows[lane] <<= entry & 63
+            for lane, window in enumerate(windows):
+                entry = tables[tables[states[lane] + TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
+                states[lane] += entry >> 8 & 255
                 value = window.shift_in_zeros(entry * -1 & 63) + (entry >> 16)
-                stores.append((cursors[lane] + tables[states[lane] + TARGET], value))
-            for target, value in stores:
-                runs[target] = value
-        bits = [(bit & -8) + window.trailing_zeros() for bit, window in zip(bits, windows, strict=True)]
+                runs[cursors[lane] + tables[states[lane] + TARGET]] = value
+                windows[lane] <<= entry & 63
+        for lane in range(LANES):
+            bits[lane] = close_window(bits[lane], windows[lane])
+            cursors[lane] += tables[states[lane] + MCU_STEP]
+            states[lane] = tables[states[lane] + RESUME]
         distances = reduce(and_, (bit - lanes[_STOP + lane] for lane, bit in enumerate(bits)))
         return bits + states + cursors, (reduce(or_, states) & STALL).equals(0) & (distances < 0)
 
@@ -96,11 +94,12 @@ def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region
             state, bit = lanes[_STATE + lane], lanes[_BIT + lane]
             if not lanes[_MCUS + lane]:
                 continue
-            if state & STALL and bit < lanes[_STOP + lane]:
-                bits, advance, value = read_symbol(tables, file, i64(tables[TABLE + state]), peek(stream, bit))
-                state, bit = tables[RESUME + state] + advance, bit + bits
+            if state & STALL:
+                bits, advance, value = read_long_symbol(tables, file, i64(tables[TABLE + state]), peek(stream, bit))
+                state, bit = state - STALL + advance, bit + bits
                 runs[lanes[_CURSOR + lane] + tables[TARGET + state]] = value
-                lanes[_STATE + lane], lanes[_BIT + lane] = state, bit
+                lanes[_STATE + lane], lanes[_BIT + lane] = tables[RESUME + state], bit
+                lanes[_CURSOR + lane] += tables[MCU_STEP + state]
             if bit >= lanes[_STOP + lane]:
                 place = lanes[_ROW + lane], lanes[_COLUMN + lane]
                 idct_run(work, lane * RUN_VALUES, header, region, place, lanes[_MCUS + lane])

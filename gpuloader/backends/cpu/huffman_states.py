@@ -1,8 +1,9 @@
 """The state machine that lets Huffman lanes run without a branch, and the memory that it shares with the tables.
 
-A state is a block of the MCU and a slot. Slots below 64 are the next coefficient's index. A symbol adds its
-advance to the slot, and slots from 64 on mean that the block has ended. A code that the fast table lacks
-consumes nothing and advances by STALL, which parks the lane until the slow path has served it.
+Lanes run in rounds of STEPS symbols. A state is a block of the MCU and a slot. Slots below 64 are the next
+coefficient's index, and a symbol adds its advance to the slot. From 64 on the block has ended. A code that the fast
+table lacks, and any step after a block's end, consumes nothing and advances by STALL. After each round a lane moves
+on to the next block if it is due; if it has stalled in the middle of one, the slow path serves it.
 """
 
 import functools
@@ -16,14 +17,15 @@ LANES = 4  # one stream is bound by latency; this many fill the processor
 STEPS = 3  # symbols from one 56-bit window
 MAX_STEP_BITS = 56 // STEPS
 FAST_BITS = 11
-SLOTS, STALL = 256, 128
+SLOTS, STALL = 512, 128
+STALLED = STALL << 8  # as a table entry
 # A walk takes several symbols at once, which together advance at most this far, while that cannot end the block.
 MAX_JOINT_ADVANCE = 12
 
 # A run is the MCUs that a lane decodes in one go. Its coefficients lie as the IDCT's vectors want them: for each
-# block of the MCU, 8 rows of 8 values from each MCU. A lane overruns into the spare MCUs.
+# block of the MCU, 8 rows of 8 values from each MCU.
 RUN_MCUS = 16
-RUN_ROW = 8 * (RUN_MCUS + 4)
+RUN_ROW = 8 * (RUN_MCUS)
 RUN_BLOCK = 8 * RUN_ROW
 RUN_VALUES = 6 * RUN_BLOCK + RUN_ROW  # stalled lanes write into the last row
 PAIRED = (0, 4, 2, 6, 1, 5, 3, 7)  # the IDCT multiplies these frequencies two by two
@@ -32,17 +34,18 @@ PAIRED = (0, 4, 2, 6, 1, 5, 3, 7)  # the IDCT multiplies these frequencies two b
 _MCU_SIZES = (1, 3, 4, 6)
 _STATES = 2 * sum(_MCU_SIZES) * SLOTS + 80  # the remainder spreads the sections over the cache's sets
 (
-    RESUME,  # the state that the next advance is added to
+    RESUME,  # the state after the round
     TABLE,  # the table to decode with
     WALK_TABLE,  # the table to skip with
     TARGET,  # where the symbol that led here is stored, from the MCU's place in the run
-    MCU_STEP,  # how far that place moves on
-    BLOCK_STEP,  # 1 if a block has just ended
+    MCU_STEP,  # how far that place moves on after the round
+    BLOCK_STEP,  # 1 if the round has ended a block
     FAST,  # for each component, DC then AC: consumed bits | advance << 8 | value's offset << 16
 ) = range(0, 7 * _STATES, _STATES)
 FAST_SIZE, JOINT_SIZE = (1 << FAST_BITS) + 16, (2 << FAST_BITS) + 16  # vector stores overrun
-JOINT = FAST + 6 * FAST_SIZE  # for each component, tables of joint AC symbols for 0 to FAST_BITS bits
-LIMITS = JOINT + 3 * JOINT_SIZE  # for each table and length, the first code that is too large
+_IDLE = FAST + 6 * FAST_SIZE  # a table of nothing but stalls
+JOINT = _IDLE + FAST_SIZE  # for each component, tables of joint AC symbols for 0 to FAST_BITS bits
+LIMITS = JOINT + 3 * JOINT_SIZE  # for each table and length, the first code that is too large, padded to 16 bits
 FIRSTS = LIMITS + 6 * 17  # and the place in the file of the symbol of code 0
 _END = FIRSTS + 6 * 17
 
@@ -70,17 +73,18 @@ def empty_tables() -> NDArray[np.uint32]:
     """The machines for each size of MCU, with and without Cr using Cb's tables."""
     tables = np.zeros(_END, np.uint32)
     slots, first = np.arange(SLOTS), 0
-    ended, stalled = (slots >= 64) & (slots < STALL), slots >= STALL
+    tables[_IDLE:JOINT] = STALLED
+    ended, stalled = slots % STALL >= 64, slots >= STALL
     index = np.where(ended, 0, slots % 64)
     for size in _MCU_SIZES:
         for last_component in 2, 1:
             for own in range(size):
                 block = (own + ended) % size
-                component = np.clip(block - max(size - 2, 1) + 1, 0, last_component)
-                table = FAST + (2 * component + (index > 0)) * FAST_SIZE
+                component = min(max(own - max(size - 2, 1) + 1, 0), last_component)
+                table = np.where(ended, _IDLE, FAST + (2 * component + (index > 0)) * FAST_SIZE)
                 joint = JOINT + component * JOINT_SIZE + (1 << FAST_BITS)
                 states = first + own * SLOTS + slots
-                tables[RESUME + states] = first + block * SLOTS + index
+                tables[RESUME + states] = first + block * SLOTS + index + STALL * (stalled & ~ended)
                 tables[TABLE + states] = table
                 tables[WALK_TABLE + states] = np.where((index > 0) & (index + MAX_JOINT_ADVANCE < 64), joint, table)
                 targets = own * RUN_BLOCK + ZIGZAG[np.clip(slots - 1, 0, 63)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.huffman import Bytes, Tables, peek, read_symbol
+from gpuloader.backends.cpu.huffman import Bytes, Tables, close_window, open_window, peek, read_long_symbol, read_symbol
 from gpuloader.backends.cpu.huffman_states import (
     BLOCK_STEP,
     FAST_BITS,
@@ -40,15 +40,16 @@ def _skip(stream: Memory, tables: Memory, lanes: Memory, marks: Memory) -> None:
 
     def one_round(values: list[Value]) -> tuple[list[Value], Value]:
         bits, states, cursors = (values[row : row + LANES] for row in (_BIT, _STATE, _CURSOR))
-        windows = [stream.load_big_endian(bit.shift_in_zeros(3)) << (bit & 7) for bit in bits]
+        windows = [open_window(stream, bit) for bit in bits]
         for _ in range(STEPS):
-            for lane, (window, state) in enumerate(zip(windows, states, strict=True)):
-                entry = tables[tables[state + WALK_TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
-                cursors[lane] += tables[state + BLOCK_STEP]
-                states[lane] = tables[state + RESUME] + (entry >> 8 & 255)
+            for lane in range(LANES):
+                entry = tables[tables[states[lane] + WALK_TABLE] + windows[lane].shift_in_zeros(64 - FAST_BITS)]
+                states[lane] += entry >> 8 & 255
                 windows[lane] <<= entry & 63
-                bits[lane] += entry & 255
-                marks[cursors[lane]] = bits[lane]
+        for lane in range(LANES):
+            bits[lane] = marks[cursors[lane]] = close_window(bits[lane], windows[lane])
+            cursors[lane] += tables[states[lane] + BLOCK_STEP]
+            states[lane] = tables[states[lane] + RESUME]
         rounds = values[-1]
         return [*bits, *states, *cursors, rounds - 1], (reduce(or_, states) & STALL).equals(0) & (rounds > 1)
 
@@ -66,15 +67,17 @@ def _run_lanes(work: Any, file: Bytes, limit: int) -> None:
         for lane in range(LANES):
             state, bit = lanes[_STATE + lane], lanes[_BIT + lane]
             if state & STALL:
-                bits, advance, _ = read_symbol(tables, file, i64(tables[TABLE + state]), peek(work.stream, bit))
+                bits, advance, _ = read_long_symbol(tables, file, i64(tables[TABLE + state]), peek(work.stream, bit))
                 if bits == 0:
                     bits = 16
                     if bit + bits <= limit:  # otherwise the block is seen to run out
                         lanes[_BAD_BIT + lane] = bit
-                lanes[_STATE + lane] = tables[RESUME + state] + advance
+                state += advance - STALL
                 lanes[_BIT + lane] = work.marks[lanes[_CURSOR + lane]] = bit + bits
+                lanes[_STATE + lane] = tables[RESUME + state]
+                lanes[_CURSOR + lane] += tables[BLOCK_STEP + state]
             all_there &= bit >= lanes[_GOAL + lane]
-            must_stop |= bit >= limit or lanes[_CURSOR + lane] + STEPS * _ROUNDS >= (lane + 1) * LANE_MARKS
+            must_stop |= bit >= limit or lanes[_CURSOR + lane] + _ROUNDS + 1 >= (lane + 1) * LANE_MARKS
         if all_there or must_stop:
             return
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.huffman_states import RUN_BLOCK, RUN_ROW, ZIGZAG
 from gpuloader.backends.cpu.planes import BAND, row_start
-from gpuloader.backends.cpu.simd import Memory, Value, traced, transpose
+from gpuloader.backends.cpu.simd import Memory, Value, pack, traced, transpose
 from gpuloader.jit import helper, i64
 
 _BLOCKS = 4  # each takes 128 bits of a vector
@@ -40,15 +40,6 @@ def _transform(pairs: list[Value], shift: int) -> list[Value]:
     return [even[i] + odd[i] >> shift for i in range(4)] + [even[i] - odd[i] >> shift for i in (3, 2, 1, 0)]
 
 
-def _pack(low: Value, high: Value) -> Value:
-    """Saturate to half the width; each block gets its lanes of `low` and then those of `high`."""
-    count, limit = low.lanes // _BLOCKS, 1 << low.bits // 2 - 1
-    both = low.pick(range(2 * low.lanes), high).clamp(-limit, limit - 1).to(low.bits // 2)
-    return both.pick(
-        half * low.lanes + block * count + i for block in range(_BLOCKS) for half in (0, 1) for i in range(count)
-    )
-
-
 @traced
 def _idct(
     runs: Memory,
@@ -66,20 +57,14 @@ def _idct(
         values = runs.load(at + row * RUN_ROW, 8 * _BLOCKS)
         runs.store(at + row * RUN_ROW, values.like(0))
         rows.append(values * quantization.load(table + 8 * row, 8).pick(list(range(8)) * _BLOCKS))
-    rows = list(map(_pack, _transform(rows[0::2], 11), _transform(rows[1::2], 11)))
-    columns = list(map(_pack, _transform(transpose(rows[:4], 32), 18), _transform(transpose(rows[4:], 32), 18)))
-    samples = [(_pack(columns[i], columns[i + 1]) ^ -128).split(64) for i in range(0, 8, 2)]
+    rows = list(map(pack, _transform(rows[0::2], 11), _transform(rows[1::2], 11)))
+    columns = list(map(pack, _transform(transpose(rows[:4], 32), 18), _transform(transpose(rows[4:], 32), 18)))
+    samples = [(pack(columns[i], columns[i + 1]) ^ -128).split(64) for i in range(0, 8, 2)]
     # Last to first, so that a block that is not kept can land on one that is.
     for block in reversed(range(_BLOCKS)):
         target = corner + (step * block).where(blocks > block, 0)
         for column in range(8):
             planes.store(target + column * BAND, samples[column // 2].lane(2 * block + column % 2))
-
-
-@traced
-def _clear(runs: Memory, at: Value) -> None:
-    for row in range(8):
-        runs.store(at + row * RUN_ROW, at.like(0).split(64).pick([0, 0]))
 
 
 @helper
@@ -94,7 +79,6 @@ def idct_run(work: Any, start: int, header: Any, region: Any, place: tuple[int, 
     """`place` is the row and column of the run's first MCU in the region. The run is left zeroed."""
     runs, row, column, mcu_blocks = work.runs, place[0], place[1], i64(region.mcu_blocks)
     dc = work.dc[((region.top + row) * region.image_columns + region.left + column) * mcu_blocks :]
-    _clear(runs, start + 8 * mcus)
     for block in range(mcu_blocks):
         for mcu in range(mcus):
             runs[np.uint64(start + block * RUN_BLOCK + 8 * mcu)] = dc[np.uint64(mcu * mcu_blocks + block)]

@@ -62,4 +62,6 @@ def render(
                 axes = passes[index, place]
                 resample(work, image, axes, radii[index], header, region, pixels, strides)
                 pixels, strides = image, (row_bytes(axes), 1, row_bytes(axes) // 3)
-        store(output, table, work.images, layout, (batch, height, width, pitch, height * pitch), first, count)
+        store(
+            output, table, work.staged, work.images, layout, (batch, height, width, pitch, height * pitch), first, count
+        )

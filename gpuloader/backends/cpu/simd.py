@@ -13,6 +13,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 _I64 = ir.IntType(64)
@@ -116,6 +117,16 @@ class Memory:
     def store(self, index: Value | int, value: Value) -> None:
         self._builder.store(value.ir, self._pointer(index, value.bits, value.lanes), align=1)
 
+    def stream(self, index: Value | int, value: Value) -> None:
+        """Store past the caches, at an address aligned to the value's size. Other threads need a `fence` first."""
+        store = self._builder.store(
+            value.ir, self._pointer(index, value.bits, value.lanes), align=value.bits * value.lanes // 8
+        )
+        store.set_metadata("nontemporal", self._builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    def fence(self) -> None:
+        self._builder.fence("seq_cst")
+
     def _pointer(self, index: Value | int, bits: int, lanes: int) -> Any:
         builder, position = self._builder, _I64(index) if isinstance(index, int) else index.ir
         if numba.config.BOUNDSCHECK:
@@ -151,6 +162,21 @@ def interleave(first: Value, second: Value, bits: int) -> tuple[Value, Value]:
     low = [base + i // 2 + i % 2 * left.lanes for base in range(0, left.lanes, count) for i in range(count)]
     high = [index + count // 2 for index in low]
     return left.pick(low, right).split(first.bits), left.pick(high, right).split(first.bits)
+
+
+def pack(low: Value, high: Value) -> Value:
+    """Saturate to half the width. Each 128 bits get their lanes of `low`, then those of `high`."""
+    count, bits = 128 // low.bits, low.bits // 2
+    if low.bits * low.lanes == 512 and "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2]:
+        # One instruction, which LLVM would otherwise build from five.
+        kind = ir.FunctionType(_type(bits, 2 * low.lanes), [low.ir.type] * 2)
+        name = f"llvm.x86.avx512.packss{'dw' if bits == 16 else 'wb'}.512"
+        function = cgutils.get_or_insert_function(low.builder.module, kind, name)
+        return low.wrap(low.builder.call(function, [low.ir, high.ir]))
+    both = low.pick(range(2 * low.lanes), high).clamp(-(1 << bits - 1), (1 << bits - 1) - 1).to(bits)
+    return both.pick(
+        half + first + i for first in range(0, low.lanes, count) for half in (0, low.lanes) for i in range(count)
+    )
 
 
 def transpose(rows: list[Value], bits: int) -> list[Value]:

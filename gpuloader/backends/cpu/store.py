@@ -5,16 +5,46 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.jit import helper
+from gpuloader.backends.cpu.simd import Memory, Value, traced
+from gpuloader.jit import helper, i64
 from gpuloader.outline import LAYOUTS
 
 NHWC, NCHW, HWCN = range(len(LAYOUTS))
+
+
+_LINE = 64
+STAGED_PIXELS = 512
+
+
+@traced
+def _stream_line(output: Memory, at: Value, staged: Memory, start: Value) -> None:
+    output.stream(at, staged.load(start, _LINE // 8, 64))
+
+
+@traced
+def _fence(output: Memory) -> None:
+    output.fence()
+
+
+@helper
+def _flush(output: NDArray[Any], at: int, staged: NDArray[Any], count: int) -> None:
+    """Whole cache lines bypass the caches, which spares reading them first and keeps the decoder's data in."""
+    line = _LINE // output.itemsize
+    head = min(-(i64(output.ctypes.data) // output.itemsize + at) % line, count)
+    tail = count - (count - head) % line
+    for index in range(head, tail, line):
+        _stream_line(output, at + index, staged, index)
+    for index in range(head):
+        output[at + index] = staged[index]
+    for index in range(tail, count):
+        output[at + index] = staged[index]
 
 
 @helper
 def _store(
     output: NDArray[Any],
     table: NDArray[Any],
+    staged: NDArray[Any],
     images: NDArray[np.uint8],
     layout: int,
     shape: Any,
@@ -24,37 +54,33 @@ def _store(
     batch, height, width, pitch, image_bytes = shape
     red, green, blue = table[:256], table[256:512], table[512:]
     for y in range(height):
-        row = images[y * pitch :]
-        if layout == NHWC:
-            target, greens, blues = (
-                output[(first * height + y) * width * 3 :],
-                row[pitch // 3 :],
-                row[2 * pitch // 3 :],
-            )
-            for x in range(width):
-                target[3 * x], target[3 * x + 1], target[3 * x + 2] = (
-                    red[row[x]],
-                    green[greens[x]],
-                    blue[blues[x]],
-                )
-            continue
-        for channel in range(3):
-            source, own = row[channel * pitch // 3 :], table[256 * channel :]
-            if layout == NCHW:
-                target = output[((first * 3 + channel) * height + y) * width :]
-                for x in range(width):
-                    target[x] = own[source[x]]
-            else:
-                for x in range(width):
-                    target = output[((y * width + x) * 3 + channel) * batch + first :]
+        for left in range(0, width, STAGED_PIXELS):
+            row, pixels = images[y * pitch + left :], min(STAGED_PIXELS, width - left)
+            if layout == NHWC:
+                greens, blues = row[pitch // 3 :], row[2 * pitch // 3 :]
+                for x in range(pixels):
+                    staged[3 * x], staged[3 * x + 1], staged[3 * x + 2] = red[row[x]], green[greens[x]], blue[blues[x]]
+                _flush(output, ((first * height + y) * width + left) * 3, staged, 3 * pixels)
+                continue
+            for channel in range(3):
+                source, own = row[channel * pitch // 3 :], table[256 * channel :]
+                if layout == NCHW:
+                    for x in range(pixels):
+                        staged[x] = own[source[x]]
+                    _flush(output, ((first * 3 + channel) * height + y) * width + left, staged, pixels)
+                    continue
+                for x in range(pixels):
+                    target = output[((y * width + left + x) * 3 + channel) * batch + first :]
                     for image in range(count):
                         target[image] = own[source[np.uint64(image * image_bytes + x)]]
+    _fence(output)
 
 
 @helper
 def store(
     output: NDArray[np.uint8],
     table: NDArray[np.uint8],
+    staged: NDArray[np.uint8],
     images: NDArray[np.uint8],
     layout: int,
     shape: Any,
@@ -66,8 +92,12 @@ def store(
     Only HWCN takes several images at once, which lets it write whole cache lines.
     """
     if len(table) == 3 * 256:
-        _store(output, table, images, layout, shape, first, count)
+        _store(output, table, staged, images, layout, shape, first, count)
     elif len(table) == 3 * 256 * 2:
-        _store(output.view(np.uint16), table.view(np.uint16), images, layout, shape, first, count)
+        _store(
+            output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, layout, shape, first, count
+        )
     else:
-        _store(output.view(np.uint32), table.view(np.uint32), images, layout, shape, first, count)
+        _store(
+            output.view(np.uint32), table.view(np.uint32), staged.view(np.uint32), images, layout, shape, first, count
+        )

@@ -12,6 +12,7 @@ from gpuloader.backends.cpu.huffman_sync import LANE_MARKS
 from gpuloader.backends.cpu.planes import BAND, plane_bytes
 from gpuloader.backends.cpu.resample import row_bytes
 from gpuloader.backends.cpu.resize_taps import taps_stride
+from gpuloader.backends.cpu.store import STAGED_PIXELS
 from gpuloader.backends.cpu.unstuff import STREAM_PADDING
 from gpuloader.jit import i64, jit, round_up
 
@@ -34,6 +35,7 @@ class Workspace(NamedTuple):
     runs: NDArray[np.int16]  # zero between runs
     quantization: NDArray[np.int16]
     tile: NDArray[np.uint8]
+    staged: NDArray[np.uint8]
 
     def with_room(self, lengths: tuple[int, ...]) -> "Workspace":
         arrays: tuple[Any, ...] = self
@@ -62,6 +64,7 @@ def new_workspace() -> Workspace:
             runs,
             _array(3 * 64, np.int16),
             _array(BAND * COLUMN, np.uint8),
+            _array(3 * 4 * STAGED_PIXELS, np.uint8),
         )
     )
 

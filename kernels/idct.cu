@@ -5,8 +5,7 @@
 //
 // In:      `coefficients`, and the quantization tables in the files.
 // Out:     `planes`: for each image Y, then Cb, then Cr, each as large as the region.
-// Threads: grid y is the image; a thread takes a block at a time, with all 64 values in registers.
-// Neighbouring
+// Threads: grid y is the image; a thread takes a block at a time, with all 64 values in registers. Neighbouring
 //          threads take neighbouring blocks of a plane, so a warp stores 256 contiguous bytes of a row.
 // Bound:   by memory: 128 bytes in and 64 out for each block.
 

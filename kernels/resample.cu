@@ -1,12 +1,9 @@
-// The fused step: upsample, convert to RGB, resize horizontally, round, resize vertically, normalize, lay
-// out.
+// The fused step: upsample, convert to RGB, resize horizontally, round, resize vertically, normalize, lay out.
 //
-// In:      `planes` from the IDCT, or `pixels` (RGB from the host decoder or an earlier pass); `taps`;
-// `table`,
+// In:      `planes` from the IDCT, or `pixels` (RGB from the host decoder or an earlier pass); `taps`; `table`,
 //          the bits of the normalized value for each channel and byte.
 // Out:     `output`, in LAYOUT, as Element: `count` images of a batch of `batch`.
-// Threads: a block makes one tile, a warp wide and TILE_ROWS high. It streams the tile's source through
-// shared
+// Threads: a block makes one tile, a warp wide and TILE_ROWS high. It streams the tile's source through shared
 //          memory in chunks, so that any scale fits, and each source pixel is converted once. In HWCN,
 //          neighbouring addresses belong to different images, so a block makes the same tile of GROUP images
 //          and stores them together, a whole 32-byte sector at a time.

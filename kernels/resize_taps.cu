@@ -5,8 +5,7 @@
 // differently, so this is compiled without them.
 //
 // In:      the two axes of each frame. FILTER is the pass's filter.
-// Out:     `taps`, for each axis of length n: n starts, n counts, then n weights for each tap. Starts and
-// ends
+// Out:     `taps`, for each axis of length n: n starts, n counts, then n weights for each tap. Starts and ends
 //          rise or fall steadily, also through padding, which has zero weights.
 // Threads: grid y is the image, grid z the axis, and a thread takes one output position.
 // Bound:   by float64 division; it is the shortest of the kernels.

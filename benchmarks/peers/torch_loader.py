@@ -22,9 +22,9 @@ def normalization() -> list[Any]:
 
 
 class _Files(torch.utils.data.Dataset[tuple[Any, int]]):
-    def __init__(self, job: Job, pillow: bool) -> None:
+    def __init__(self, job: Job, pillow: bool, normalize: bool) -> None:
         (self._paths, self._labels), self._pillow = job.files(), pillow
-        self._transform = v2.Compose([*geometry(job), *[v2.PILToTensor()] * pillow, *normalization()])
+        self._transform = v2.Compose([*geometry(job), *[v2.PILToTensor()] * pillow, *normalization() * normalize])
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -36,12 +36,14 @@ class _Files(torch.utils.data.Dataset[tuple[Any, int]]):
 
 
 def setups(job: Job) -> list[dict[str, Any]]:
-    return [{"pillow": False}, {"pillow": True}]
+    return [{"pillow": pillow, "normalize_batches": late} for pillow in (False, True) for late in (False, True)]
 
 
-def batches(job: Job, pillow: bool) -> Iterator[Any]:
+def batches(job: Job, pillow: bool, normalize_batches: bool) -> Iterator[Any]:
+    torch.set_num_threads(1)
+    normalize = v2.Compose(normalization())
     loader = torch.utils.data.DataLoader(
-        _Files(job, pillow),
+        _Files(job, pillow, not normalize_batches),
         job.batch,
         shuffle=job.train,
         num_workers=job.threads,
@@ -50,4 +52,4 @@ def batches(job: Job, pillow: bool) -> Iterator[Any]:
     )
     while True:
         for images, _ in loader:
-            yield images
+            yield normalize(images) if normalize_batches else images

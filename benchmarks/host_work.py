@@ -19,13 +19,17 @@ import numpy as np
 
 from benchmarks.job import Job
 from benchmarks.peers.ours import pipeline
-from gpuloader.backends import intake
+from gpuloader.backends import arrival
 from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.cuda.staging import Stager
 from gpuloader.backends.cuda.tuning import TUNING
+from gpuloader.backends.intake import take_in
 from gpuloader.compiler import Program
+from gpuloader.order.base import Lap
+from gpuloader.schedule import Schedule
 from gpuloader.sources import reader
 from gpuloader.stopwatch import Stopwatch
+from gpuloader.ticket import Ticket
 from gpuloader.workers import Workers
 
 BATCH, _BATCHES = 256, 20
@@ -46,7 +50,7 @@ def _timing_nogil() -> Iterator[list[float]]:
         return call
 
     with contextlib.ExitStack() as stack:
-        for module, name in (reader, "_read_pending"), (intake, "parse_headers"):
+        for module, name in (reader, "_read_pending"), (arrival, "parse_headers"):
             stack.enter_context(mock.patch.object(module, name, timed(getattr(module, name))))
         yield seconds
 
@@ -59,26 +63,23 @@ def _native_reader() -> Any:
 
 
 def host_work(folder: str, threads: int, rounds: int = 15) -> str:
-    program = Program(pipeline(Job(folder, True, True, threads, BATCH)), 0, False)
-    files, stager, buffer, native = (
-        reader.Reader(program.source),
-        Stager(program, TUNING),
-        ByteBuffer(),
-        _native_reader(),
-    )
-    workers = Workers(threads, 1)
+    definition = pipeline(Job(folder, True, True, threads, BATCH))._definition
+    program, schedule, lap, recipe = Program(definition), Schedule(definition), Lap(), definition.recipe
+    assert recipe
+    files, buffer, native, workers = reader.Reader(), ByteBuffer(), _native_reader(), Workers(threads, 1)
+    stager = Stager(recipe.outline, program.batching.layout, TUNING)
 
     def ours() -> None:
         for index in range(_BATCHES):
             with Stopwatch() as watch:
-                taken = intake.take_in(program, files, program.step(0, index), buffer, workers, watch)
-                stager.whole(taken, buffer)
-                for values in taken.fields.values():
-                    buffer.append(values)
+                columns = program.gather(step := schedule.step(index, lap), Ticket(workers), watch)
+                arrived = arrival.arrive(columns["image"], recipe.outline, files, buffer, workers, watch)
+                stager.whole(take_in(arrived, recipe, step.draws, buffer), buffer)
+                buffer.append(columns["label"])
 
     ours()
-    rows = (program.step(0, index).rows for index in range(_BATCHES))
-    paths = [(ctypes.c_char_p * BATCH)(*(os.fsencode(program.source.path(row)) for row in each)) for each in rows]
+    rows = (schedule.step(index, lap).picks for index in range(_BATCHES))
+    paths = [(ctypes.c_char_p * BATCH)(*(os.fsencode(definition.source.name(row)) for row in each)) for each in rows]
     samples = []
     for _ in range(rounds):
         began = time.process_time()

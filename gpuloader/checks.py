@@ -12,6 +12,8 @@ MAX_SIDE = 16_384
 
 
 def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
     wanted = f"an integer of at least {low}" if high is None else f"an integer from {low} to {high}"
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} is {value!r}; pass {wanted}")
@@ -20,8 +22,23 @@ def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
     return int(value)
 
 
-def count_or_autotune(name: str, value: Any) -> int:
-    return AUTOTUNE if isinstance(value, Integral) and value == AUTOTUNE else integer(name, value, 1, 1024)
+def is_autotune(value: Any) -> bool:
+    return isinstance(value, Integral) and value == AUTOTUNE
+
+
+def parallelism(name: str, value: Any, most: int | None = None) -> int:
+    return AUTOTUNE if is_autotune(value) else integer(name, value, 1, most)
+
+
+def count_or_all(name: str, value: Any) -> float:
+    """As in tf.data, -1 stands for all."""
+    count = integer(name, value, -1, 2**63 - 1)
+    return math.inf if count < 0 else count
+
+
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} is {value!r:.80}; pass a function")
 
 
 def seed(name: str, value: Any) -> int:

@@ -1,82 +1,120 @@
-"""Turns a pipeline into a program: for any step of any epoch, the rows to load and the plan for them."""
+"""Turns a definition into a program: the host's part of each batch, and what is left for a back end to do."""
 
-import zlib
-from collections import Counter
-from typing import Any, NamedTuple
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuloader.order.base import Positions
-from gpuloader.outline import Spec
-from gpuloader.pipeline import Batching, Pipeline
-from gpuloader.plan import Pairs, Plan
-from gpuloader.rng import derive, sample_keys
+from gpuloader import tree
+from gpuloader.checks import AUTOTUNE
+from gpuloader.columns import Noise, collate, on_host
+from gpuloader.definition import Batching, Definition
+from gpuloader.elements import Call, Item, on_field
+from gpuloader.errors import SampleError, UnusableImageError
+from gpuloader.plan import Plan
+from gpuloader.schedule import Step
+from gpuloader.sources.table import FileTable
+from gpuloader.stopwatch import Stopwatch
+from gpuloader.ticket import Ticket
+from gpuloader.tree import Tree
 
-_NO_KEYS = np.empty(0, np.uint64)
-
-
-class Step(NamedTuple):
-    epoch: int
-    positions: Positions  # in the epoch's stream of samples; they key the random draws
-    rows: Positions
+_MOST_THREADS = 64
 
 
 class Program:
-    def __init__(self, pipeline: Pipeline, seed: int, trace: bool) -> None:
-        if not isinstance(pipeline, Pipeline):
-            raise TypeError(f"the pipeline is {pipeline!r}; start one with gl.image_folder or gl.image_files")
-        if not pipeline._outline.decoded:
-            raise ValueError(f"{pipeline} never decodes its images; add .map(gl.decode())")
-        self.source = pipeline._source
-        self.outline = pipeline._outline
-        self.depth = pipeline._depth
-        self.steps = pipeline.cardinality
+    def __init__(self, definition: Definition, trace: bool = False) -> None:
+        self.definition, self.trace, self.recipe = definition, trace, definition.recipe
         # Samples without batch() run as batches of one, and lose that dimension on delivery.
-        self.batched = pipeline._batching is not None
-        self.batching = pipeline._batching or Batching(1, False, "NHWC")
-        self.spec = pipeline.element_spec
-        self._order, self._seed, self._trace = pipeline._order, seed, trace
+        self.batching = definition.batching or Batching()
+        self._source = definition.source
+        self._calls = (*definition.calls, *(on_field("image", call) for call in definition.image_calls))
+        raw_files = isinstance(self._source, FileTable) and not self.recipe
+        self._in_python = definition.input_spec is None or bool(self._calls) or raw_files
 
-        # An op is keyed by its name, so adding another op leaves its draws as they were.
-        seen: Counter[str] = Counter()
-        self._keyed_ops = []
-        for op in pipeline._ops:
-            self._keyed_ops.append((op, derive(0, seed, zlib.crc32(op.name.encode()), seen[op.name])))
-            seen[op.name] += 1
+    @property
+    def parallel_calls(self) -> int:
+        """The most calls at once that a stage asks for by number."""
+        wishes = [call.parallel for call in self._calls] + [call.parallel for call in self.batching.calls]
+        return min(max([self._source.parallel, *wishes]), _MOST_THREADS)
 
-        if trace:
-            leading = (self.spec["image"].shape[self.batching.layout.index("N")],) if self.batched else ()
-            self.spec["index"] = Spec(leading, np.dtype(np.int64))
-            self.spec["crop"] = Spec((*leading, 4), np.dtype(np.int64))
-            self.spec["flipped"] = Spec(leading, np.dtype(np.bool_))
+    def depths(self, usual: range) -> range:
+        """How many batches may be under way."""
+        if self.definition.depth != AUTOTUNE:
+            depth = min(self.definition.depth, _MOST_THREADS)
+            return range(depth, depth + 1)
+        wishes = [-(-self.parallel_calls // self.batching.size), *(call.parallel for call in self.batching.calls)]
+        least = max(usual[0], min(max(wishes), _MOST_THREADS))
+        return range(least, max(usual[-1], least) + 1)
 
-    def step(self, epoch: int, index: int) -> Step:
-        samples, size = self._order.length, self.batching.size
-        per_turn = self.batching.count(samples)
-        turn, index = divmod(index, per_turn) if per_turn else (0, index)
-        first = index * size
-        last = first + size if samples is None else min(first + size, samples)
-        positions = np.arange(first, last, dtype=np.int64)
-        rows = self._order.rows(positions, self._seed, derive(0, epoch, turn))
-        return Step(epoch, positions + turn * samples if turn and samples else positions, rows)
+    def gather(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Tree:
+        """The batch as columns. With a recipe, the image is still to be rendered."""
+        if self._in_python:
+            watch.begin("python")
+            columns = collate(self._elements(step, ticket), keep_images=bool(self.recipe))
+            watch.begin("plan")
+        else:
+            columns = self._source.columns(step.picks)
+        if has_class_numbers(columns, self.definition, 1):
+            columns = tree.change(columns, "label", lambda labels: on_host(labels).astype(np.int64).reshape(-1))
+        if one_hot := self.definition.one_hot:
+            columns = tree.change(columns, "label", lambda labels: one_hot.encode(on_host(labels)))
+        if self.batching.layout != "NHWC" and not self.recipe:
+            columns = tree.change(columns, "image", functools.partial(laid_out, self.batching.layout))
+        return columns
 
-    def plan(self, step: Step, upright_sizes: Pairs) -> Plan:
-        plan = Plan(upright_sizes)
-        for op, key in self._keyed_ops:
-            keys = sample_keys(np.uint64(derive(key, step.epoch)), step.positions) if op.random else _NO_KEYS
-            op.edit(plan, keys)
-        return plan
-
-    def host_fields(self, step: Step, plan: Plan) -> dict[str, NDArray[Any]]:
-        """Every field but the image."""
-        fields: dict[str, NDArray[Any]] = {}
-        if self.source.labels is not None:
-            fields["label"] = self.source.labels[step.rows]
-        if self._trace:
-            fields["index"] = step.rows
-            fields["crop"], fields["flipped"] = plan.trace()
-        return fields
+    def with_added_fields(self, columns: Tree, step: Step, plan: Plan | None) -> Tree:
+        fields: dict[str, Any] = {} if step.valid is None else {"valid": step.valid}
+        if self.trace:
+            itemized = self.definition.order.itemized
+            fields["index"] = np.array([item.row for item in step.picks], np.int64) if itemized else step.picks
+            if plan:
+                fields["crop"], fields["flipped"] = plan.trace()
+        return tree.extended(columns, fields)
 
     def delivered_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return shape if self.batched else shape[1:]
+        return shape if self.definition.batching else shape[1:]
+
+    @contextlib.contextmanager
+    def naming_samples(self, step: Step) -> Iterator[None]:
+        try:
+            yield
+        except UnusableImageError as error:
+            item = self._source.item(step.picks[error.place])
+            raise SampleError(item.name, error.cause, item.row) from error.__cause__
+
+    def _elements(self, step: Step, ticket: Ticket) -> list[Tree]:
+        items, places = list(map(self._source.item, step.picks)), range(len(step.picks))
+
+        def load(item: Item) -> Tree:
+            with item.blamed():
+                return item.load()
+
+        def apply(call: Call, place: int) -> Tree:
+            with items[place].blamed():
+                return call.function(elements[place], step.draws.at(place))
+
+        # An item may hide functions that are to run in order.
+        elements = ticket.map(load, items, 1 if self.definition.order.itemized else self._source.parallel)
+        for call in self._calls:
+            elements = ticket.map(functools.partial(apply, call), places, call.parallel)
+        return elements
+
+
+def has_class_numbers(fields: Tree, definition: Definition, batch_axes: int) -> bool:
+    """Whether these columns or specs are images with integer labels, which are delivered as int64 scalars."""
+    images = definition.has_pixel_ops or (isinstance(fields, Mapping) and "image" in fields)
+    label = tree.get(fields, "label") if images and tree.has(fields, "label") else None
+    return hasattr(label, "dtype") and label.dtype.kind in "iu" and label.shape[batch_axes:] in ((), (1,))  # type: ignore[union-attr]
+
+
+def laid_out(layout: str, images: Any) -> Any:
+    """For NHWC images that pass no image kernel."""
+    if len(images.shape) != 4:
+        raise ValueError(
+            f"layout {layout!r} needs images of (height, width, channels), but they are {images.shape[1:]}"
+        )
+    if isinstance(images, Noise):
+        return Noise(images.keys, images.size, layout)
+    return on_host(images).transpose(*map("NHWC".index, layout))

@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from gpuloader.inputs import image_files, image_folder
+from gpuloader.inputs import image_files, image_folder, synthetic
 from gpuloader.ops.center_crop import center_crop
 from gpuloader.ops.decode import decode
 from gpuloader.ops.normalize import normalize
+from gpuloader.ops.one_hot import one_hot
 from gpuloader.ops.random_crop import random_crop
 from gpuloader.ops.random_flip import random_flip
 from gpuloader.ops.random_resized_crop import random_resized_crop
@@ -20,10 +21,15 @@ from gpuloader.pipeline import Pipeline
 
 VERSION = 1
 
-_SOURCES: dict[str, Callable[..., Pipeline]] = {"image_folder": image_folder, "image_files": image_files}
-_STAGES = ("shuffle", "repeat", "batch", "prefetch")
+_SOURCES: dict[str, Callable[..., Pipeline]] = {
+    "image_folder": image_folder,
+    "image_files": image_files,
+    "synthetic": synthetic,
+}
+_STAGES = ("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "batch", "prefetch")
 _OPS: dict[str, Callable[..., Any]] = {
-    op.__name__: op for op in (decode, resize, center_crop, random_crop, random_resized_crop, random_flip, normalize)
+    op.__name__: op
+    for op in (decode, resize, center_crop, random_crop, random_resized_crop, random_flip, normalize, one_hot)
 }
 
 
@@ -52,7 +58,7 @@ def load_config(path: str | os.PathLike[str], data: str | os.PathLike[str] | Non
 def _source(table: dict[str, Any], folder: Path, data: str | os.PathLike[str] | None) -> Pipeline:
     name = _known("source", table.pop("name", ""), _SOURCES)
     if data is not None and name != "image_folder":
-        raise ValueError(f"{name} lists its own files; drop the data path {os.fspath(data)!r}")
+        raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
     # Paths in the file count from the file's folder.
     if isinstance(table.get("root"), str):
         table["root"] = folder / os.path.expanduser(table["root"])

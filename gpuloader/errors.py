@@ -15,7 +15,7 @@ class SampleError(Exception):
 
 
 class UnusableImageError(Exception):
-    """Raised by code that knows an image only by its place in the batch; becomes a SampleError."""
+    """Raised by code that knows a sample only by its place in the batch; becomes a SampleError."""
 
     def __init__(self, place: int, cause: str) -> None:
         super().__init__(place, cause)

@@ -1,33 +1,37 @@
 """A run of a pipeline: the one mutable object."""
 
+import functools
 import math
-import time
 import weakref
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Self
 
-from gpuloader import checks
+from gpuloader import checkpoint, checks
 from gpuloader.autotune import DepthTuner, thread_budget
-from gpuloader.backends.base import Allocator, Batch
+from gpuloader.backends.base import Allocator, MemoryCap
 from gpuloader.backends.devices import choose_device, create_backend
+from gpuloader.checkpoint import Place
 from gpuloader.compiler import Program
-from gpuloader.errors import SampleError, UnusableImageError
-from gpuloader.outline import Spec
+from gpuloader.order.base import Lap, Memo
+from gpuloader.passes import Pass
 from gpuloader.pipeline import Pipeline
+from gpuloader.rng import derive
+from gpuloader.schedule import Schedule
+from gpuloader.spec import batch_bytes, element_spec
 from gpuloader.stopwatch import Tally
+from gpuloader.tree import Tree
 from gpuloader.workers import Workers
 
-_Pass = Generator[dict[str, Any], None, None]
+_Batches = Generator[Tree, None, None]
 
 
 class Loader:
-    """Iterates a pipeline, one epoch a pass, as dicts of CuPy arrays (NumPy arrays on the CPU).
+    """Iterates a pipeline, one epoch a pass, as CuPy arrays (NumPy arrays on the CPU) in its elements' structure.
 
-    `device` is "auto", "cpu", "cuda" or "cuda:N". `threads` is the most host threads that work at once. `numa` keeps
-    them on the GPU's NUMA node. `max_memory` caps the bytes of GPU memory held, delivered batches aside. `trace` adds
-    the fields "index", "crop" and "flipped".
+    `device` is "auto", "cpu", "cuda" or "cuda:N". `rank` takes its share of an order that all `world_size` ranks have
+    in common. `threads` is the most host threads that work at once. `numa` keeps them on the GPU's NUMA node.
+    `max_memory` caps the bytes of GPU memory held, delivered batches aside. `trace` adds the fields "index", "crop"
+    and "flipped".
     """
 
     def __init__(
@@ -35,23 +39,35 @@ class Loader:
         pipeline: Pipeline,
         device: str = "auto",
         seed: int = 0,
-        *,
+        rank: int = 0,
+        world_size: int = 1,
         threads: int = checks.AUTOTUNE,
         numa: bool = False,
+        *,
         max_memory: int | None = None,
         trace: bool = False,
     ) -> None:
-        self._program = Program(pipeline, checks.seed("seed", seed), checks.flag("trace", trace))
-        threads, numa = checks.count_or_autotune("threads", threads), checks.flag("numa", numa)
+        if not isinstance(pipeline, Pipeline):
+            raise TypeError(f"the pipeline is {pipeline!r}; start one with a source such as gl.image_folder")
+        self._program = program = Program(pipeline._definition, checks.flag("trace", trace))
+        world_size = checks.integer("world_size", world_size, 1, 1 << 24)
+        rank = checks.integer("rank", rank, 0, world_size - 1)
+        self._schedule = functools.partial(Schedule, pipeline._definition, rank, world_size)
+        self._schedule(0).require_equal_steps()
+        # Where the next pass starts, and where a saved state would. They differ once a pass has taken a batch.
+        self._next = self._reached = Place(checks.seed("seed", seed), 0, 0)
+        threads, numa = checks.parallelism("threads", threads, 1024), checks.flag("numa", numa)
         max_memory = None if max_memory is None else checks.integer("max_memory, in bytes,", max_memory, 0)
+
         self._gpu = choose_device(device)
-        self._backend = create_backend(self._program, self._gpu, self._allocator, max_memory)
+        cap = None if max_memory is None or self._gpu is None else MemoryCap(max_memory, batch_bytes(program))
+        self._backend = create_backend(program, self._gpu, self._allocator, cap)
         self._cores = self._backend.nearby_cores() if numa else None
         self._threads = thread_budget(self._cores) if threads == checks.AUTOTUNE else threads
-        self._depth = DepthTuner(self._backend.depths)
-        self._tally = Tally()
-        self._next_epoch = 0
-        self._running: weakref.ref[_Pass] | None = None
+        self._calls = program.parallel_calls if threads == checks.AUTOTUNE else 0
+        self._spec = functools.cache(functools.partial(element_spec, program, gpu=self._gpu))
+        self._depth, self._tally, self._tables = DepthTuner(self._backend.depths), Tally(), Memo()
+        self._running: weakref.ref[_Batches] | None = None
 
     @property
     def device(self) -> str:
@@ -59,35 +75,55 @@ class Loader:
         return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
 
     @property
-    def element_spec(self) -> dict[str, Spec]:
-        return dict(self._program.spec)
+    def element_spec(self) -> Tree:
+        """The shape and type of each field on this rank."""
+        dimensions = {self._schedule(position).batch_dimension for position in (0, self._next.position)}
+        return self._spec(dimensions.pop() if len(dimensions) == 1 else None)
 
     def __len__(self) -> int:
-        if self._program.steps == math.inf:
+        """The steps of a whole epoch, which are the same on every rank."""
+        running = self._running and self._running()
+        steps = self._schedule(0).steps(self._lap(self._reached if running else self._next))
+        if steps == math.inf:
             raise TypeError("the pipeline repeats without end, so it has no length")
-        return int(self._program.steps)
+        return int(steps)
 
     def __bool__(self) -> bool:
         return True
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. Without a call, epochs count up by themselves."""
-        self._next_epoch = checks.integer("epoch", epoch, 0)
+        if checks.integer("epoch", epoch, 0) != self._next.epoch:  # a loaded position within it is kept
+            self._next = Place(self._next.seed, int(epoch), 0)
+        self._reached = self._next
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch delivered, in plain JSON types. It is the same on every rank."""
+        return self._state(self._reached)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from a saved state, with its seed."""
+        place = checkpoint.read_place(state)
+        checkpoint.require_match(state, self._state(place), self._program.definition)
+        self._schedule(place.position).require_equal_steps()
+        self._end_pass()
+        self._next = self._reached = place
 
     def stats(self) -> dict[str, Any]:
         """What was delivered so far, where the time went, and whether the loader is the bottleneck."""
         return self._tally.report() | {"threads": self._threads, "prefetch": self._depth.depth}
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Tree]:
         # Only the caller holds the pass, so leaving a loop in any way ends it and joins its threads.
         batches = self._run_pass(lambda: reference)
-        reference: weakref.ref[_Pass] = weakref.ref(batches)
+        reference: weakref.ref[_Batches] = weakref.ref(batches)
         return batches
 
     def close(self) -> None:
         """End the running pass and free the loader's memory. Delivered batches stay valid."""
         self._end_pass()
         self._backend.release()
+        self._tables.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -99,57 +135,36 @@ class Loader:
         """A plugin overrides this to have batches on a GPU written into its framework's memory."""
         return None
 
+    def _lap(self, place: Place) -> Lap:
+        return Lap(place.seed, derive(0, place.epoch), tables=self._tables)
+
+    def _state(self, place: Place) -> dict[str, Any]:
+        return checkpoint.save(place, self._program.definition, self._schedule(0), self._lap(place))
+
     def _end_pass(self) -> None:
         if self._running and (batches := self._running()):
             batches.close()
 
-    def _run_pass(self, own_reference: Callable[[], weakref.ref[_Pass]]) -> _Pass:
+    def _run_pass(self, own_reference: Callable[[], weakref.ref[_Batches]]) -> _Batches:
         # This runs at the first next(), so an iterator that is never used changes nothing.
         self._end_pass()
-        self._running = own_reference()
-        epoch, steps = self._next_epoch, self._program.steps
-        workers = Workers(self._threads, self._backend.depths[-1], self._cores)
-        under_way: deque[Future[tuple[Batch, dict[str, float]]]] = deque()
-        started, handed = 0, 0.0
+        start, following = self._next, Place(self._next.seed, self._next.epoch + 1, 0)
+        schedule, lap = self._schedule(start.position), self._lap(start)
+        workers = Workers(self._threads, self._backend.depths[-1], self._cores, self._calls)
+        run = Pass(self._program, self._backend, schedule, lap, workers, self._depth, self._tally)
+        self._running, self._reached = own_reference(), start
 
-        def top_up() -> None:
-            nonlocal started
-            while len(under_way) < self._depth.depth and started < steps:
-                under_way.append(workers.start_batch(self._produce, epoch, started, workers))
-                started += 1
-
-        def deliver(first: bool) -> dict[str, Any]:
-            nonlocal handed
-            asked = time.perf_counter()
-            batch, stages = under_way.popleft().result()
-            self._backend.hand_over(batch)
-            self._tally.add_batch(batch.images, batch.host_decoded, stages)
-            if first:  # its wait is start-up, and says nothing of the pace
-                self._next_epoch = epoch + 1
-            else:
-                waited, away = time.perf_counter() - asked, asked - handed
-                self._tally.add_step(waited, away)
-                self._depth.observe(waited, away)
-            top_up()
-            handed = time.perf_counter()
-            return batch.fields
+        def deliver() -> Tree:  # a function, so that no variable here holds on to the batch
+            fields = run.deliver()
+            if run.delivered == 1:
+                self._next = following
+            self._reached = start._replace(position=schedule.position_after(run.delivered, lap))
+            return fields
 
         try:
-            top_up()
-            if under_way:
-                yield deliver(first=True)
-            while under_way:
-                yield deliver(first=False)
+            while run.delivered < run.steps:
+                yield deliver()
+            self._next = self._reached = self._next if run.delivered else following
         finally:
-            workers.close()
-            under_way.clear()
-
-    def _produce(self, epoch: int, index: int, workers: Workers) -> tuple[Batch, dict[str, float]]:
-        with self._backend.stopwatch() as watch:
-            watch.begin("plan")
-            step = self._program.step(epoch, index)
-            try:
-                return self._backend.produce(step, workers, watch), watch.seconds
-            except UnusableImageError as error:
-                row = int(step.rows[error.place])
-                raise SampleError(self._program.source.path(row), error.cause, row) from error.__cause__
+            self._running = None
+            run.close()

@@ -1,7 +1,7 @@
 """The static part of a plan: what the ops settle before any image is read. It specialises the kernels."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -14,13 +14,6 @@ FLOAT_TYPES: dict[str, np.dtype[Any]] = {
     "float16": np.dtype(np.float16),
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
 }
-
-
-class Spec(NamedTuple):
-    """The shape and type of one field. A dimension that varies is None."""
-
-    shape: tuple[int | None, ...]
-    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,8 @@ class Normalization:
 
 @dataclass(frozen=True)
 class Outline:
-    decoded: bool = False
+    decoded: bool | None = False  # None if only the samples themselves will tell
+    decodes: bool = False
     exif_orientation: bool = True
     size: tuple[int, int] | None = None
     resizes: tuple[str, ...] = ()
@@ -56,9 +50,7 @@ class Outline:
 
     def kernels(self, layout: str) -> list[tuple[str, str]]:
         """The name and work of each kernel launch that a batch takes."""
-        if not self.decoded:
-            return []
-        kernels = [
+        decoder = [
             ("survey", "count the data and markers in each section of a scan"),
             ("unstuff", "strip byte stuffing and markers"),
             ("huffman_sync", "find block boundaries in each section"),
@@ -66,8 +58,9 @@ class Outline:
             ("huffman_decode", "decode the coefficients of the crop's blocks"),
             ("idct", "turn those blocks into Y, Cb and Cr planes"),
         ]
+        kernels = decoder if self.decodes else []
         for index, name in enumerate(self.pass_filters):
-            steps = ["upsample", "convert to RGB"] if index == 0 else []
+            steps = ["upsample", "convert to RGB"] if self.decodes and index == 0 else []
             steps += ["resize"] * bool(self.resizes) + ["crop", "flip"]
             if index == len(self.pass_filters) - 1:
                 steps += ["normalize"] * bool(self.normalization) + [f"store {self.dtype} {layout}"]

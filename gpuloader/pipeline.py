@@ -1,162 +1,219 @@
 """The immutable definition of what to load. Every method checks its stage and returns a new pipeline."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
+from typing import Any
 
 from gpuloader import checks
-from gpuloader.codecs.host import stored_size
+from gpuloader.building import maps, surveys
+from gpuloader.building.batching import with_batching
+from gpuloader.compiler import Program
+from gpuloader.definition import Batching, Definition
+from gpuloader.elements import function_name
+from gpuloader.explain import explain
 from gpuloader.ops.base import Op
-from gpuloader.order.base import Order
-from gpuloader.order.repeat import Repeat, repeated_length
+from gpuloader.ops.one_hot import OneHot
+from gpuloader.order.base import MAX_LENGTH, Order
+from gpuloader.order.buffer_shuffle import BufferShuffle
+from gpuloader.order.repeat import Repeat
+from gpuloader.order.repeat_each import RepeatEach
 from gpuloader.order.shuffle import Shuffle
-from gpuloader.outline import LAYOUTS, Outline, Spec, image_shape
-from gpuloader.sources.table import FileTable
+from gpuloader.order.slice import Slice
+from gpuloader.outline import LAYOUTS
+from gpuloader.schedule import Schedule
+from gpuloader.spec import element_spec
+from gpuloader.tree import Tree
 
 MAX_BATCH = 65_535  # the limit of a CUDA grid's second dimension
 
-
-@dataclass(frozen=True)
-class Batching:
-    size: int
-    drop_remainder: bool
-    layout: str
-    repeats: int | None = 1  # of the batches
-
-    def count(self, samples: int | None) -> int | None:
-        """Batches before any repeat; None if endless."""
-        if samples is None:
-            return None
-        return samples // self.size if self.drop_remainder else -(-samples // self.size)
+Mapped = Op | OneHot | Callable[..., Any]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Pipeline:
     """Start one with a source such as `image_folder`, and run it with `Loader`."""
 
-    _source: FileTable
-    _order: Order
-    _stages: tuple[str, ...]  # as written, for people
-    _ops: tuple[Op, ...] = ()
-    _outline: Outline = Outline()  # noqa: RUF009 (it is frozen)
-    _batching: Batching | None = None
-    _depth: int = checks.AUTOTUNE
-    _shuffles: int = 0
+    _definition: Definition
 
-    def shuffle(self, *, seed: int | None = None, reshuffle_each_iteration: bool = True) -> "Pipeline":
-        """Shuffle the whole data set, anew each epoch. Without `seed`, the loader's seed decides."""
-        self._require_unbatched("shuffle()")
-        if self._order.length is None:
-            raise ValueError("shuffle() cannot permute an endless stream; write .shuffle().repeat()")
+    def shuffle(
+        self, buffer_size: int | None = None, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> "Pipeline":
+        """Shuffle the whole data set, or within a sliding buffer. Without `seed`, the loader's seed decides."""
         seed = None if seed is None else checks.seed("shuffle's seed", seed)
         reshuffle = checks.flag("shuffle's reshuffle_each_iteration", reshuffle_each_iteration)
-        order = Shuffle(self._order, self._order.length, seed, reshuffle, self._shuffles)
-        stage = f"shuffle(seed={seed}, reshuffle_each_iteration={reshuffle})"
-        return replace(self._then(stage), _order=order, _shuffles=self._shuffles + 1)
+        definition, salt = self._definition.salted("shuffle")
+        order: Order
+        if buffer_size is None:
+            self._require_finite("shuffle()", random_access=True)
+            order = Shuffle(definition.order, seed, reshuffle, salt)
+        else:
+            size = checks.integer("shuffle's buffer_size", buffer_size, 1, MAX_LENGTH)
+            self._require_unbatched(f"shuffle({size})")
+            order = BufferShuffle(definition.order, size, seed, reshuffle, salt) if size > 1 else definition.order
+        stage = f"shuffle(buffer_size={buffer_size}, seed={seed}, reshuffle_each_iteration={reshuffle})"
+        return _then(replace(definition, order=order), stage)
 
     def repeat(self, count: int | None = None) -> "Pipeline":
         """Go through the data `count` times; None or -1 repeats without end."""
-        count = None if count is None or count == -1 else checks.integer("repeat's count", count, 0, 2**31)
-        repeated = self._then(f"repeat({count})")
-        if self._batching:
-            repeats = repeated_length(self._batching.repeats, count)
-            return replace(repeated, _batching=replace(self._batching, repeats=repeats))
-        if self._order.length is None and count != 0:
-            return repeated
-        return replace(repeated, _order=Repeat(self._order, self._order.length or 0, count))
+        turns = math.inf if count is None else checks.count_or_all("repeat's count", count)
+        return self._counting(functools.partial(Repeat, count=turns), f"repeat({'' if turns == math.inf else count})")
 
-    def map(self, *ops: Op) -> "Pipeline":
-        """Apply ops to each image, in the order given."""
-        if not ops:
+    def take(self, n: int) -> "Pipeline":
+        """The first `n` elements; -1 keeps all."""
+        return self._counting(functools.partial(Slice, stop=checks.count_or_all("take's n", n)), f"take({n})")
+
+    def skip(self, n: int) -> "Pipeline":
+        """All but the first `n` elements; -1 drops all."""
+        return self._counting(functools.partial(Slice, start=checks.count_or_all("skip's n", n)), f"skip({n})")
+
+    def shard(self, num_shards: int, index: int) -> "Pipeline":
+        """Every `num_shards`-th element from `index`. A loader does not split this pipeline again among ranks."""
+        step = checks.integer("shard's num_shards", num_shards, 1, MAX_LENGTH)
+        start = checks.integer("shard's index", index, 0, step - 1)
+        self._require_unbatched(stage := f"shard({step}, {start})")
+        order = Slice(self._definition.order, start, step=step)
+        return _then(replace(self._definition, order=order, sharded=True), stage)
+
+    def repeat_each(self, count: int) -> "Pipeline":
+        """Each element `count` times in a row, augmented anew each time."""
+        count = checks.integer("repeat_each's count", count, 0, MAX_LENGTH)
+        self._require_unbatched(stage := f"repeat_each({count})")
+        return _then(replace(self._definition, order=RepeatEach(self._definition.order, count)), stage)
+
+    def filter(self, fn: Callable[..., Any]) -> "Pipeline":
+        """Keep the elements for which `fn` is true. It runs on all of them now, so that lengths stay exact."""
+        checks.function("filter's fn", fn)
+        self._require_finite("filter(fn)", "; to drop a short batch, write .batch(size, drop_remainder=True)")
+        return _then(surveys.with_filter(self._definition, fn), f"filter({function_name(fn)})")
+
+    def flat_map(self, fn: Callable[..., "Pipeline"]) -> "Pipeline":
+        """Put in each element's place the finite pipeline that `fn` makes of it. It runs on all of them now."""
+        checks.function("flat_map's fn", fn)
+        self._require_finite("flat_map(fn)")
+        return _then(surveys.with_flat_map(self._definition, fn), f"flat_map({function_name(fn)})")
+
+    def sample(self, weights: Sequence[float] | Callable[..., float], count: int | None = None) -> "Pipeline":
+        """Draw `count` elements with replacement, by default as many as there are.
+
+        `weights` has a number for each element, or is a function that gives an element's.
+        """
+        count = None if count is None else checks.integer("sample's count", count, 0, MAX_LENGTH)
+        self._require_finite("sample(weights)", random_access=True)
+        return _then(surveys.with_sample(self._definition, weights, count), f"sample(weights, count={count})")
+
+    def map(self, *ops_or_functions: Mapped, num_parallel_calls: int | None = None) -> "Pipeline":
+        """Apply ops and Python functions, in the order given. Results keep their order.
+
+        A function sees an element; after an op on pixels, the image; and after `batch`, the batch on the device.
+        """
+        if not ops_or_functions:
             raise ValueError("map() has no ops; pass some, as in .map(gl.decode(), gl.center_crop(224))")
-        outline = self._outline
-        for op in ops:
-            if not isinstance(op, Op):
-                name = getattr(op, "__name__", repr(op))
-                raise TypeError(f"map() got {name}, which is no op; pass calls such as gl.decode(), one by one")
-            self._require_unbatched(f"map({op.name}())")
-            outline = op.outline(outline)
-        stage = f"map({', '.join(map(repr, ops))})"
-        return replace(self._then(stage), _ops=self._ops + ops, _outline=outline)
+        parallel = 1 if num_parallel_calls is None else checks.parallelism("num_parallel_calls", num_parallel_calls)
+        definition, names = self._definition, []
+        for each in ops_or_functions:
+            if isinstance(each, Op | OneHot):
+                definition = maps.with_op(definition, each)
+            elif callable(each) and not str(getattr(each, "__module__", "")).startswith("gpuloader.ops."):
+                definition = maps.with_function(definition, each, parallel)
+            else:
+                raise TypeError(
+                    f"map() got {getattr(each, '__name__', repr(each))}, which is no op; pass functions, or calls "
+                    "such as gl.decode(), one by one"
+                )
+            names.append(function_name(each) if callable(each) else repr(each))
+        return _then(definition, f"map({', '.join(names)})")
 
-    def batch(self, size: int, drop_remainder: bool = False, *, layout: str = "NHWC") -> "Pipeline":
-        """Stack `size` samples. `layout` is "NHWC", "NCHW" or "HWCN", always contiguous."""
-        if self._batching:
-            raise ValueError("the pipeline is already batched; keep one batch()")
+    def batch(self, size: int, drop_remainder: bool = False, pad: bool = False, layout: str = "NHWC") -> "Pipeline":
+        """Stack `size` samples for each rank. `layout` is "NHWC", "NCHW" or "HWCN", always contiguous.
+
+        `pad` fills the last batch with real samples, and adds the field "valid" to every batch.
+        """
         batching = Batching(
             checks.integer("batch's size", size, 1, MAX_BATCH),
             checks.flag("batch's drop_remainder", drop_remainder),
+            checks.flag("batch's pad", pad),
             checks.choice("batch's layout", layout, LAYOUTS),
         )
-        if not self._outline.decoded:
-            raise ValueError("batch() needs pixels of one size; add .map(gl.decode(), gl.resize((224, 224)))")
-        if self._outline.size is None and batching.size > 1:
-            raise ValueError(
-                f"batch({size}) needs images of one size, but they leave {self._ops[-1]} with sizes of their "
-                f"own{self._example_sizes()}; add gl.center_crop(224), gl.random_resized_crop(224) or "
-                "gl.resize((224, 224))"
-            )
-        stage = f"batch({batching.size}, drop_remainder={batching.drop_remainder}, layout={batching.layout!r})"
-        return replace(self._then(stage), _batching=batching)
+        if before := self._definition.batching:
+            raise ValueError(f"the pipeline is already batched; keep one batch(), such as .batch({before.size * size})")
+        if drop_remainder and pad:
+            raise ValueError("batch() got both drop_remainder and pad; keep the first to train, the second to evaluate")
+        stage = f"batch({size}, drop_remainder={drop_remainder}, pad={pad}, layout={batching.layout!r})"
+        return _then(with_batching(self._definition, batching), stage)
+
+    def map_and_batch(
+        self,
+        fn: Mapped | Sequence[Mapped],
+        batch_size: int,
+        num_parallel_batches: int | None = None,
+        num_parallel_calls: int | None = None,
+        drop_remainder: bool = False,
+    ) -> "Pipeline":
+        """`map` and then `batch`. By default the calls for one batch may run at once."""
+        size = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
+        if num_parallel_calls is None:
+            given = 1 if num_parallel_batches is None else num_parallel_batches
+            batches = checks.parallelism("num_parallel_batches", given)
+            num_parallel_calls = batches if batches == checks.AUTOTUNE else batches * size
+        elif num_parallel_batches is not None:
+            raise ValueError("map_and_batch got both num_parallel_batches and num_parallel_calls; keep one")
+        mapped = self.map(*(fn if isinstance(fn, Sequence) else [fn]), num_parallel_calls=num_parallel_calls)
+        return mapped.batch(size, drop_remainder)
 
     def prefetch(self, depth: int) -> "Pipeline":
-        """Keep `depth` batches under way."""
-        depth = checks.count_or_autotune("prefetch's depth", depth)
-        stage = f"prefetch({'AUTOTUNE' if depth == checks.AUTOTUNE else depth})"
-        return replace(self._then(stage), _depth=depth)
+        """Keep `depth` elements under way; after `batch`, these are batches."""
+        if checks.is_autotune(depth):
+            return _then(replace(self._definition, depth=checks.AUTOTUNE), "prefetch(AUTOTUNE)")
+        depth = checks.integer("prefetch's depth", depth, 0)
+        return _then(replace(self._definition, depth=max(depth, 1)), f"prefetch({depth})")
 
     @property
     def classes(self) -> tuple[str, ...] | None:
         """The class name of each label, if the source has them."""
-        return self._source.classes
+        return self._definition.source.classes
 
     @property
-    def cardinality(self) -> int | float:
-        """The number of elements (batches, after `batch`); `math.inf` if endless."""
-        count = self._order.length
-        if self._batching:
-            count = repeated_length(self._batching.count(count), self._batching.repeats)
-        return math.inf if count is None else count
+    def cardinality(self) -> int | float | None:
+        """The number of elements (batches, after `batch`): `math.inf` if endless, None if it varies with the epoch."""
+        return Schedule(self._definition).batches.length
 
     @property
-    def element_spec(self) -> dict[str, Spec]:
+    def element_spec(self) -> Tree:
         """The shape and type of each field. The batch dimension is static if no batch can be short."""
-        height, width = self._outline.size or (None, None)
-        leading: tuple[int | None, ...] = ()
-        shape = (height, width, 3) if self._outline.decoded else (None,)
-        if batching := self._batching:
-            always_full = batching.drop_remainder or (self._order.length or 0) % batching.size == 0
-            leading = (batching.size if always_full else None,)
-            shape = image_shape(batching.layout, leading[0], height, width)
-        spec = {"image": Spec(shape, self._outline.dtype)}
-        if self._source.labels is not None:
-            spec["label"] = Spec(leading, np.dtype(np.int64))
-        return spec
+        return element_spec(Program(self._definition), Schedule(self._definition).batch_dimension)
 
     def explain(self) -> str:
         """The stages, the kernels that they compile to, and the result."""
-        layout = self._batching.layout if self._batching else "NHWC"
-        kernels = [f"{name:<15} {work}" for name, work in self._outline.kernels(layout)]
-        fields = [f"{name:<15} {spec.dtype} {spec.shape}" for name, spec in self.element_spec.items()]
-        sections = {
-            "Stages": self._stages,
-            "CUDA kernels, each launched once a batch": kernels or ["none: nothing is decoded"],
-            f"Output, {self.cardinality} {'batches' if self._batching else 'samples'}": fields,
-        }
-        return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
+        return explain(Program(self._definition), self.element_spec, self.cardinality)
 
     def __repr__(self) -> str:
-        return ".".join(self._stages)
+        return ".".join(self._definition.stages)
 
-    def _then(self, stage: str) -> "Pipeline":
-        return replace(self, _stages=(*self._stages, stage))
+    def _counting(self, stage: Callable[[Order], Order], name: str) -> "Pipeline":
+        definition = self._definition
+        if not (batching := definition.batching):
+            return _then(replace(definition, order=stage(definition.order)), name)
+        definition = replace(definition, batching=replace(batching, stages=(*batching.stages, stage)))
+        Schedule(definition)  # refuses a stream that is too long
+        return _then(definition, name)
 
-    def _require_unbatched(self, stage: str) -> None:
-        if self._batching:
-            raise ValueError(f"{stage} cannot follow batch(); write .{stage}.batch({self._batching.size})")
+    def _require_unbatched(self, stage: str, advice: str = "") -> None:
+        if batching := self._definition.batching:
+            raise ValueError(f"{stage} cannot follow batch(); write .{stage}.batch({batching.size}){advice}")
 
-    def _example_sizes(self) -> str:
-        sizes = (stored_size(self._source.path(row)) for row in range(min(len(self._source), 8)))
-        distinct = dict.fromkeys(f"{size[0]}x{size[1]}" for size in sizes if size)
-        return f" (the first files are {', '.join(distinct)}, height x width)" if distinct else ""
+    def _require_finite(self, stage: str, advice: str = "", random_access: bool = False) -> None:
+        self._require_unbatched(stage, advice)
+        order = self._definition.order
+        if random_access and order.forward_only:
+            raise ValueError(f"{stage} cannot reach back into a generator; write .shuffle(1000), or use from_sequence")
+        if order.length == math.inf:
+            raise ValueError(
+                f"{stage} needs all of its input, but the stream is endless; write .{stage}.repeat(), "
+                f"or .take(1000).{stage}"
+            )
+
+
+def _then(definition: Definition, stage: str) -> Pipeline:
+    return Pipeline(replace(definition, stages=(*definition.stages, stage)))

@@ -3,6 +3,9 @@
 The hash is SplitMix64. Every order and augmentation follows from it, so golden tests pin it.
 """
 
+import zlib
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +25,36 @@ def derive(key: int, *counters: int) -> int:
         key = ((key ^ key >> 27) * _SECOND) & _MASK
         key ^= key >> 31
     return key
+
+
+def salt(name: str, ordinal: int) -> int:
+    """Ops and functions are keyed by name, so adding another leaves their draws as they were."""
+    return derive(0, zlib.crc32(name.encode()), ordinal)
+
+
+class Draw(NamedTuple):
+    """All that a sample's random draws depend on. `lap` is a hash of the epoch."""
+
+    seed: int
+    lap: int
+    position: int
+
+    def key(self, salt: int) -> int:
+        return derive(0, self.seed, salt, self.lap, self.position)
+
+
+class Draws(NamedTuple):
+    """The same for each sample of a batch."""
+
+    seed: int
+    lap: int
+    positions: NDArray[np.int64]
+
+    def keys(self, salt: int) -> Keys:
+        return sample_keys(np.uint64(derive(0, self.seed, salt, self.lap)), self.positions)
+
+    def at(self, place: int) -> Draw:
+        return Draw(self.seed, self.lap, int(self.positions[place]))
 
 
 @helper

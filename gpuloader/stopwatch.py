@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-STAGES = ("read", "plan", "host_decode", "decode")
+STAGES = ("read", "plan", "python", "host_decode", "decode")
 # A consumer that waits for more than this share of its time is held up by the loader.
 BOTTLENECK_SHARE = 0.05
 

@@ -13,10 +13,14 @@ Result = TypeVar("Result")
 
 
 class Workers:
-    """Up to `depth` threads that each steer one batch, and a pool that they share. Only `threads` work at once."""
+    """Up to `depth` threads that each steer one batch, and a pool that they share.
 
-    def __init__(self, threads: int, depth: int, cores: set[int] | None = None) -> None:
-        self.threads = threads
+    Work is cut up for `threads`, and only as many work at once, unless the user's functions ask for more `calls`.
+    """
+
+    def __init__(self, threads: int, depth: int, cores: set[int] | None = None, calls: int = 0) -> None:
+        self.threads, self.closed = threads, False
+        threads = max(threads, calls)
         self._idents: set[int] = set()
         self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(threads):
@@ -32,14 +36,14 @@ class Workers:
         """Results in order; the first item that fails raises."""
         if len(items) == 1 and not self._pending:
             # Handing one item to another thread costs two wake-ups, and two more fights for the GIL.
-            return [self._in_turn(function, items[0])]
+            return [self.in_turn(function, items[0])]
         self._pending.append(None)
         try:
-            return list(self._pool.map(functools.partial(self._in_turn, function), items))
+            return list(self._pool.map(functools.partial(self.in_turn, function), items))
         finally:
             self._pending.pop()
 
-    def _in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
+    def in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
         self._turns.get()
         try:
             return function(item)
@@ -51,9 +55,23 @@ class Workers:
             # The garbage collector can end a pass on one of its own threads, which cannot join itself.
             threading.Thread(target=self.close, name="gpuloader-close").start()
             return
+        self.closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._batches.shutdown(cancel_futures=True)
         self._pool.shutdown()
+
+
+class Inline(Workers):
+    """Does everything on the calling thread."""
+
+    def __init__(self) -> None:
+        self.threads, self.closed = 1, False
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in items]
+
+    def in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
+        return function(item)
 
 
 def _enrol(idents: set[int], cores: set[int] | None) -> None:

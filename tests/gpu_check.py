@@ -14,7 +14,18 @@ DATA = Path(os.environ.get("GPULOADER_TEST_DATA", ROOT.parent / "shared" / "data
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 TOUR = [sys.executable, "-m", "support.exercise", "cuda", "0", "40"]
 TENSORFLOW_HAS_CUDA = "import tensorflow; assert tensorflow.test.is_built_with_cuda()"
-BACK_END = ["imagenet", "decoding", "ops", "bad_files", "sources", "loader", "memory_cap", "sanitizers"]
+BACK_END = [
+    "imagenet",
+    "decoding",
+    "ops",
+    "bad_files",
+    "sources",
+    "loader",
+    "memory_cap",
+    "sanitizers",
+    "arrays",
+    "functions",
+]
 
 
 def checks():

@@ -8,8 +8,7 @@ import cupy
 import pytest
 
 import gpuloader as gl
-from gpuloader import autotune
-from gpuloader import loader as loader_module
+from gpuloader import autotune, passes
 from gpuloader.backends.cuda import device as cuda_device
 from gpuloader.workers import Workers
 from support.processes import python
@@ -108,7 +107,7 @@ def test_stats_say_who_waits_for_whom(pipeline, monkeypatch, consumer, bottlenec
             return self.now
 
     clock = Clock()
-    monkeypatch.setattr(loader_module, "time", clock)
+    monkeypatch.setattr(passes, "time", clock)
     loader = gl.Loader(pipeline, "cpu")
     for _ in loader:
         clock.now += consumer

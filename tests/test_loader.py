@@ -124,17 +124,16 @@ def test_leaving_a_loop_leaves_no_thread(pipeline, device, leave):
     assert labels(itertools.islice(loader, 1)) == [[0, 1, 2, 3]]
 
 
-def test_the_garbage_collector_may_end_a_pass_on_its_own_thread(pipeline, monkeypatch):
-    loader, dropped = gl.Loader(pipeline.repeat().batch(4).prefetch(1), "cpu"), threading.Event()
-    step = loader._program.step
+def test_the_garbage_collector_may_end_a_pass_on_its_own_thread():
+    dropped = threading.Event()
 
-    def collecting(epoch, index):
-        if index:
+    def collecting(value):
+        if value:
             dropped.wait(30)
             gc.collect()
-        return step(epoch, index)
+        return value
 
-    monkeypatch.setattr(loader._program, "step", collecting)
+    loader = gl.Loader(gl.range(1000).map(collecting), "cpu")
     cycle = [iter(loader)]
     cycle.append(cycle)
     next(cycle[0])

@@ -8,7 +8,7 @@ from torchvision import transforms
 
 import gpuloader as gl
 from gpuloader import rng
-from gpuloader.order.base import SourceOrder
+from gpuloader.order.base import Lap, SourceOrder
 from gpuloader.order.shuffle import Shuffle
 from gpuloader.plan import Plan
 from support.running import samples
@@ -85,14 +85,14 @@ def test_the_hash_is_splitmix64():
 def test_a_seed_gives_the_same_run_in_every_release(small_files):
     pipeline = gl.image_files(small_files).shuffle().map(gl.decode(), gl.random_resized_crop(8), gl.random_flip())
     assert traces(pipeline.batch(4), seed=7)[:3] == [
-        (3, 7, 11, 26, 31, True),
-        (2, 4, 8, 28, 29, True),
-        (5, 0, 1, 35, 44, False),
+        (3, 10, 14, 22, 22, False),
+        (6, 5, 6, 29, 35, False),
+        (0, 1, 15, 28, 27, True),
     ]
 
 
 def shuffled(length, seed):
-    return Shuffle(SourceOrder(length), length, None, True, 0).rows(np.arange(length), seed, 0)
+    return Shuffle(SourceOrder(length), None, True, 0).picks(np.arange(length), Lap(seed))
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 255, 256, 257, 65_536, 65_537])

@@ -1,27 +1,34 @@
 """What the loader and the plugins know of a back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuloader.compiler import Step
+from gpuloader.schedule import Step
 from gpuloader.stopwatch import Stopwatch
-from gpuloader.workers import Workers
+from gpuloader.ticket import Ticket
+from gpuloader.tree import Tree
 
 DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
 
 
 class Batch(NamedTuple):
-    fields: dict[str, Any]
+    fields: Tree
     images: int
     host_decoded: int
+    device_arrays: Sequence[Any] = ()
+
+
+class MemoryCap(NamedTuple):
+    max_memory: int
+    batch_bytes: int
 
 
 class Backend(Protocol):
     depths: range  # how many batches may be under way, from the least that keeps it busy
 
-    def produce(self, step: Step, workers: Workers, watch: Stopwatch) -> Batch:
+    def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
         """Make one batch, on a background thread. It is complete when this returns."""
 
     def stopwatch(self) -> Stopwatch: ...
@@ -39,10 +46,10 @@ class Backend(Protocol):
 class Allocator(Protocol):
     """The source of the GPU memory that batches are written into."""
 
-    def allocate(self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
+    def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
         """A contiguous array and its address, safe to write in work queued on the CuPy `stream` from now on."""
 
-    def hand_over(self, arrays: list[Any]) -> None:
+    def hand_over(self, arrays: Sequence[Any]) -> None:
         """Called on the consumer's thread: its current stream is about to read these arrays."""
 
     def release(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALIGNMENT = 64
+_FEW_BYTES = 1 << 18
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
@@ -42,6 +43,9 @@ class ByteBuffer:
 
     def append(self, array: NDArray[Any]) -> int:
         start = self.extend(array.nbytes)
-        # Unlike NumPy's assignment, this keeps the GIL, which is the cheaper way for a few kilobytes.
-        self.data.data[start : self.used] = array.tobytes()
+        if array.nbytes < _FEW_BYTES:
+            # Unlike NumPy's assignment, this keeps the GIL, which is the cheaper way for so little.
+            self.data.data[start : self.used] = array.tobytes()
+        else:
+            self.data[start : self.used].view(array.dtype).reshape(array.shape)[...] = array
         return start

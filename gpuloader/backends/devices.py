@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gpuloader.backends.base import AllocatorHook, Backend
+from gpuloader.backends.base import AllocatorHook, Backend, MemoryCap
 from gpuloader.backends.cpu.backend import CpuBackend
 from gpuloader.compiler import Program
 
@@ -42,9 +42,9 @@ def _find_gpu(number: int | None) -> int:
     return find_gpu(number)
 
 
-def create_backend(program: Program, gpu: int | None, allocator: AllocatorHook, max_memory: int | None) -> Backend:
+def create_backend(program: Program, gpu: int | None, allocator: AllocatorHook, cap: MemoryCap | None) -> Backend:
     if gpu is None:
         return CpuBackend(program)
     from gpuloader.backends.cuda.backend import CudaBackend
 
-    return CudaBackend(program, gpu, allocator, max_memory)
+    return CudaBackend(program, gpu, allocator, cap)

@@ -41,7 +41,7 @@ def run(
     with _plain_errors():
         pipeline = gl.load_config(config, data)
         with gl.Loader(pipeline, device, seed, threads=threads or gl.AUTOTUNE) as loader:
-            typer.echo(measure(loader, pipeline.cardinality, epochs, batches))
+            typer.echo(measure(loader, epochs, batches))
 
 
 @app.command()

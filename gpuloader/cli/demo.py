@@ -21,7 +21,7 @@ def run_demo(folder: Path, device: str) -> None:
     )
     typer.echo(f"{pipeline.explain()}\n")
     with gl.Loader(pipeline, device) as loader:
-        typer.echo(measure(loader, pipeline.cardinality, epochs=2))
+        typer.echo(measure(loader, epochs=2))
         batch = next(iter(loader))
         if loader.device != "cpu":
             batch = {name: array.get() for name, array in batch.items()}

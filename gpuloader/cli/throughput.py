@@ -10,8 +10,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from gpuloader.loader import Loader
 
 
-def measure(loader: Loader, steps: float, epochs: int, limit: int | None = None) -> str:
+def measure(loader: Loader, epochs: int, limit: int | None = None) -> str:
     """Returns a summary. Its rate leaves out a first try, which may have to compile."""
+    try:
+        steps: float = len(loader)
+    except TypeError:
+        steps = math.inf
     if steps == 0:
         raise ValueError("the pipeline gives no batch; with drop_remainder, the size must not exceed the images")
     total = min(steps * epochs, limit or math.inf)

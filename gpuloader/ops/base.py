@@ -23,7 +23,7 @@ class Op(ABC):
         """Add this op's per-image part to the plan. A random op draws from its key for each image."""
 
     def require_decoded(self, before: Outline) -> None:
-        if not before.decoded:
+        if before.decoded is False:
             raise ValueError(f"{self} needs pixels, but the images are encoded; put gl.decode() before it")
 
     def require_bytes(self, before: Outline) -> None:

@@ -13,7 +13,7 @@ class Decode(Op):
     def outline(self, before: Outline) -> Outline:
         if before.decoded:
             raise ValueError("the images are already decoded; remove the second decode()")
-        return replace(before, decoded=True, exif_orientation=self.exif_orientation)
+        return replace(before, decoded=True, decodes=True, exif_orientation=self.exif_orientation)
 
 
 def decode(exif_orientation: bool = True) -> Op:

@@ -1,24 +1,105 @@
-from dataclasses import dataclass
-from typing import Protocol
+"""What every ordering stage has in common."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.rng import derive
+
 Positions = NDArray[np.int64]
+Picks = NDArray[Any]  # rows of the source, or Items if the order is `itemized`
+Length = Any  # an int, or math.inf
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+MAX_LENGTH = 1 << 62
 
 
-class Order(Protocol):
-    @property
-    def length(self) -> int | None:
-        """None if endless."""
+class Variation(IntEnum):
+    """How a stream differs between epochs, repeats and seeds."""
 
-    def rows(self, positions: Positions, seed: int, lap: int) -> Positions:
-        """The rows at `positions`. `lap` is a hash of the epoch and of the repeats further down."""
+    FIXED = 0
+    REORDERED = 1
+    REDRAWN = 2  # it may hold other elements
+
+
+class Memo:
+    """Keeps the last few results of stages' methods for a run, since stages themselves never change."""
+
+    def __init__(self) -> None:
+        self._cached = functools.lru_cache(256)(lambda method: functools.lru_cache(4)(method))
+
+    def __call__(self, method: Method) -> Method:
+        return self._cached(method)  # type: ignore[return-value]
+
+    def clear(self) -> None:
+        self._cached.cache_clear()
 
 
 @dataclass(frozen=True)
-class SourceOrder:
-    length: int
+class Lap:
+    """One time through a stream. `key` is a hash of the epoch and of the repeats further down."""
 
-    def rows(self, positions: Positions, seed: int, lap: int) -> Positions:
+    seed: int = 0
+    key: int = 0
+    shuffling: bool = True  # without it, a stream that is only REORDERED comes in a fixed order
+    tables: Memo = field(default_factory=Memo, compare=False)
+    replays: Memo = field(default_factory=Memo, compare=False)
+
+    def turn(self, number: int) -> "Lap":
+        return Lap(self.seed, derive(self.key, number), self.shuffling, self.tables, self.replays)
+
+    def apart(self) -> "Lap":
+        """For reading a forward-only stream without disturbing its other reader."""
+        return replace(self, replays=Memo())
+
+
+class Order(ABC):
+    length: Length | None  # None if it differs from lap to lap; it is then finite
+    variation = Variation.FIXED
+    itemized = False
+    forward_only = False
+
+    def size(self, lap: Lap) -> Length:
+        return self.length
+
+    @abstractmethod
+    def picks(self, positions: Positions, lap: Lap) -> Picks: ...
+
+    @abstractmethod
+    def describe(self, lap: Lap) -> str:
+        """Equal only for equal orders. Saved states hold its hash, so it must never change."""
+
+
+class SourceOrder(Order):
+    def __init__(self, length: Length) -> None:
+        self.length = length
+
+    def picks(self, positions: Positions, lap: Lap) -> Picks:
         return positions
+
+    def describe(self, lap: Lap) -> str:
+        return "rows"
+
+
+class Stage(Order):
+    """An order on top of another. Subclasses set their own fields before they call this constructor."""
+
+    def __init__(self, inner: Order, variation: Variation = Variation.FIXED) -> None:
+        self.inner, self.variation = inner, max(inner.variation, variation)
+        self.itemized, self.forward_only = inner.itemized, inner.forward_only
+        self.length = None if inner.length is None else self.resized(inner.length)
+        if self.length is not None and MAX_LENGTH < self.length < math.inf:
+            raise ValueError(f"the stream would have {self.length} elements, above 2**62; use repeat() without a count")
+
+    def resized(self, length: Length) -> Length:
+        return length
+
+    def size(self, lap: Lap) -> Length:
+        return self.resized(self.inner.size(lap)) if self.length is None else self.length

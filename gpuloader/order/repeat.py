@@ -1,46 +1,73 @@
-from dataclasses import dataclass
+import bisect
+import math
 
 import numpy as np
 
 from gpuloader.jit import jit
-from gpuloader.order.base import Order, Positions
-from gpuloader.rng import derive
+from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Stage, Variation
+
+_MOST_EMPTY_TURNS = 1000
 
 
-@dataclass(frozen=True)
-class Repeat:
-    inner: Order
-    period: int
-    count: int | None
+class Repeat(Stage):
+    def __init__(self, inner: Order, count: Length) -> None:
+        self.count = count
+        super().__init__(inner)
+        if inner.length is None and count in (0, math.inf):
+            self.length = count
 
-    @property
-    def length(self) -> int | None:
-        return repeated_length(self.period, self.count)
+    def resized(self, length: Length) -> Length:
+        return length * self.count if length and self.count else 0
 
-    def rows(self, positions: Positions, seed: int, lap: int) -> Positions:
-        turns, offsets, first, last = _divide(positions, self.period)
-        if first == last:
-            return self.inner.rows(offsets, seed, derive(lap, first))
-        rows = np.empty_like(positions)
-        for turn in set(turns.tolist()):
+    def size(self, lap: Lap) -> Length:
+        return self._starts(lap, math.inf)[-1] if self.length is None else self.length
+
+    def picks(self, positions: Positions, lap: Lap) -> Picks:
+        if self.inner.length == math.inf:
+            return self.inner.picks(positions, lap.turn(0))
+        if self.inner.length is None:
+            starts = self._starts(lap, positions.max())
+            turns = np.array([bisect.bisect_right(starts, position) - 1 for position in positions.tolist()])
+            offsets, one_turn = positions - np.array([starts[turn] for turn in turns], np.int64), False
+        else:
+            turns, offsets, one_turn = _divide(positions, self.inner.length)
+        if one_turn or (self.variation == Variation.FIXED and not self.itemized):
+            return self.inner.picks(offsets, lap.turn(int(turns[0])))
+        picks = np.empty(len(positions), object if self.itemized else np.int64)
+        for turn in dict.fromkeys(turns.tolist()):
             chosen = turns == turn
-            rows[chosen] = self.inner.rows(offsets[chosen], seed, derive(lap, turn))
-        return rows
+            picks[chosen] = self.inner.picks(offsets[chosen], lap.turn(turn))
+        return picks
+
+    def describe(self, lap: Lap) -> str:
+        return f"{self.inner.describe(lap.turn(0))} repeat {self.count}"
+
+    def _starts(self, lap: Lap, past: Length) -> list[int]:
+        """Where turns of differing lengths start, as far as the position `past` or the end."""
+        known = lap.tables(self._known_starts)(lap)
+        starts = known[0]
+        if starts[-1] <= past and len(starts) <= self.count:
+            starts = list(starts)  # another thread may be reading them
+            while starts[-1] <= past and len(starts) <= self.count:
+                starts.append(starts[-1] + self.inner.size(lap.turn(len(starts) - 1)))
+                if (
+                    self.count == math.inf
+                    and len(starts) > _MOST_EMPTY_TURNS
+                    and starts[-_MOST_EMPTY_TURNS] == starts[-1]
+                ):
+                    raise ValueError(f"repeat() found no element in {_MOST_EMPTY_TURNS} turns; filter less")
+            known[0] = starts
+        return starts
+
+    def _known_starts(self, lap: Lap) -> list[list[int]]:
+        return [[0]]
 
 
 @jit
-def _divide(positions: Positions, period: int) -> tuple[Positions, Positions, int, int]:
-    """Each position's turn and offset, and the first and last of the turns."""
-    turns, offsets = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64)
-    first = last = positions[0] // period
+def _divide(positions: Positions, period: int) -> tuple[Positions, Positions, bool]:
+    """Each position's turn and offset, and whether all turns are the same."""
+    turns, offsets, same = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), True
     for place in range(len(positions)):
         turns[place], offsets[place] = divmod(positions[place], period)
-        first, last = min(first, turns[place]), max(last, turns[place])
-    return turns, offsets, first, last
-
-
-def repeated_length(length: int | None, count: int | None) -> int | None:
-    """None stands for endless. Repeating nothing, or no times, ends."""
-    if length == 0 or count == 0:
-        return 0
-    return None if length is None or count is None else length * count
+        same = same and turns[place] == turns[0]
+    return turns, offsets, same

@@ -1,9 +1,7 @@
-from dataclasses import dataclass
-
 import numpy as np
 
 from gpuloader.jit import jit
-from gpuloader.order.base import Order, Positions
+from gpuloader.order.base import Lap, Order, Picks, Positions, Stage, Variation
 from gpuloader.rng import derive, mix
 
 _ROUNDS = 8
@@ -11,23 +9,32 @@ _ROUNDS = 8
 _MIN_HALF_BITS = 4
 
 
-@dataclass(frozen=True)
-class Shuffle:
-    """A permutation of the whole data set that needs no table."""
+class Shuffle(Stage):
+    """A permutation of the whole data set that needs no table. `salt` tells a pipeline's shuffles apart."""
 
-    inner: Order
-    length: int
-    seed: int | None
-    reshuffle: bool
-    ordinal: int  # tells a pipeline's shuffles apart
+    def __init__(self, inner: Order, seed: int | None, reshuffle: bool, salt: int) -> None:
+        self._seed, self._reshuffle, self._salt = seed, reshuffle, salt
+        self._varies = seed is None or reshuffle
+        super().__init__(inner, Variation.REORDERED if self._varies else Variation.FIXED)
 
-    def rows(self, positions: Positions, seed: int, lap: int) -> Positions:
-        key = derive(0, seed if self.seed is None else self.seed, self.ordinal, lap if self.reshuffle else 0)
-        return self.inner.rows(_permute(positions, self.length, np.uint64(key)), seed, lap)
+    def picks(self, positions: Positions, lap: Lap) -> Picks:
+        if not self.rests(lap):
+            positions = permute(positions, self.size(lap), np.uint64(self.key(lap)))
+        return self.inner.picks(positions, lap)
+
+    def describe(self, lap: Lap) -> str:
+        return f"{self.inner.describe(lap)} shuffle {self._seed} {self._reshuffle}"
+
+    def key(self, lap: Lap) -> int:
+        seed = lap.seed if self._seed is None else self._seed
+        return derive(0, seed, self._salt, lap.key if self._reshuffle else 0)
+
+    def rests(self, lap: Lap) -> bool:
+        return self._varies and not lap.shuffling
 
 
 @jit
-def _permute(positions: Positions, length: int, key: np.uint64) -> Positions:
+def permute(positions: Positions, length: int, key: np.uint64) -> Positions:
     """A Feistel network over the next power of four, applied again until it lands below `length`."""
     bits = _MIN_HALF_BITS
     while 1 << 2 * bits < length:

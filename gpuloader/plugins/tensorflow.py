@@ -18,7 +18,7 @@ from gpuloader.backends.base import Allocator
 from gpuloader.backends.devices import choose_device
 from gpuloader.loader import Loader
 from gpuloader.pipeline import Pipeline
-from gpuloader.plugins._fields import DEFAULT, arrange, choose_fields
+from gpuloader.plugins._fields import DEFAULT, arrange
 
 __all__ = ["dataset"]
 
@@ -30,7 +30,7 @@ def dataset(pipeline: Pipeline, *, fields: Sequence[str] | None = DEFAULT, devic
     """
     new_loader = functools.partial(_TensorFlowLoader, pipeline, _resolve(device), **options)
     loader = new_loader()
-    run = _Run(new_loader, choose_fields(fields, loader.element_spec), pipeline.cardinality)
+    run = _Run(new_loader, fields, pipeline.cardinality)
     return _Dataset(run, _Reader(run, loader))
 
 
@@ -74,7 +74,7 @@ class _TensorFlowLoader(Loader):
 class _Run:
     """What the iterators of one dataset share."""
 
-    def __init__(self, new_loader: Callable[[], Loader], fields: tuple[str, ...] | None, steps: float) -> None:
+    def __init__(self, new_loader: Callable[[], Loader], fields: Sequence[str] | None, steps: float | None) -> None:
         self.new_loader, self.fields, self.steps = new_loader, fields, steps
         self.next_epoch = 0
 

@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from gpuloader import tree
 from gpuloader.backends.base import Allocator
 from gpuloader.backends.devices import choose_device
 from gpuloader.loader import Loader
 from gpuloader.pipeline import Pipeline
-from gpuloader.plugins._fields import DEFAULT, arrange, choose_fields
+from gpuloader.plugins._fields import DEFAULT, arrange
 
 __all__ = ["DataLoader"]
 
@@ -30,7 +31,7 @@ class DataLoader:
         **options: Any,
     ) -> None:
         self._loader = _TorchLoader(pipeline, _resolve(device), **options)
-        self._fields = choose_fields(fields, self._loader.element_spec)
+        self._fields = fields
 
     @property
     def device(self) -> torch.device:
@@ -59,7 +60,7 @@ class DataLoader:
         self.close()
 
     def _convert(self, batch: dict[str, Any]) -> Any:
-        return arrange({name: _tensor(array) for name, array in batch.items()}, self._fields)
+        return tree.map_leaves(_tensor, arrange(batch, self._fields))
 
 
 def _resolve(device: Any) -> str:
@@ -88,14 +89,14 @@ class _TorchAllocator:
         self._device = torch.device("cuda", gpu)
         self._home = torch.cuda.Stream(self._device)
 
-    def allocate(self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
+    def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
         with torch.cuda.stream(self._home):
             tensor = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._device)
         # The memory is free only in the home stream's order, where deterministic mode also fills it.
         torch.cuda.ExternalStream(stream.ptr, self._device).wait_stream(self._home)
         return tensor, tensor.data_ptr()
 
-    def hand_over(self, arrays: list[Any]) -> None:
+    def hand_over(self, arrays: Sequence[Any]) -> None:
         for tensor in arrays:
             tensor.record_stream(torch.cuda.current_stream(self._device))
 

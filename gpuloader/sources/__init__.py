@@ -1,1 +1,1 @@
-"""Where samples come from: tables of files, and the reader that fetches a batch of them."""
+"""Where samples come from: files, arrays, and Python objects."""

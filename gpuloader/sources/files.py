@@ -14,12 +14,13 @@ def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any) -> FileTabl
     if isinstance(paths, str | bytes | os.PathLike):
         raise TypeError(f"image_files' paths is the single path {paths!r}; pass a list, or use image_folder")
     here = os.getcwd()
-    root, names, starts = pack("", (_absolute(here, path) for path in paths))
-    count = len(starts) - 1
-    if count == 0:
+    listed = [_absolute(here, path) for path in paths]
+    if not listed:
         raise ValueError("image_files' paths is empty; pass at least one path")
-    checked = None if labels is None else _labels(labels, count)
-    return FileTable(f"image_files({count} paths)", root, names, starts, checked)
+    checked = None if labels is None else _labels(labels, len(listed))
+    shared = os.path.commonprefix(listed).rfind("/") + 1  # noqa: RUF071 (commonpath would rewrite the paths)
+    packed = pack(listed[0][:shared], (path[shared:] for path in listed))
+    return FileTable(f"image_files({len(listed)} paths)", *packed, checked)
 
 
 def _absolute(here: str, path: Any) -> str:

@@ -10,9 +10,9 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from gpuloader.columns import Files
 from gpuloader.errors import UnusableImageError
 from gpuloader.jit import fetch_add, helper, i64, jit, jit_nogil, round_up
-from gpuloader.sources.table import FileTable
 from gpuloader.workers import Workers
 
 MAX_FILE_BYTES = 1 << 30
@@ -45,13 +45,12 @@ class Buffer(Protocol):
 
 
 class Reader:
-    def __init__(self, table: FileTable) -> None:
-        self._table = table
+    def __init__(self) -> None:
         self._seconds_a_file = 0.0
 
-    def read(self, rows: NDArray[np.int64], buffer: Buffer, workers: Workers) -> NDArray[Any]:
+    def read(self, files: Files, buffer: Buffer, workers: Workers) -> NDArray[Any]:
         """Fill `buffer` from its start and return where each file lies."""
-        table, (extents, cursors) = self._table, _pending(len(rows))
+        table, rows, (extents, cursors) = files.table, files.rows, _pending(len(files.rows))
 
         def read(_task: int) -> float:
             began = time.perf_counter()
@@ -66,9 +65,20 @@ class Reader:
             if failed < 0:
                 return extents
             if extents[failed]["error"] != _PENDING:
-                raise UnusableImageError(failed, _cause(table.path(rows[failed]), extents[failed]["error"]))
+                raise UnusableImageError(failed, _cause(table.name(rows[failed]), extents[failed]["error"]))
             buffer.reserve(int(cursors[1]))
             cursors[:] = 0, buffer.used
+
+
+def read_file(path: str) -> bytes:
+    """One file for a Python function, with the same limits."""
+    try:
+        with open(path, "rb", opener=lambda name, _: os.open(name, _FLAGS)) as file:
+            if (length := os.lseek(file.fileno(), 0, os.SEEK_END)) > MAX_FILE_BYTES:
+                raise OSError(errno.EFBIG, "")
+            return os.pread(file.fileno(), length, 0)
+    except OSError as error:
+        raise UnusableImageError(0, _cause(path, error.errno or errno.EIO)) from None
 
 
 def _cause(path: str, error: int) -> str:

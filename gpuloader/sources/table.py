@@ -1,5 +1,6 @@
 """A list of files with their labels, held in arrays so that millions of them stay small."""
 
+import functools
 import os
 from array import array
 from collections.abc import Iterable
@@ -8,9 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.columns import Files, Positions
+from gpuloader.digest import digest
+from gpuloader.elements import LazyImage
+from gpuloader.sources.base import Source, spread
+from gpuloader.sources.reader import read_file
+from gpuloader.tree import Spec, Tree
 
-@dataclass(frozen=True, eq=False)
-class FileTable:
+_MEASURED_FILES = 16
+
+
+@dataclass(eq=False)
+class FileTable(Source):
     description: str
     root: NDArray[np.uint8]  # put before every name
     names: NDArray[np.uint8]  # each ends with a zero byte
@@ -18,12 +28,36 @@ class FileTable:
     labels: NDArray[np.int64] | None
     classes: tuple[str, ...] | None = None
 
-    def __len__(self) -> int:
-        return len(self.starts) - 1
+    def __post_init__(self) -> None:
+        self.length = len(self.starts) - 1
+        self.spec = {"image": Spec((), np.dtype(object))}
+        if self.labels is not None:
+            self.spec["label"] = Spec((), self.labels.dtype)
 
-    def path(self, row: int) -> str:
+    def element(self, row: int) -> Tree:
+        return dict(self.lazy_element(row))
+
+    def lazy_element(self, row: int) -> Tree:
+        return LazyImage({"image": None} | self._labelled(row), lambda: read_file(self.name(row)))
+
+    def columns(self, rows: Positions) -> Tree:
+        return {"image": Files(self, rows)} | self._labelled(rows)
+
+    def name(self, row: int) -> str:
         name = self.names[self.starts[row] : self.starts[row + 1] - 1]
         return os.fsdecode(self.root.tobytes() + name.tobytes())
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        # Neither the root nor the contents count, so a data set may be moved and a bad file mended.
+        return digest("files", self.names, "" if self.labels is None else self.labels)
+
+    def file_sizes(self) -> list[int | None]:
+        paths = map(self.name, spread(self.length, _MEASURED_FILES))
+        return [os.path.getsize(path) if os.path.isfile(path) else None for path in paths]
+
+    def _labelled(self, rows: int | Positions) -> dict[str, Tree]:
+        return {} if self.labels is None else {"label": self.labels[rows]}
 
 
 def pack(root: str, names: Iterable[str]) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.int64]]:

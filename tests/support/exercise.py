@@ -41,8 +41,19 @@ def _sound(folder, device, seed):
             pipelines.append(each.batch(35, layout=layout))
     for pipeline in pipelines:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, host_decoded=2, seed=seed)))
+    yield from _arrays(device, seed)
     for pipeline in pipelines[1], pipelines[-1]:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
+
+
+def _arrays(device, seed):
+    images = np.random.default_rng(seed).integers(0, 256, (9, 7, 13, 3), np.uint8)
+    source = gl.from_tensor_slices((images, images[:, 0, :4].copy(), images[:, 0, :4].astype(np.float32))).shuffle()
+    pipelines = [source.batch(4), source.map(gl.random_crop(9, 3), gl.random_flip()).batch(4, layout="NCHW")]
+    for pipeline in pipelines:
+        yield _digest(*(array for batch in load(pipeline, device, seed=seed) for array in batch))
+    for layout in "NHWC", "NCHW", "HWCN":
+        yield _digest(load(gl.synthetic((9, 31)).take(3).batch(3, layout=layout), device)[0]["image"])
 
 
 def _damaged(folder, device, seed, count):

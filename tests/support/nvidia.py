@@ -19,6 +19,8 @@ def variants(tuning):
         *sources.decoder(tuning),
         *(sources.resize_taps(tuning, name) for name in FILTERS),
         *(sources.resample(tuning, layout, size) for layout in LAYOUTS for size in (1, 2, 4)),
+        *map(sources.gather, sources.GATHER_ELEMENTS),
+        *map(sources.noise, LAYOUTS),
     ]
 
 

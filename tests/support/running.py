@@ -5,10 +5,11 @@ import threading
 import numpy as np
 
 import gpuloader as gl
+from gpuloader import tree
 
 
 def on_host(batch):
-    return {name: array if isinstance(array, np.ndarray) else array.get() for name, array in batch.items()}
+    return tree.map_leaves(lambda array: array.get() if hasattr(array, "get") else array, batch)
 
 
 def load(pipeline, device, host_decoded=0, **options):
@@ -17,6 +18,15 @@ def load(pipeline, device, host_decoded=0, **options):
         batches = [on_host(batch) for batch in loader]
         assert host_decoded is None or loader.stats()["host_decoded"] == host_decoded
     return batches
+
+
+def plain(elements):
+    """As nested lists."""
+    return [tree.map_leaves(lambda value: np.asarray(value).tolist(), on_host(element)) for element in elements]
+
+
+def values(pipeline, device="cpu", **options):
+    return plain(gl.Loader(pipeline, device, **options))
 
 
 def samples(pipeline, device, **options):

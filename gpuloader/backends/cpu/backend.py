@@ -1,25 +1,18 @@
-"""Runs a batch on the worker threads, which share its images among them."""
+"""Makes batches as NumPy arrays."""
 
 import math
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuloader.backends.base import DAMAGED_SCAN, Batch
-from gpuloader.backends.byte_buffer import ByteBuffer, aligned_bytes
-from gpuloader.backends.cpu.batch_memory import BatchMemory
-from gpuloader.backends.cpu.render import render
-from gpuloader.backends.cpu.settings import settings
-from gpuloader.backends.cpu.workspace import measure, new_workspace
-from gpuloader.backends.intake import take_in
-from gpuloader.backends.spares import Spares
-from gpuloader.checks import AUTOTUNE
-from gpuloader.compiler import Program, Step
-from gpuloader.errors import UnusableImageError
-from gpuloader.sources.reader import Reader
+from gpuloader import tree
+from gpuloader.backends.base import Batch
+from gpuloader.backends.byte_buffer import ALIGNMENT, aligned_bytes
+from gpuloader.backends.cpu.renderer import Renderer
+from gpuloader.columns import Noise, as_array, is_numeric, on_host
+from gpuloader.compiler import Program
+from gpuloader.schedule import Step
+from gpuloader.sources.synthetic import draw_noise
 from gpuloader.stopwatch import Stopwatch
-from gpuloader.workers import Workers
+from gpuloader.ticket import Ticket
 
 # One batch is rendered while the next is read.
 _DEPTHS = range(2, 7)
@@ -27,37 +20,20 @@ _DEPTHS = range(2, 7)
 
 class CpuBackend:
     def __init__(self, program: Program) -> None:
-        self.depths = _DEPTHS if program.depth == AUTOTUNE else range(program.depth, program.depth + 1)
-        self._program, self._reader = program, Reader(program.source)
-        self._settings = settings(program.outline, program.batching.layout)
-        self._buffers, self._workspaces = Spares(ByteBuffer), Spares(new_workspace)
-        self._memory = BatchMemory(spares=self.depths[-1] + 2)
+        self._program, self.depths = program, program.depths(_DEPTHS)
+        self._renderer = program.recipe and Renderer(program.recipe, program.batching.layout, self.depths[-1] + 2)
 
-    def produce(self, step: Step, workers: Workers, watch: Stopwatch) -> Batch:
-        buffer, batch, dtype = self._buffers.take(), len(step.rows), self._program.outline.dtype
-        intake = take_in(self._program, self._reader, step, buffer, workers, watch)
-        watch.begin("decode")
-        records = intake.extents, intake.headers, intake.regions, intake.passes
-        lengths = measure(*records[1:], min(self._settings.group, batch))
-        output, cursor = (
-            self._memory.take(math.prod(intake.image_shape) * dtype.itemsize),
-            np.zeros(1, np.int64),
-        )
-
-        def share(_task: int) -> int:
-            work = self._workspaces.take().with_room(lengths)
-            damaged = render(work, buffer.data, *records, self._settings, output, cursor)
-            self._workspaces.put(work)
-            return damaged
-
-        damaged = min(workers.map(share, range(min(workers.threads, -(-batch // self._settings.group)))))
-        self._buffers.put(buffer)
-        if damaged < batch:
-            raise UnusableImageError(damaged, DAMAGED_SCAN)
-        fields = {"image": output.view(dtype).reshape(intake.image_shape)}
-        fields |= {name: _aligned_copy(values) for name, values in intake.fields.items()}
-        shaped = {name: array.reshape(self._program.delivered_shape(array.shape)) for name, array in fields.items()}
-        return Batch(shaped, batch, intake.host_decoded)
+    def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
+        columns, intake = self._program.gather(step, ticket, watch), None
+        if self._renderer:
+            images, intake = self._renderer.render(tree.get(columns, "image"), step.draws, ticket.workers, watch)
+            columns = tree.put(columns, "image", images)
+        fields = tree.map_leaves(self._array, self._program.with_added_fields(columns, step, intake and intake.plan))
+        for call in self._program.batching.calls:
+            watch.begin("python")
+            (result,) = ticket.map(lambda batch, call=call: call.function(batch, step.draws), [fields], call.parallel)  # type: ignore[misc]
+            fields = tree.map_leaves(lambda value: self._array(as_array(value)), result)
+        return Batch(fields, len(step.picks), intake.host_decoded if intake else 0)
 
     def stopwatch(self) -> Stopwatch:
         return Stopwatch()
@@ -69,12 +45,20 @@ class CpuBackend:
         """The host has no streams to order."""
 
     def release(self) -> None:
-        self._buffers.clear()
-        self._workspaces.clear()
-        self._memory.release()
+        if self._renderer:
+            self._renderer.release()
+
+    def _array(self, column: Any) -> Any:
+        if isinstance(column, Noise):
+            array = _aligned_empty(column)
+            draw_noise(column.keys, array.transpose(*map(column.layout.index, "NHWC")))
+        elif not is_numeric((array := on_host(column)).dtype):
+            return array if self._program.definition.batching else array[0]
+        elif array.ctypes.data % ALIGNMENT or not (array.flags.c_contiguous and array.flags.writeable):
+            values, array = array, _aligned_empty(array)
+            array[...] = values
+        return array.reshape(self._program.delivered_shape(array.shape))
 
 
-def _aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
-    copy = aligned_bytes(values.nbytes).view(values.dtype).reshape(values.shape)
-    copy[...] = values
-    return copy
+def _aligned_empty(like: Any) -> Any:
+    return aligned_bytes(math.prod(like.shape) * like.dtype.itemsize).view(like.dtype).reshape(like.shape)

@@ -15,7 +15,7 @@ from gpuloader.backends.cpu.settings import Settings
 from gpuloader.backends.cpu.store import store
 from gpuloader.backends.cpu.unstuff import unstuff
 from gpuloader.backends.cpu.workspace import Workspace
-from gpuloader.backends.intake import rgb_pitch
+from gpuloader.backends.rgb import rgb_pitch
 from gpuloader.jit import fetch_add, i64, jit_nogil
 
 Bytes = NDArray[np.uint8]
@@ -54,9 +54,9 @@ def render(
                 huffman_decode(work, file, first_state, header, region)
                 extend_chroma(work.planes, header, region)
             elif header.orientation >= FIRST_TRANSPOSED:
-                pixels, strides = data[start:], (3, rgb_pitch(i64(passes[0, place, 0].read_end)), 1)
+                pixels, strides = data[start:], (3, rgb_pitch(i64(header.width)), 1)
             else:
-                pixels, strides = data[start:], (rgb_pitch(i64(passes[0, place, 1].read_end)), 3, 1)
+                pixels, strides = data[start:], (rgb_pitch(i64(header.width)), 3, 1)
             image = work.images[(place - first) * height * pitch :]
             for index in range(len(passes)):
                 axes = passes[index, place]

@@ -9,7 +9,7 @@ import math
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -17,7 +17,7 @@ import numpy as np
 
 from gpuloader.backends.cuda.device import on_gpu
 
-_Queues = defaultdict[str, deque["_Buffer"]]
+_Queues = defaultdict[int, deque["_Buffer"]]
 
 
 class _Buffer:
@@ -52,8 +52,8 @@ class RecyclingAllocator:
         self._released: _Queues = defaultdict(lambda: deque(maxlen=spares))
         self._idle: _Queues = defaultdict(lambda: deque(maxlen=spares))
 
-    def allocate(self, field: str, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
-        size = math.prod(shape) * dtype.itemsize
+    def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
+        size = max(math.prod(shape) * dtype.itemsize, 1)  # so that an empty array too has an address
         with self._lock:
             buffer = self._idle[field].popleft() if self._idle[field] else None
             if buffer is None or buffer.memory.size < size:
@@ -67,7 +67,7 @@ class RecyclingAllocator:
         memory = cupy.cuda.UnownedMemory(address, size, loan, self._gpu)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0)), address
 
-    def hand_over(self, arrays: list[Any]) -> None:
+    def hand_over(self, arrays: Sequence[Any]) -> None:
         with on_gpu(self._gpu):
             current = cupy.cuda.get_current_stream()
             for array in arrays:

@@ -1,15 +1,16 @@
 """Keeps the device memory under `max_memory`: how many batches may be under way, and how each is split."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.base import MemoryCap
 from gpuloader.backends.cuda.records import ENTRY, FRAME, PIECE, SCAN, SECTION, SURVEY
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.cuda.worklist import count_sections, packed_room, scan_room
-from gpuloader.backends.intake import Intake, rgb_pitch
+from gpuloader.backends.intake import Intake
+from gpuloader.backends.rgb import rgb_pitch
 from gpuloader.compiler import Program
 from gpuloader.jit import i64, jit
 
@@ -26,16 +27,18 @@ class Budget(NamedTuple):
     image_bytes: int  # what is left of that for the images of one part
 
 
-def plan_budget(program: Program, max_memory: int, most_depth: int) -> Budget:
-    if program.outline.size is None:
-        raise ValueError("max_memory needs images of a known size; add a crop or gl.resize((height, width))")
-    size, passes, (height, width) = program.batching.size, len(program.outline.pass_filters), program.outline.size
-    batch = 0
-    for spec in program.spec.values():
-        batch += math.prod(size if side is None else side for side in spec.shape) * spec.dtype.itemsize
+def plan_budget(program: Program, cap: MemoryCap, most_depth: int) -> Budget:
+    (max_memory, batch), size, passes, height, width = cap, program.batching.size, 0, 0, 0
+    if program.recipe:
+        outline = program.recipe.outline
+        if outline.size is None:
+            raise ValueError("max_memory needs images of a known size; add a crop or gl.resize((height, width))")
+        passes, (height, width) = len(outline.pass_filters), outline.size
     fixed = 3 * 256 * 4 + (20 + 2 * passes) * ARENA_ALIGNMENT  # the table, and each buffer's alignment
     # The least that any image needs: the host has finished it, and the passes only copy it.
     finished = passes * (height * rgb_pitch(width) + 4 * 3 * (height + width) + _FRAME) + 64
+    # Without image kernels, all that can be needed is the keys of synthetic images.
+    finished, typical = (finished, _TYPICAL_NEED) if passes else (8 * size, 0)
     # Besides the batches under way, one that the consumer has dropped waits for its fence.
     least = 2 * batch + fixed + finished
     if max_memory < least:
@@ -44,10 +47,10 @@ def plan_budget(program: Program, max_memory: int, most_depth: int) -> Budget:
             "raise it, or lower the batch size"
         )
     # Another batch under way is not worth splitting each into more than about four parts.
-    comfortable = batch + fixed + max(finished, size * _TYPICAL_NEED // 4)
+    comfortable = batch + fixed + max(finished, size * typical // 4)
     depth = max(min((max_memory - batch) // comfortable, most_depth), 1)
     # The arena is allocated whole, so a generous cap must not be taken as a demand.
-    arena = min((max_memory - batch) // depth - batch, fixed + finished + max(2 * size, 256) * _TYPICAL_NEED)
+    arena = min((max_memory - batch) // depth - batch, fixed + finished + max(2 * size, 256) * typical)
     return Budget(depth, arena, arena - fixed)
 
 

@@ -23,20 +23,34 @@ class KernelChain:
             for shape in shapes
         ]
 
-    def enqueue(self, slot: Slot, part: Part, batch: int, damaged_at: int, output: Callable[[], int]) -> None:
-        """`output` gives the address of the part's first image. Verdicts arrive in staging at `damaged_at`."""
+    def enqueue(
+        self,
+        slot: Slot,
+        part: Part,
+        batch: int,
+        damaged_at: int,
+        resident: int | None,
+        output: Callable[[], int],
+        offset: int,
+    ) -> None:
+        """The part's first image goes to `output()` + `offset`. Verdicts arrive in staging at `damaged_at`.
+
+        `resident` is the address of the images' pixels if they are already on the device.
+        """
         slot.start_part()
         staged = slot.reserve("staged", part.size)
         slot.upload(staged, part.start, part.size)
         damaged = slot.zeroed("damaged", 4 * part.images)
         planes = self._decode(slot, part.scans, staged, damaged)
 
-        pixels, taps = staged, slot.reserve("taps", 4 * max(frames.taps for frames in part.passes))
+        pixels, taps = resident or staged, slot.reserve("taps", 4 * max(frames.taps for frames in part.passes))
         for index, ((resize_taps, resample, group), frames) in enumerate(zip(self._passes, part.passes, strict=True)):
             records, table = staged + frames.at, staged + part.table_at
             resize_taps.launch((-(-frames.longest_axis // self._tuning.taps_threads), part.images, 2), records, taps)
             # The output is asked for as late as can be, since reused memory makes the stream wait for the consumer.
-            target = slot.reserve(f"pass {index}", frames.values) if index + 1 < len(self._passes) else output()
+            target = (
+                slot.reserve(f"pass {index}", frames.values) if index + 1 < len(self._passes) else output() + offset
+            )
             grid = frames.most_tiles, -(-part.images // group)
             resample.launch(grid, records, part.images, batch, planes, pixels, taps, table, target)
             pixels = target

@@ -17,7 +17,7 @@ from gpuloader.workers import Workers
 
 def finish_on_host(intake: Intake, places: list[int], outline: Outline, buffer: ByteBuffer, workers: Workers) -> Intake:
     """Afterwards these places hold RGB pixels of the final size, which each pass only copies."""
-    size = outline.size or (0, 0)
+    size = intake.size
     as_bytes = settings(Outline(resizes=outline.resizes), "NHWC")
 
     def finish(place: int) -> np.ndarray:
@@ -37,5 +37,5 @@ def finish_on_host(intake: Intake, places: list[int], outline: Outline, buffer: 
         copy.resize(copy.sizes)
     for place, pixels in zip(places, finished, strict=True):
         intake.passes[:, place] = lower(copy, outline, intake.headers[place : place + 1])[:, 0]
-        intake.extents[place] = *stage_pixels(pixels, intake.passes[0, place], False, buffer), 0
+        stage_pixels(intake, place, pixels, buffer)
     return intake._replace(host_decoded=intake.host_decoded + newly)

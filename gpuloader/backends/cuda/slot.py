@@ -57,6 +57,9 @@ class Slot:
         source = self.staging.data.ctypes.data + offset
         _runtime.memcpyAsync(address, source, size, _runtime.memcpyHostToDevice, self.stream.ptr)
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        _runtime.memcpyAsync(target, source, size, _runtime.memcpyDeviceToDevice, self.stream.ptr)
+
     def download(self, offset: int, address: int, size: int) -> None:
         target = self.staging.data.ctypes.data + offset
         _runtime.memcpyAsync(target, address, size, _runtime.memcpyDeviceToHost, self.stream.ptr)

@@ -1,5 +1,6 @@
 """The CUDA source of each kernel variant: a template from kernels/, specialised by constants."""
 
+import functools
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,9 @@ KERNELS = Path(__file__).parents[2] / "kernels"
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 Address = np.uint64
-_ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int"}
+_ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 16: "uint4"}
+GATHER_ELEMENTS = 16, 4, 1
+COPY_THREADS = 256
 _SECTOR_BYTES = 32
 
 
@@ -60,6 +63,22 @@ def resample(tuning: Tuning, layout: str, element_bytes: int) -> Variant:
         "TILE_ROWS": rows,
     }
     variant = _variant("resample", constants, (Address, np.int32, np.int32, *(Address,) * 5), tuning.resample_threads)
+    return _with_element(variant, element_bytes)
+
+
+@functools.cache
+def gather(element_bytes: int) -> Variant:
+    variant = _variant("gather", {"COPY_THREADS": COPY_THREADS}, (Address, Address, np.int64, Address), COPY_THREADS)
+    return _with_element(variant, element_bytes)
+
+
+@functools.cache
+def noise(layout: str) -> Variant:
+    constants = {"COPY_THREADS": COPY_THREADS, "LAYOUT": LAYOUTS.index(layout)}
+    return _variant("noise", constants, (Address, np.int32, np.int32, Address), COPY_THREADS)
+
+
+def _with_element(variant: Variant, element_bytes: int) -> Variant:
     return variant._replace(code=f"typedef {_ELEMENTS[element_bytes]} Element;\n{variant.code}")
 
 

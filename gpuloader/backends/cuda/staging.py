@@ -10,7 +10,7 @@ from gpuloader.backends.cuda import worklist
 from gpuloader.backends.cuda.sources import tile_shape
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.intake import Intake
-from gpuloader.compiler import Program
+from gpuloader.outline import Outline
 
 
 class Scans(NamedTuple):
@@ -53,17 +53,17 @@ class PassShape(NamedTuple):
     element_bytes: int
 
 
-def pass_shapes(program: Program) -> list[PassShape]:
-    *earlier, last = program.outline.pass_filters
-    final = PassShape(last, program.batching.layout, program.outline.dtype.itemsize)
+def pass_shapes(outline: Outline, layout: str) -> list[PassShape]:
+    *earlier, last = outline.pass_filters
+    final = PassShape(last, layout, outline.dtype.itemsize)
     return [*(PassShape(name, "NHWC", 1) for name in earlier), final]
 
 
 class Stager:
-    def __init__(self, program: Program, tuning: Tuning) -> None:
+    def __init__(self, outline: Outline, layout: str, tuning: Tuning) -> None:
         self._tuning = tuning
-        self._tile_rows = [tile_shape(shape.layout, shape.element_bytes)[1] for shape in pass_shapes(program)]
-        normalization = program.outline.normalization
+        self._tile_rows = [tile_shape(shape.layout, shape.element_bytes)[1] for shape in pass_shapes(outline, layout)]
+        normalization = outline.normalization
         self._table = normalization.table() if normalization else np.empty(0, np.uint8)
 
     def whole(self, intake: Intake, buffer: ByteBuffer) -> Part:

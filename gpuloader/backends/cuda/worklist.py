@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpuloader.backends.axes import FIRST_TRANSPOSED
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, describe_planes
 from gpuloader.backends.cuda.records import FRAME, SCAN, SECTION, STREAM_PADDING
-from gpuloader.backends.intake import rgb_pitch
+from gpuloader.backends.rgb import rgb_pitch
 from gpuloader.jit import helper, i64, jit, jit_nogil, round_up
 
 
@@ -75,7 +75,7 @@ def read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[Any
         frame.layout.transposed = headers[place].orientation >= FIRST_TRANSPOSED
         if not headers[place].baseline:
             frame.source, frame.layout.components = extents[place].start, INTERLEAVED_RGB
-            frame.layout.pitch = rgb_pitch(frame.axes[1 - frame.layout.transposed].read_end)
+            frame.layout.pitch = rgb_pitch(headers[place].width)
     for index in range(len(scans)):
         frame = frames[scans[index].place]
         frame.source = 64 * scans[index].blocks

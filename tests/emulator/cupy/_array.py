@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+import operator
+import types
 
 import numpy as np
 
@@ -15,12 +17,30 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def _queued(function):
+    """An array operation as a kernel on the current stream. Its shape and type come from a run on junk."""
+
+    def method(*arguments):
+        if any(isinstance(argument, np.ndarray) and argument.ndim for argument in arguments):
+            raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+        values = [argument._alias() if isinstance(argument, ndarray) else argument for argument in arguments]
+        with np.errstate(all="ignore"):
+            like = np.asarray(function(*values))
+        result = ndarray(like.shape, like.dtype)
+        target = result._alias()
+        get_current_stream()._enqueue(lambda: np.copyto(target, function(*values)))
+        return result
+
+    return method
+
+
 class ndarray:
     def __init__(self, shape, dtype=float, memptr=None):
         self.shape, self.dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
         self.data = memptr or MemoryPointer(Memory(max(self.nbytes, 1)), 0)
+        self.flags = types.SimpleNamespace(c_contiguous=True)
         self.device = Device(self.data.device_id)
         find(self.data.ptr, self.nbytes, self.device.id)
 
@@ -34,6 +54,9 @@ class ndarray:
         emulation.log.append(("download", self.nbytes))
         (stream or get_current_stream(self.device.id)).synchronize()
         return self._alias().copy()
+
+    def astype(self, dtype):
+        return _queued(np.ndarray.astype)(self, dtype)
 
     def view(self, dtype=None):
         if np.dtype(dtype).itemsize != self.dtype.itemsize:
@@ -54,6 +77,12 @@ class ndarray:
         memory = (ctypes.c_ubyte * self.nbytes).from_address(self.data.ptr)
         memory.owner = self.data
         return np.frombuffer(memory, self.dtype).reshape(self.shape)
+
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
+    _function = getattr(operator, _name)
+    setattr(ndarray, f"__{_name}__", _queued(_function))
+    setattr(ndarray, f"__r{_name}__", _queued(lambda right, left, function=_function: function(left, right)))
 
 
 def empty(shape, dtype=float):

@@ -13,11 +13,12 @@ sanitize = os.environ.get("GPULOADER_EMULATOR_SANITIZE") == "1"
 traffic = None
 TRAFFIC_KINDS = ("global load", "global store", "shared load", "shared store")
 device_count = 2
+free_memory = 8 << 30
 # The GPUs that have been made current.
 contexts = set()
 
-# What was queued lately: ("launch", kernel name), ("upload", bytes), ("download", bytes), ("memset", bytes),
-# and the NVTX ranges begun: ("range", name).
+# What was queued lately: ("launch", kernel name), ("upload", bytes), ("download", bytes), ("copy", bytes),
+# ("memset", bytes), and the NVTX ranges begun: ("range", name).
 log = collections.deque(maxlen=100_000)
 
 lock = threading.RLock()

@@ -11,14 +11,16 @@ __all__ = [
     "deviceGetPCIBusId",
     "getDevice",
     "getDeviceCount",
+    "memGetInfo",
     "memcpyAsync",
+    "memcpyDeviceToDevice",
     "memcpyDeviceToHost",
     "memcpyHostToDevice",
     "memsetAsync",
     "setDevice",
 ]
 
-memcpyHostToDevice, memcpyDeviceToHost = 1, 2
+memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
 
 
 class CUDARuntimeError(RuntimeError):
@@ -43,10 +45,15 @@ def deviceGetPCIBusId(device):
     return f"0000:{0xFA + device:X}:00.0"
 
 
+def memGetInfo():
+    return emulation.free_memory, emulation.free_memory
+
+
 def memcpyAsync(dst, src, size, kind, stream):
     name, target, source = {
         memcpyHostToDevice: ("upload", current_device(), None),
         memcpyDeviceToHost: ("download", None, current_device()),
+        memcpyDeviceToDevice: ("copy", current_device(), current_device()),
     }[kind]
     held = find(dst, size, target), find(src, size, source)
     emulation.log.append((name, size))

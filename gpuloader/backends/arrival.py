@@ -1,0 +1,98 @@
+"""Gets a batch's images into one buffer, as files or as RGB pixels, and finds their sizes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.byte_buffer import ByteBuffer
+from gpuloader.backends.rgb import rgb_pitch, rgb_rows
+from gpuloader.codecs.host import decode_on_host
+from gpuloader.codecs.jpeg_header import HEADER, parse_headers
+from gpuloader.columns import Files, Rows, on_host
+from gpuloader.errors import UnusableImageError
+from gpuloader.jit import jit
+from gpuloader.outline import Outline
+from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
+from gpuloader.stopwatch import Stopwatch
+from gpuloader.workers import Workers
+
+_READ_AHEAD = 32  # decoders read whole vectors, also past a file's end
+
+
+class Arrival(NamedTuple):
+    extents: NDArray[Any]
+    headers: NDArray[Any]
+    pixels: dict[int, NDArray[np.uint8]]  # by place; they enter the buffer once their crop is known
+    host_decoded: int
+
+
+def are_rgb_rows(images: Any) -> bool:
+    return isinstance(images, Rows) and images.dtype == np.uint8 and images.shape[3:] == (3,)
+
+
+def arrive(
+    images: Any, outline: Outline, reader: Reader, buffer: ByteBuffer, workers: Workers, watch: Stopwatch
+) -> Arrival:
+    watch.begin("read")
+    pixels: dict[int, NDArray[np.uint8]] = {}
+    if isinstance(images, Files):
+        extents = reader.read(images, buffer, workers)
+    elif are_rgb_rows(images):
+        count, height, width, _ = images.shape
+        start = rgb_rows(on_host(images).reshape(-1, width, 3), buffer)
+        return whole_images(np.arange(count), height, width, start)
+    else:
+        extents = _append(on_host(images), outline.decodes, buffer, pixels)
+    watch.begin("plan")
+    headers = parse_headers(buffer.data, extents, outline.exif_orientation)
+
+    def decode(place: int) -> None:
+        start, length, _ = extents[place].item()
+        pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place)
+        headers["orientation"][place] = orientation if outline.exif_orientation else 1
+
+    if others := [place for place in _not_baseline(headers).tolist() if place not in pixels]:
+        watch.begin("host_decode")
+        workers.map(decode, others)
+        watch.begin("plan")
+    for place, image in pixels.items():
+        headers["height"][place], headers["width"][place] = image.shape[:2]
+    return Arrival(extents, headers, pixels, len(others))
+
+
+def whole_images(rows: NDArray[np.int64], height: int, width: int, start: int = 0) -> Arrival:
+    """For images of one size that already lie as RGB rows, one after another from `start`."""
+    extents, headers = np.zeros(len(rows), EXTENT), np.zeros(len(rows), HEADER)
+    extents["length"] = size = height * rgb_pitch(width)
+    extents["start"], headers["height"], headers["width"] = start + rows * size, height, width
+    return Arrival(extents, headers, {}, 0)
+
+
+def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, NDArray[np.uint8]]) -> NDArray[Any]:
+    extents = np.zeros(len(images), EXTENT)
+    for place, image in enumerate(images):
+        array = np.frombuffer(image, np.uint8) if isinstance(image, bytes | bytearray) else np.asarray(image)
+        if array.dtype == np.uint8 and array.shape[2:] == (3,) and array.size:
+            pixels[place] = array
+        elif array.dtype != np.uint8 or array.ndim != 1:
+            found = f"the text {image!r:.80}" if isinstance(image, str) else f"{array.dtype} of shape {array.shape}"
+            raise UnusableImageError(place, f"its image is {found}; pass encoded bytes or uint8 (height, width, 3)")
+        elif not decodes:
+            raise UnusableImageError(place, "its image is encoded; put gl.decode() before the other ops")
+        elif len(array) > MAX_FILE_BYTES:
+            raise UnusableImageError(place, f"its image is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        else:
+            start = buffer.extend(len(array) + _READ_AHEAD)
+            buffer.data[start : start + len(array)] = array
+            extents[place] = start, len(array), 0
+    return extents
+
+
+@jit
+def _not_baseline(headers: NDArray[Any]) -> NDArray[np.int64]:
+    places, count = np.empty(len(headers), np.int64), 0
+    for place in range(len(headers)):
+        places[count] = place
+        count += 1 - headers[place].baseline
+    return places[:count]

@@ -1,0 +1,1 @@
+"""How each of a pipeline's stages changes its definition."""

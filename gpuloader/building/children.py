@@ -1,0 +1,58 @@
+"""A pipeline that flat_map's function returned, as a stream of items."""
+
+import functools
+
+from gpuloader import tree
+from gpuloader.backends.cpu.backend import CpuBackend
+from gpuloader.building.maps import with_labels_encoded
+from gpuloader.columns import objects
+from gpuloader.compiler import Program
+from gpuloader.definition import Definition
+from gpuloader.elements import Item
+from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Variation
+from gpuloader.order.settled import Settled
+from gpuloader.schedule import Schedule, Step
+from gpuloader.stopwatch import Stopwatch
+from gpuloader.ticket import Ticket
+from gpuloader.tree import Tree
+from gpuloader.workers import Inline
+
+
+class Child(Order):
+    """Its own ops and batches, if it has any, are made on the host."""
+
+    itemized = True
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition, self._schedule = definition, None
+        self._order: Order
+        if definition.batching or definition.has_pixel_ops:
+            self._schedule = Schedule(definition)
+            self._order = self._schedule.batches
+        else:
+            self._order = Settled(definition.order, definition.source, with_labels_encoded(definition).calls)
+        self.length, self.variation = self._order.length, self._order.variation
+        if self._schedule and (definition.salted_names or self.variation != Variation.FIXED):
+            self.variation = Variation.REDRAWN
+
+    def size(self, lap: Lap) -> Length:
+        return self._order.size(lap)
+
+    def picks(self, positions: Positions, lap: Lap) -> Picks:
+        if not self._schedule:
+            return self._order.picks(positions, lap)
+        steps = [self._schedule.step(index, lap) for index in positions.tolist()]
+        firsts = [self._definition.source.item(step.picks[0]) for step in steps]
+        return objects(
+            Item(functools.partial(self._make, step), first.row, first.name)
+            for step, first in zip(steps, firsts, strict=True)
+        )
+
+    def describe(self, lap: Lap) -> str:
+        return f"{self._definition.source.fingerprint} {self._order.describe(lap)}"
+
+    def _make(self, step: Step) -> Tree:
+        program = Program(self._definition)
+        with program.naming_samples(step):
+            fields = CpuBackend(program).produce(step, Ticket(Inline()), Stopwatch()).fields
+        return tree.map_leaves(lambda value: value[()] if getattr(value, "ndim", 1) == 0 else value, fields)

@@ -1,0 +1,52 @@
+"""A pipeline in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpuloader import tree
+from gpuloader.compiler import Program
+from gpuloader.sources.arrays import Arrays
+from gpuloader.sources.synthetic import Synthetic
+from gpuloader.tree import Tree
+
+
+def explain(program: Program, spec: Tree, count: Any) -> str:
+    definition = program.definition
+    fields = [f"{name or 'element':<15} {each.dtype} {each.shape}" for name, each in _named(spec, "")]
+    unit = "batches" if definition.batching else "samples"
+    sections = {
+        "Stages": definition.stages,
+        "Python": _python(program),
+        "CUDA kernels, each launched once a batch": [f"{name:<15} {work}" for name, work in _kernels(program)],
+        f"Output, {'a varying number of' if count is None else count} {unit}": fields,
+    }
+    return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
+
+
+def _python(program: Program) -> list[str]:
+    definition, calls = program.definition, program.batching.calls
+    lines = {
+        "each element is made by Python, on the host": definition.input_spec is None,
+        "each image goes through the host: its functions, and the ops before them, run there": definition.image_calls,
+        "functions get each batch on the device": any(not call.on_host for call in calls),
+        "each batch goes through the host, for the ops that follow a function on it": any(c.on_host for c in calls),
+    }
+    return [line for line, applies in lines.items() if applies]
+
+
+def _kernels(program: Program) -> list[tuple[str, str]]:
+    source = program.definition.source if program.definition.input_spec else None
+    if program.recipe:
+        return program.recipe.outline.kernels(program.batching.layout)
+    if isinstance(source, Synthetic):
+        return [("noise", f"make float32 {program.batching.layout} images")]
+    if isinstance(source, Arrays) and not program.definition.image_calls:
+        return [("gather", "copy rows of each array that fits the device, unless a row is 8 bytes or less")]
+    return []
+
+
+def _named(spec: Tree, name: str) -> list[tuple[str, Any]]:
+    if not (isinstance(spec, Mapping) or tree.is_tuple(spec)):
+        return [(name, spec)]
+    branches = spec.items() if isinstance(spec, Mapping) else enumerate(spec)
+    return [leaf for key, branch in branches for leaf in _named(branch, f"{name}.{key}".lstrip("."))]

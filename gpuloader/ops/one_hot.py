@@ -1,0 +1,41 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader import checks
+from gpuloader.errors import UnusableImageError
+
+
+@dataclass(frozen=True, repr=False)
+class OneHot:
+    """The one op on labels. It runs on the host, a batch at a time."""
+
+    num_classes: int
+    smoothing: float
+
+    def encode(self, labels: NDArray[Any]) -> NDArray[np.float32]:
+        """The first axis is the batch."""
+        self.require_integers(labels.dtype)
+        if len(wrong := np.argwhere((labels < 0) | (labels >= self.num_classes))):
+            label = labels[tuple(wrong[0])]
+            raise UnusableImageError(wrong[0, 0], f"its label is {label}, but {self} takes 0 to {self.num_classes - 1}")
+        floor = self.smoothing / self.num_classes
+        rows = np.full((*labels.shape, self.num_classes), floor, np.float32)
+        np.put_along_axis(rows, labels[..., None].astype(np.int64), 1 - self.smoothing + floor, -1)
+        return rows
+
+    def require_integers(self, dtype: np.dtype[Any]) -> None:
+        if dtype.kind not in "iub":
+            raise TypeError(f"{self} got labels of {dtype}; pass class numbers")
+
+    def __repr__(self) -> str:
+        return f"one_hot(num_classes={self.num_classes}, smoothing={self.smoothing})"
+
+
+def one_hot(num_classes: int, smoothing: float = 0.0) -> OneHot:
+    """Turn each label into float32 class probabilities, with `smoothing` spread evenly over all classes."""
+    if not 0 <= checks.number("one_hot's smoothing", smoothing) <= 1:
+        raise ValueError(f"one_hot's smoothing is {smoothing}; pass a share from 0 to 1")
+    return OneHot(checks.integer("one_hot's num_classes", num_classes, 1, 1 << 24), float(smoothing))

@@ -1,0 +1,83 @@
+"""Which samples a rank loads at each step. All ranks share one global order, and take turns through it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.definition import Batching, Definition
+from gpuloader.order.base import Lap, Length, Order, Picks, Positions
+from gpuloader.order.batches import Batches, reaches_last_batch
+from gpuloader.rng import Draws
+
+
+class Step(NamedTuple):
+    picks: Picks
+    draws: Draws
+    valid: NDArray[np.bool_] | None  # with padding only
+
+
+class Schedule:
+    """An epoch from `position`, which counts the samples that all ranks together have been given."""
+
+    def __init__(self, definition: Definition, rank: int = 0, world_size: int = 1, position: int = 0) -> None:
+        self._samples, self._batching = definition.order, definition.batching or Batching()
+        self._rank, self._ranks = (0, 1) if definition.sharded else (rank, world_size)
+        self._position, self.global_batch = position, self._batching.size * self._ranks
+        self.counts_batches = bool(self._batching.stages)
+        self._start, self._steps_done = (0, position // self.global_batch) if self.counts_batches else (position, 0)
+        self.batches: Order = Batches(self._samples, self.global_batch, self._batching.drop_remainder, self._start)
+        for stage in self._batching.stages:
+            self.batches = stage(self.batches)
+
+    def steps(self, lap: Lap) -> Length:
+        return self.batches.size(lap) - self._steps_done
+
+    def position_after(self, steps: int, lap: Lap) -> int:
+        position = self._position + steps * self.global_batch
+        return position if self.counts_batches else int(min(position, self._samples.size(lap)))
+
+    def describe(self, lap: Lap) -> str:
+        return (self.batches if self.counts_batches else self._samples).describe(lap)
+
+    @property
+    def batch_dimension(self) -> int | None:
+        """None if a batch may be short."""
+        return self._batching.size if self._batching.size == 1 or self._remainder() == 0 else None
+
+    def require_equal_steps(self) -> None:
+        remainder = self._remainder()
+        if self._ranks == 1 or remainder == 0 or (remainder or 0) >= self._ranks:
+            return
+        left = "an epoch's length varies, so its last step may have too few samples"
+        if remainder:
+            resumed = f" from position {self._position}" if self._position else ""
+            left = f"{self._samples.length} samples{resumed} leave {remainder} for the last step"
+        size = self._batching.size
+        raise ValueError(
+            f"{left}, and some of the {self._ranks} ranks would get no batch and hang the others; write "
+            f".batch({size}, drop_remainder=True) for training or .batch({size}, pad=True) for evaluation"
+        )
+
+    def step(self, index: int, lap: Lap) -> Step:
+        lap, first = self.batches.picks(np.array([self._steps_done + index]), lap)[0]
+        end = first + self.global_batch
+        end = end if self._batching.pad else min(end, self._samples.size(lap))
+        return self.step_at(np.arange(first + self._rank, end, self._ranks), lap)
+
+    def step_at(self, positions: Positions, lap: Lap) -> Step:
+        """Positions past the end are padding, taken from the start."""
+        samples = self._samples.size(lap)
+        picks = self._samples.picks(positions if positions[-1] < samples else positions % samples, lap)
+        return Step(picks, Draws(lap.seed, lap.key, positions), positions < samples if self._batching.pad else None)
+
+    def _remainder(self) -> int | None:
+        """The samples of a short global batch; 0 if there is none, and None if it varies."""
+        samples = self._samples.length
+        if self._batching.drop_remainder or self._batching.pad or samples == math.inf:
+            return 0
+        if samples is None:
+            return None
+        reached = reaches_last_batch(self.batches, self._steps_done, self.batches.length)
+        return int((samples - self._start) % self.global_batch) if reached else 0

@@ -1,0 +1,55 @@
+"""What every source has in common."""
+
+import functools
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gpuloader.checks import AUTOTUNE
+from gpuloader.columns import Positions, collate
+from gpuloader.elements import Item
+from gpuloader.tree import Tree
+
+
+class Source(ABC):
+    description: str
+    length: Any  # an int, or math.inf
+    spec: Tree | None = None  # of one element; None if only reading tells
+    classes: tuple[str, ...] | None = None
+    parallel = AUTOTUNE  # how many elements may be read at once
+
+    @abstractmethod
+    def element(self, row: int) -> Tree:
+        """The caller may change it."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Tells data sets apart. Saved states hold it, so it must never change."""
+
+    def columns(self, rows: Positions) -> Tree:
+        """A whole batch. A source with a `spec` gives it with no Python for each sample."""
+        return collate([self.element(row) for row in rows.tolist()], keep_images=False)
+
+    def lazy_element(self, row: int) -> Tree:
+        return self.element(row)
+
+    def name(self, row: int) -> str:
+        return f"sample {row} of {self.description}"
+
+    def file_sizes(self) -> list[int | None]:
+        """Of a few files, to tell apart data sets whose names are alike. None for a missing one."""
+        return []
+
+    def item(self, pick: Any, lazy: bool = False) -> Item:
+        if isinstance(pick, Item):
+            return pick
+        row = int(pick)
+        return Item(functools.partial(self.lazy_element if lazy else self.element, row), row, self.name(row))
+
+
+def spread(length: int, most: int) -> Positions:
+    """Evenly spaced rows, from the first to the last."""
+    count = min(length, most)
+    return np.array([index * (length - 1) // max(count - 1, 1) for index in range(count)], np.int64)

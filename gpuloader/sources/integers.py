@@ -1,0 +1,23 @@
+import numpy as np
+
+from gpuloader.columns import Positions
+from gpuloader.digest import digest
+from gpuloader.sources.base import Source
+from gpuloader.tree import Spec, Tree
+
+
+class Integers(Source):
+    spec = Spec((), np.dtype(np.int64))
+
+    def __init__(self, values: range) -> None:
+        self._values, self.description, self.length = values, repr(values), len(values)
+
+    def element(self, row: int) -> Tree:
+        return np.int64(self._values[row])
+
+    def columns(self, rows: Positions) -> Tree:
+        return self._values.start + self._values.step * rows
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(f"range {self._values.start} {self._values.step} {self.length}")

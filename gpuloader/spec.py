@@ -1,0 +1,89 @@
+"""The shapes and types of what a run delivers."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuloader import tree
+from gpuloader.backends.devices import create_backend
+from gpuloader.columns import as_array
+from gpuloader.compiler import Program, has_class_numbers
+from gpuloader.order.base import Lap
+from gpuloader.outline import Outline
+from gpuloader.schedule import Schedule
+from gpuloader.stopwatch import Stopwatch
+from gpuloader.ticket import Ticket
+from gpuloader.tree import Spec, Tree
+from gpuloader.workers import Inline
+
+_TRIED_SAMPLES = 8
+_BOOL, _INT = np.dtype(np.bool_), np.dtype(np.int64)
+
+
+def element_spec(program: Program, batch: int | None, gpu: int | None = None) -> Tree:
+    """`batch` is the batch dimension. What Python functions return is found by trying them, on this device."""
+    definition, recipe = program.definition, program.recipe
+    sized = recipe and recipe.outline.size
+    if definition.input_spec is None or program.batching.calls or (definition.image_calls and not sized):
+        return _tried(program, batch, gpu if program.batching.calls else None)
+    return _derived(program, batch)
+
+
+def batch_bytes(program: Program) -> int:
+    """Of a full batch, before any function on it."""
+    batching = program.definition.batching and replace(program.batching, calls=())
+    plain = Program(replace(program.definition, batching=batching), program.trace)
+    specs = tree.leaves(element_spec(plain, program.batching.size))
+    return sum(int(np.prod([side or 1 for side in spec.shape])) * spec.dtype.itemsize for spec in specs)
+
+
+def _derived(program: Program, batch: int | None) -> Tree:
+    definition, layout = program.definition, program.batching.layout
+    spec = definition.input_spec
+    if program.recipe:
+        outline: Outline = program.recipe.outline
+        spec = tree.put(spec, "image", Spec((*(outline.size or (None, None)), 3), outline.dtype))
+    if has_class_numbers(spec, definition, 0):
+        spec = tree.put(spec, "label", Spec((), _INT))
+    if one_hot := definition.one_hot:
+        spec = tree.change(spec, "label", lambda old: Spec((*old.shape, one_hot.num_classes), np.dtype(np.float32)))
+    added = {"valid": Spec((), _BOOL)} if program.batching.pad else {}
+    if program.trace:
+        added["index"] = Spec((), _INT)
+        added |= {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if program.recipe else {}
+    if not definition.batching:
+        return tree.extended(spec, added)
+    spec, added = tree.map_leaves(lambda each: Spec((batch, *each.shape), each.dtype), (spec, added))
+    if layout != "NHWC":
+        spec = tree.change(spec, "image", lambda old: Spec(tuple(old.shape["NHWC".index(at)] for at in layout), old[1]))
+    return tree.extended(spec, added)
+
+
+def _tried(program: Program, batch: int | None, gpu: int | None) -> Tree:
+    lap, schedule, size = Lap(), Schedule(program.definition), program.batching.size
+    if not (samples := program.definition.order.size(lap)):
+        raise ValueError("the pipeline is empty, and only an element would tell the shapes that its functions give")
+    if size == 1:
+        trials = [np.array([position]) for position in range(min(samples, _TRIED_SAMPLES))]
+    else:
+        trials = [np.arange(size)] if batch else [np.arange(size), np.arange(size - 1)]
+    backend, specs = create_backend(program, gpu, lambda *_: None, None), []
+    try:
+        for positions in trials:
+            with program.naming_samples(step := schedule.step_at(positions, lap)):
+                specs.append(tree.map_leaves(_spec, backend.produce(step, Ticket(Inline()), Stopwatch()).fields))
+    finally:
+        backend.release()
+        lap.replays.clear()
+    return tree.map_leaves(_common, *specs)
+
+
+def _spec(value: Any) -> Spec:
+    array = value if hasattr(value, "shape") else as_array(value)
+    return Spec(tuple(array.shape), array.dtype)
+
+
+def _common(*specs: Spec) -> Spec:
+    sides = zip(*(spec.shape for spec in specs), strict=False)
+    return Spec(tuple(each[0] if len(set(each)) == 1 else None for each in sides), specs[0].dtype)

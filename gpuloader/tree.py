@@ -1,0 +1,85 @@
+"""Elements are trees: dicts and tuples, with values at the leaves."""
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Tree = Any
+
+# A tuple is taken for (image, label, ...), and a bare value for whichever is asked for.
+_PLACES = {"image": 0, "label": 1}
+
+
+class Spec(NamedTuple):
+    """The shape and type of one field. A dimension that varies is None."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+
+
+def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    if isinstance(tree, Mapping):
+        return {key: map_leaves(function, tree[key], *(other[key] for other in others)) for key in tree}
+    if is_tuple(tree):
+        return _like(tree, [map_leaves(function, *branches) for branches in zip(tree, *others, strict=True)])
+    return function(tree, *others)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def skeleton(tree: Tree) -> Tree:
+    """Equal for trees of the same structure, and readable in a message."""
+    return map_leaves(lambda _: "_", tree)
+
+
+def is_tuple(tree: Tree) -> bool:
+    return isinstance(tree, tuple) and not isinstance(tree, Spec)
+
+
+def has(tree: Tree, name: str) -> bool:
+    return name in tree if isinstance(tree, Mapping) else not is_tuple(tree) or _PLACES[name] < len(tree)
+
+
+def get(tree: Tree, name: str) -> Any:
+    """The "image" or the "label"."""
+    if not has(tree, name):
+        raise ValueError(
+            f"the elements are {skeleton(tree)}, with no {name}; make them dicts with the key {name!r}, "
+            "or (image, label) tuples"
+        )
+    return tree[name] if isinstance(tree, Mapping) else tree[_PLACES[name]] if is_tuple(tree) else tree
+
+
+def put(tree: Tree, name: str, value: Any) -> Tree:
+    if isinstance(tree, dict):
+        return tree | {name: value}
+    if isinstance(tree, Mapping):
+        return ChainMap({name: value}, tree)  # type: ignore[arg-type]  # its other fields may be lazy
+    if is_tuple(tree):
+        return _like(tree, [value if place == _PLACES[name] else old for place, old in enumerate(tree)])
+    return value
+
+
+def change(tree: Tree, name: str, function: Callable[[Any], Any]) -> Tree:
+    return put(tree, name, function(get(tree, name)))
+
+
+def extended(tree: Tree, fields: dict[str, Any]) -> Tree:
+    """A dict gets the fields by name. Anything else becomes a tuple that ends with them."""
+    if not fields:
+        return tree
+    if not isinstance(tree, Mapping):
+        return (*(tree if is_tuple(tree) else (tree,)), *fields.values())
+    if taken := [name for name in fields if name in tree]:
+        raise ValueError(f"the elements already have a field {taken[0]!r}, which pad or trace would add; rename it")
+    return {**tree, **fields}
+
+
+def _like(model: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+    return type(model)(*values) if hasattr(model, "_fields") else tuple(values)

@@ -18,6 +18,14 @@ class Place(NamedTuple):
     epoch: int
     position: int  # the samples that all ranks together have been given
 
+    @property
+    def following(self) -> "Place":
+        return Place(self.seed, self.epoch + 1, 0)
+
+    def in_epoch(self, epoch: int) -> "Place":
+        """The start of this epoch, unless this place already lies in it."""
+        return self if checks.integer("epoch", epoch, 0) == self.epoch else Place(self.seed, int(epoch), 0)
+
 
 def save(place: Place, definition: Definition, schedule: Schedule, lap: Lap) -> dict[str, Any]:
     source = definition.source

@@ -82,8 +82,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
-        running = self._running and self._running()
-        steps = self._schedule(0).steps(self._lap(self._reached if running else self._next))
+        steps = self._steps_from(self._epoch_start)
         if steps == math.inf:
             raise TypeError("the pipeline repeats without end, so it has no length")
         return int(steps)
@@ -93,9 +92,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. Without a call, epochs count up by themselves."""
-        if checks.integer("epoch", epoch, 0) != self._next.epoch:  # a loaded position within it is kept
-            self._next = Place(self._next.seed, int(epoch), 0)
-        self._reached = self._next
+        self._next = self._reached = self._next.in_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, in plain JSON types. It is the same on every rank."""
@@ -103,11 +100,7 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a saved state, with its seed."""
-        place = checkpoint.read_place(state)
-        checkpoint.require_match(state, self._state(place), self._program.definition)
-        self._schedule(place.position).require_equal_steps()
-        self._end_pass()
-        self._next = self._reached = place
+        self._move_to(self._checked_place(state))
 
     def stats(self) -> dict[str, Any]:
         """What was delivered so far, where the time went, and whether the loader is the bottleneck."""
@@ -141,6 +134,31 @@ class Loader:
     def _state(self, place: Place) -> dict[str, Any]:
         return checkpoint.save(place, self._program.definition, self._schedule(0), self._lap(place))
 
+    def _checked_place(self, state: Mapping[str, Any]) -> Place:
+        place = checkpoint.read_place(state)
+        checkpoint.require_match(state, self._state(place), self._program.definition)
+        self._schedule(place.position).require_equal_steps()
+        return place
+
+    def _move_to(self, place: Place) -> None:
+        self._schedule(place.position).require_equal_steps()
+        self._end_pass()
+        self._next = self._reached = place
+
+    @property
+    def _epoch_start(self) -> Place:
+        """Of the running pass, or else the next."""
+        return (self._reached if self._running else self._next)._replace(position=0)
+
+    def _steps_from(self, place: Place) -> Any:
+        return self._schedule(place.position).steps(self._lap(place))
+
+    def _samples(self) -> int:
+        """In an epoch, on all ranks together."""
+        if (samples := self._program.definition.order.size(self._lap(self._epoch_start))) == math.inf:
+            raise TypeError("the pipeline repeats without end, so it has no length")
+        return int(samples)
+
     def _end_pass(self) -> None:
         if self._running and (batches := self._running()):
             batches.close()
@@ -148,7 +166,7 @@ class Loader:
     def _run_pass(self, own_reference: Callable[[], weakref.ref[_Batches]]) -> _Batches:
         # This runs at the first next(), so an iterator that is never used changes nothing.
         self._end_pass()
-        start, following = self._next, Place(self._next.seed, self._next.epoch + 1, 0)
+        start = self._next
         schedule, lap = self._schedule(start.position), self._lap(start)
         workers = Workers(self._threads, self._backend.depths[-1], self._cores, self._calls)
         run = Pass(self._program, self._backend, schedule, lap, workers, self._depth, self._tally)
@@ -157,14 +175,14 @@ class Loader:
         def deliver() -> Tree:  # a function, so that no variable here holds on to the batch
             fields = run.deliver()
             if run.delivered == 1:
-                self._next = following
+                self._next = start.following
             self._reached = start._replace(position=schedule.position_after(run.delivered, lap))
             return fields
 
         try:
             while run.delivered < run.steps:
                 yield deliver()
-            self._next = self._reached = self._next if run.delivered else following
+            self._next = self._reached = self._next if run.delivered else start.following
         finally:
             self._running = None
             run.close()

@@ -3,9 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuloader.loader import Loader
 from gpuloader.tree import Tree
 
-DEFAULT: Any = object()
+DEFAULT: Any = ...
+
+
+def check_fields(loader: Loader, fields: Sequence[str] | None) -> None:
+    if fields is not DEFAULT and fields is not None:
+        arrange(loader.element_spec, fields)
 
 
 def arrange(batch: Tree, fields: Sequence[str] | None) -> Tree:

@@ -1,104 +1,164 @@
 """Batches as PyTorch tensors. On a GPU the last kernel writes straight into PyTorch's memory."""
 
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from gpuloader import tree
-from gpuloader.backends.base import Allocator
+from gpuloader import checks, tree
 from gpuloader.backends.devices import choose_device
+from gpuloader.columns import is_numeric
 from gpuloader.loader import Loader
 from gpuloader.pipeline import Pipeline
-from gpuloader.plugins._fields import DEFAULT, arrange
+from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
+from gpuloader.plugins._torch_memory import TorchLoader
+from gpuloader.plugins._wrapper import Wrapper
+from gpuloader.tree import Tree
 
 __all__ = ["DataLoader"]
 
 
-class DataLoader:
+class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
     """Yields (images, labels). `fields` picks another tuple, or with None the whole dict.
 
-    Other options are `Loader`'s. "auto" and "cuda" mean PyTorch's current GPU.
+    `channels_last` gives images of shape NCHW in that memory format. Other options are `Loader`'s. Unless they are
+    given, the GPU, the rank and the world size are those of torch.distributed or torchrun.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
+        channels_last: bool = False,
         *,
         fields: Sequence[str] | None = DEFAULT,
         device: Any = "auto",
         **options: Any,
     ) -> None:
-        self._loader = _TorchLoader(pipeline, _resolve(device), **options)
-        self._fields = fields
+        self._fields, self._options, self._device = fields, options, str(device).lower()
+        self._pipeline, self._axes = pipeline, None
+        if checks.flag("channels_last", channels_last):
+            self._pipeline, self._axes = _for_channels_last(pipeline)
+        self._on_gpu = choose_device(device, _obstacle(), _own_gpu) is not None
+        self._build()
+        check_fields(self._loader, fields)
 
     @property
     def device(self) -> torch.device:
-        return torch.device(self._loader.device)
+        return torch.device(self._current().device)
+
+    @property
+    def batch_size(self) -> int | None:
+        batching = self._pipeline._definition.batching
+        return batching.size if batching else None
+
+    @property
+    def dataset(self) -> "_Samples":
+        return _Samples(self._loader, self._pipeline.classes)
+
+    @property
+    def sampler(self) -> "_Sampler":
+        return _Sampler(self)
 
     def __iter__(self) -> Iterator[Any]:
+        if torch.utils.data.get_worker_info():
+            raise RuntimeError("every worker process would load the same batches; pass num_workers=0")
         # Unlike a generator, map keeps no hold on the last batch, nor on the pass after an exception.
-        return map(self._convert, self._loader)
+        return map(self._convert, self._current())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loader": (self._loader._next, self._loader._reached)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+        self._loader._next, self._loader._reached = state["_loader"]
+
+    def _place_in_job(self) -> dict[str, Any]:
+        grouped, environment = torch.distributed.is_available() and torch.distributed.is_initialized(), os.environ
+        launched = "RANK" in environment and "WORLD_SIZE" in environment
+        rank, world_size = (int(environment["RANK"]), int(environment["WORLD_SIZE"])) if launched else (0, 1)
+        if grouped:
+            rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        if self._options.get("world_size") == 1:
+            rank = 0
+        device = "cpu" if not self._on_gpu else self._device if ":" in self._device else f"cuda:{_own_gpu()}"
+        return {"device": device, "rank": rank, "world_size": world_size} | self._options
+
+    def _build(self) -> None:
+        place = self._place_in_job()
+        self._loader, self._built_for = TorchLoader(self._pipeline, **place), place
+
+    def _current(self) -> Loader:
+        # Lightning and accelerate start the process group and pick the GPU after the user has made the loader.
+        if not self._loader._running and self._place_in_job() != self._built_for:
+            old = self._loader
+            self._build()
+            self._loader._move_to(old._next)
+            self._loader._reached = old._reached
+            old.close()
+        return self._loader
+
+    def _convert(self, batch: Tree) -> Tree:
+        batch = tree.map_leaves(_tensor, batch)
+        if axes := self._axes:
+            batch = tree.change(
+                batch, "image", lambda images: images.permute(axes).contiguous(memory_format=torch.channels_last)
+            )
+        return arrange(batch, self._fields)
+
+
+@dataclass
+class _Samples:
+    """What training scripts ask of `loader.dataset`."""
+
+    _loader: Loader
+    classes: tuple[str, ...] | None
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._loader._samples()
+
+
+@dataclass
+class _Sampler:
+    """What they ask of `loader.sampler`."""
+
+    _owner: DataLoader
 
     def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
+        self._owner.set_epoch(epoch)
 
-    def stats(self) -> dict[str, Any]:
-        return self._loader.stats()
-
-    def close(self) -> None:
-        self._loader.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _convert(self, batch: dict[str, Any]) -> Any:
-        return tree.map_leaves(_tensor, arrange(batch, self._fields))
+    def __len__(self) -> int:
+        return -(-len(self._owner.dataset) // int(self._owner._built_for["world_size"]))
 
 
-def _resolve(device: Any) -> str:
-    obstacle = None if torch.cuda.is_available() else "PyTorch finds no GPU"
-    gpu = choose_device(device, obstacle, torch.cuda.current_device)
-    return "cpu" if gpu is None else f"cuda:{gpu}"
+def _for_channels_last(pipeline: Pipeline) -> tuple[Pipeline, tuple[int, ...]]:
+    """The kernels write NHWC, of which channels_last is a view. Also returns the axes that make the shape NCHW."""
+    batching = pipeline._definition.batching
+    if batching is None or batching.layout == "HWCN":
+        raise ValueError(f"channels_last needs batches in NCHW or NHWC, but the pipeline is {pipeline}; change batch()")
+    if not batching.calls:  # which must see the layout that they were written for
+        batching = replace(batching, layout="NHWC")
+    return Pipeline(replace(pipeline._definition, batching=batching)), tuple(map(batching.layout.index, "NCHW"))
 
 
-def _tensor(array: Any) -> torch.Tensor:
-    if isinstance(array, torch.Tensor):
+def _obstacle() -> str | None:
+    return None if torch.cuda.is_available() else "PyTorch finds no GPU"
+
+
+def _own_gpu() -> int:
+    """The current one, unless that is still the default and torchrun has another in mind."""
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    return torch.cuda.current_device() or (local_rank if 0 <= local_rank < torch.cuda.device_count() else 0)
+
+
+def _tensor(array: Any) -> Any:
+    if not isinstance(array, np.ndarray):
         return array
+    if not is_numeric(array.dtype):
+        return array.tolist()
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
-
-
-class _TorchLoader(Loader):
-    def _allocator(self, gpu: int, spares: int) -> Allocator:
-        return _TorchAllocator(gpu)
-
-
-class _TorchAllocator:
-    """PyTorch caches memory by stream, so all batches are allocated on one that outlives the loader's."""
-
-    def __init__(self, gpu: int) -> None:
-        self._device = torch.device("cuda", gpu)
-        self._home = torch.cuda.Stream(self._device)
-
-    def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
-        with torch.cuda.stream(self._home):
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._device)
-        # The memory is free only in the home stream's order, where deterministic mode also fills it.
-        torch.cuda.ExternalStream(stream.ptr, self._device).wait_stream(self._home)
-        return tensor, tensor.data_ptr()
-
-    def hand_over(self, arrays: Sequence[Any]) -> None:
-        for tensor in arrays:
-            tensor.record_stream(torch.cuda.current_stream(self._device))
-
-    def release(self) -> None:
-        """The cache is PyTorch's."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import load_library
 
 from gpuloader.plugins import tensorflow as plugin
+from gpuloader.plugins.tensorflow import _feed
 from support import slow_consumer
 from support.running import load
 
@@ -21,8 +22,8 @@ data = plugin.dataset(pipeline, fields=("image",))
 
 equal = all(np.array_equal(images, right) for (images,), right in zip(data, expected, strict=True))
 
-addresses, drains, convert, sync = set(), [], plugin._tensor, tf.raw_ops.SyncDevice
-plugin._tensor = lambda array: addresses.add(array.data.ptr) or convert(array)
+addresses, drains, convert, sync = set(), [], _feed.as_tensor, tf.raw_ops.SyncDevice
+_feed.as_tensor = lambda array, spec: addresses.add(array.data.ptr) or convert(array, spec)
 tf.raw_ops.SyncDevice = lambda: drains.append(tf.executing_eagerly()) or sync()
 take_bytes_to_host()
 devices = [images.backing_device.split("device:")[1] for (images,) in data]

@@ -1,0 +1,42 @@
+"""What the PyTorch and JAX loaders have in common."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from gpuloader.loader import Loader
+
+
+class Wrapper:
+    """Passes everything but the batches on to a `Loader`."""
+
+    _loader: Loader
+
+    def __len__(self) -> int:
+        return len(self._current())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._current().load_state_dict(state)
+
+    def stats(self) -> dict[str, Any]:
+        return self._loader.stats()
+
+    def close(self) -> None:
+        self._loader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _current(self) -> Loader:
+        return self._loader

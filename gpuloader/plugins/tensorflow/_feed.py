@@ -1,0 +1,183 @@
+"""The Python side of a dataset: a loader for each iterator that is being read."""
+
+import itertools
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from gpuloader import tree
+from gpuloader.checkpoint import Place
+from gpuloader.pipeline import Pipeline
+from gpuloader.plugins._fields import arrange
+from gpuloader.plugins.tensorflow._device import TensorFlowLoader, as_tensor, tensor_specs
+from gpuloader.tree import Tree
+
+# A graph never says that it has dropped an iterator, so older ones are put to rest until they are read again.
+_MOST_RUNNING = 4
+
+
+class Feed:
+    """What the iterators of one dataset share. `ranks` has a loader's options for each replica that it feeds."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        fields: Sequence[str] | None,
+        device: str,
+        ranks: list[dict[str, Any]],
+        parent: "Feed | None" = None,
+    ) -> None:
+        self.pipeline, self.fields, self.device, self.ranks, self._parent = pipeline, fields, device, ranks, parent
+        self._idle: list[list[TensorFlowLoader]] = []
+        loaders = self.borrow()
+        self.give_back(loaders)
+        self.loader = loaders[0]  # answers questions, whoever has borrowed it
+        self.spec = tensor_specs(arrange(self.loader.element_spec, fields), device)
+        self.next_start: Place = parent.next_start._replace(position=0) if parent else self.loader._next
+        self.latest: Reader | None = None
+        self._readers: dict[int, Reader] = {}
+        self._keys = itertools.count()
+
+    def with_pipeline(self, pipeline: Pipeline) -> "Feed":
+        return Feed(pipeline, self.fields, self.device, self.ranks, self)
+
+    def open(self) -> int:
+        """The key of a new reader."""
+        key = next(self._keys)
+        self._readers[key] = Reader(self)
+        return key
+
+    def reader(self, key: int) -> "Reader":
+        return self._readers[key]
+
+    def drop(self, key: int) -> None:
+        self._readers.pop(key).finish()
+
+    def close(self) -> None:
+        for reader in list(self._readers.values()):
+            reader.rest()
+        for loader in itertools.chain(*self._idle):
+            loader.close()
+
+    def start_at(self, place: Place) -> None:
+        self.next_start, self.latest = place, None
+
+    def began(self, reader: "Reader", place: Place) -> None:
+        self.latest = reader
+        feed: Feed | None = self
+        while feed:
+            if feed.next_start.epoch <= place.epoch:
+                feed.next_start = place.following
+            feed = feed._parent
+        for older in [each for each in list(self._readers.values()) if each.running][: 1 - _MOST_RUNNING]:
+            older.rest()
+
+    def borrow(self) -> list[TensorFlowLoader]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return [TensorFlowLoader(self.pipeline, self.device, **options) for options in self.ranks]
+
+    def give_back(self, loaders: list[TensorFlowLoader]) -> None:
+        self._idle[:] = [loaders]
+
+
+class Reader:
+    """One iterator. It takes its epoch at the first read, since Keras makes iterators that it never reads."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed, self._lock = feed, threading.RLock()
+        self._place: Place | None = None
+        self._loaders: list[TensorFlowLoader] = []
+        self._batches: Iterator[Tree] = iter(())
+        self.last_loader = feed.loader
+
+    @property
+    def running(self) -> bool:
+        return bool(self._loaders)
+
+    @property
+    def place(self) -> Place:
+        return self._place or self._feed.next_start
+
+    def start_at(self, place: Place) -> None:
+        self.rest()
+        self._place = place
+
+    def next(self) -> list[Any]:
+        with self._lock:
+            if not self._loaders:
+                self._start()
+            try:
+                batch = next(self._batches)
+            except BaseException:
+                self._place = self._loaders[0]._reached
+                self.rest()
+                raise
+            self._place = self._loaders[0]._reached
+        return list(tf.nest.flatten(tree.map_leaves(as_tensor, arrange(batch, self._feed.fields), self._feed.spec)))
+
+    def rest(self) -> None:
+        """End the threads. A later read goes on from the same place."""
+        if self._lock.acquire(blocking=False):  # else it is being read right now
+            if self._loaders:
+                for loader in self._loaders:
+                    loader._end_pass()
+                self._feed.give_back(self._loaders)
+            self._loaders, self._batches = [], iter(())
+            self._lock.release()
+
+    def finish(self) -> None:
+        """Keras drops an iterator after the last batch without asking for more, which also ends the epoch."""
+        self.rest()
+        if self._place and self._place.position and not self._feed.loader._steps_from(self._place):
+            self._place = self._place.following
+
+    def _start(self) -> None:
+        self._place = place = self.place
+        self._feed.began(self, place)
+        self._loaders = self._feed.borrow()
+        for loader in self._loaders:
+            loader._move_to(place)
+        self._batches, self.last_loader = (
+            itertools.chain.from_iterable(zip(*self._loaders, strict=False)),
+            self._loaders[0],
+        )
+
+
+class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
+    """The position as a dict, and as a part of a tf.train.Checkpoint."""
+
+    _feed: Feed
+
+    def _position(self) -> Place:
+        return self._feed.latest.place if self._feed.latest else self._feed.next_start
+
+    def _start_at(self, place: Place) -> None:
+        self._feed.start_at(place)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next iteration this epoch."""
+        self._start_at(self._feed.next_start.in_epoch(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._feed.loader._state(self._position())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start_at(self._feed.loader._checked_place(state))
+
+    def stats(self) -> dict[str, Any]:
+        return (self._feed.latest.last_loader if self._feed.latest else self._feed.loader).stats()
+
+    def close(self) -> None:
+        """End all threads and free the loaders' memory."""
+        self._feed.close()
+
+    def serialize(self) -> str:
+        return json.dumps(self.state_dict())
+
+    def deserialize(self, string_value: str | bytes) -> None:
+        self.load_state_dict(json.loads(string_value))

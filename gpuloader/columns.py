@@ -77,8 +77,12 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def stack(*values: Any) -> NDArray[Any]:
-    arrays = list(map(as_array, values))
-    for place, array in enumerate(arrays):
+    arrays = []
+    for place, value in enumerate(values):
+        try:
+            arrays.append(array := as_array(value))
+        except (TypeError, ValueError) as error:
+            raise UnusableImageError(place, f"it makes no array ({error}); put fields in a tuple or dict") from error
         if array.shape != arrays[0].shape:
             raise UnusableImageError(
                 place,

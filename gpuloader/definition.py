@@ -45,7 +45,7 @@ class Definition:
     one_hot: OneHot | None = None
     batching: Batching | None = None
     depth: int = AUTOTUNE
-    sharded: bool = False
+    shards: tuple[int, ...] = ()  # the index of each shard()
     salted_names: tuple[str, ...] = ()  # of all stages that may draw
 
     def salted(self, name: str) -> tuple["Definition", int]:

@@ -1,6 +1,7 @@
 """Samples as Python sees them, one at a time: how each is loaded, and the calls that are applied to it."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -55,22 +56,23 @@ def user_call(function: Callable[..., Any], salt: int, parallel: int = 1) -> Cal
         random = "rng" in inspect.signature(function).parameters
     except ValueError:  # built-in functions may have no signature
         random = False
+    return Call(functools.partial(_call_user, function, salt if random else None), random, parallel)
 
-    def call(element: Tree, draw: Draw) -> Tree:
-        arguments = element if type(element) is tuple else (element,)
-        result = function(*arguments, **({"rng": np.random.default_rng(draw.key(salt))} if random else {}))
-        if result is None:
-            raise TypeError(f"{function_name(function)} returned None; it must return its result")
-        return tuple(result) if isinstance(result, list) else result
 
-    return Call(call, random, parallel)
+def _call_user(function: Callable[..., Any], salt: int | None, element: Tree, draw: Draw) -> Tree:
+    arguments = element if type(element) is tuple else (element,)
+    result = function(*arguments, **({} if salt is None else {"rng": np.random.default_rng(draw.key(salt))}))
+    if result is None:
+        raise TypeError(f"{function_name(function)} returned None; it must return its result")
+    return tuple(result) if isinstance(result, list) else result
 
 
 def on_field(name: str, call: Call) -> Call:
-    def change(element: Tree, draw: Draw) -> Tree:
-        return tree.change(element, name, lambda value: call.function(value, draw))
+    return call._replace(function=functools.partial(_call_on_field, name, call))
 
-    return call._replace(function=change)
+
+def _call_on_field(name: str, call: Call, element: Tree, draw: Draw) -> Tree:
+    return tree.put(element, name, call.function(tree.get(element, name), draw))
 
 
 def function_name(function: Any) -> str:

@@ -77,8 +77,7 @@ class Loader:
     @property
     def element_spec(self) -> Tree:
         """The shape and type of each field on this rank."""
-        dimensions = {self._schedule(position).batch_dimension for position in (0, self._next.position)}
-        return self._spec(dimensions.pop() if len(dimensions) == 1 else None)
+        return self._spec(self._schedule(0).batch_sizes | self._schedule(self._next.position).batch_sizes)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""

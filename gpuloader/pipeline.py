@@ -74,7 +74,7 @@ class Pipeline:
         start = checks.integer("shard's index", index, 0, step - 1)
         self._require_unbatched(stage := f"shard({step}, {start})")
         order = Slice(self._definition.order, start, step=step)
-        return _then(replace(self._definition, order=order, sharded=True), stage)
+        return _then(replace(self._definition, order=order, shards=(*self._definition.shards, start)), stage)
 
     def repeat_each(self, count: int) -> "Pipeline":
         """Each element `count` times in a row, augmented anew each time."""
@@ -182,11 +182,11 @@ class Pipeline:
     @property
     def element_spec(self) -> Tree:
         """The shape and type of each field. The batch dimension is static if no batch can be short."""
-        return element_spec(Program(self._definition), Schedule(self._definition).batch_dimension)
+        return element_spec(Program(self._definition), Schedule(self._definition).batch_sizes)
 
     def explain(self) -> str:
         """The stages, the kernels that they compile to, and the result."""
-        return explain(Program(self._definition), self.element_spec, self.cardinality)
+        return explain(Program(self._definition), {} if self.cardinality == 0 else self.element_spec, self.cardinality)
 
     def __repr__(self) -> str:
         return ".".join(self._definition.stages)

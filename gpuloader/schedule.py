@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuloader.definition import Batching, Definition
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions
 from gpuloader.order.batches import Batches, reaches_last_batch
-from gpuloader.rng import Draws
+from gpuloader.rng import Draws, derive
 
 
 class Step(NamedTuple):
@@ -23,7 +23,8 @@ class Schedule:
 
     def __init__(self, definition: Definition, rank: int = 0, world_size: int = 1, position: int = 0) -> None:
         self._samples, self._batching = definition.order, definition.batching or Batching()
-        self._rank, self._ranks = (0, 1) if definition.sharded else (rank, world_size)
+        self._rank, self._ranks = (0, 1) if definition.shards else (rank, world_size)
+        self._shards = definition.shards
         self._position, self.global_batch = position, self._batching.size * self._ranks
         self.counts_batches = bool(self._batching.stages)
         self._start, self._steps_done = (0, position // self.global_batch) if self.counts_batches else (position, 0)
@@ -42,9 +43,14 @@ class Schedule:
         return (self.batches if self.counts_batches else self._samples).describe(lap)
 
     @property
-    def batch_dimension(self) -> int | None:
-        """None if a batch may be short."""
-        return self._batching.size if self._batching.size == 1 or self._remainder() == 0 else None
+    def batch_sizes(self) -> frozenset[int]:
+        """The full size, and that of a short batch if there may be one."""
+        size, remainder = self._batching.size, self._remainder()
+        if remainder == 0 or size == 1:
+            return frozenset([size])
+        # A remainder can be full on this rank, but all ranks promise the same shapes.
+        short = len(range(self._rank, remainder or 0, self._ranks))
+        return frozenset([size, short if 0 < short < size else size - 1])
 
     def require_equal_steps(self) -> None:
         remainder = self._remainder()
@@ -70,7 +76,8 @@ class Schedule:
         """Positions past the end are padding, taken from the start."""
         samples = self._samples.size(lap)
         picks = self._samples.picks(positions if positions[-1] < samples else positions % samples, lap)
-        return Step(picks, Draws(lap.seed, lap.key, positions), positions < samples if self._batching.pad else None)
+        draws = Draws(lap.seed, derive(lap.key, *self._shards), positions)  # positions start anew in each shard
+        return Step(picks, draws, positions < samples if self._batching.pad else None)
 
     def _remainder(self) -> int | None:
         """The samples of a short global batch; 0 if there is none, and None if it varies."""

@@ -21,20 +21,20 @@ _TRIED_SAMPLES = 8
 _BOOL, _INT = np.dtype(np.bool_), np.dtype(np.int64)
 
 
-def element_spec(program: Program, batch: int | None, gpu: int | None = None) -> Tree:
-    """`batch` is the batch dimension. What Python functions return is found by trying them, on this device."""
+def element_spec(program: Program, batch_sizes: frozenset[int], gpu: int | None = None) -> Tree:
+    """What Python functions return is found by trying them, on this device."""
     definition, recipe = program.definition, program.recipe
     sized = recipe and recipe.outline.size
     if definition.input_spec is None or program.batching.calls or (definition.image_calls and not sized):
-        return _tried(program, batch, gpu if program.batching.calls else None)
-    return _derived(program, batch)
+        return _tried(program, batch_sizes, gpu if program.batching.calls else None)
+    return _derived(program, program.batching.size if len(batch_sizes) == 1 else None)
 
 
 def batch_bytes(program: Program) -> int:
     """Of a full batch, before any function on it."""
     batching = program.definition.batching and replace(program.batching, calls=())
     plain = Program(replace(program.definition, batching=batching), program.trace)
-    specs = tree.leaves(element_spec(plain, program.batching.size))
+    specs = tree.leaves(element_spec(plain, frozenset([program.batching.size])))
     return sum(int(np.prod([side or 1 for side in spec.shape])) * spec.dtype.itemsize for spec in specs)
 
 
@@ -47,7 +47,7 @@ def _derived(program: Program, batch: int | None) -> Tree:
     if has_class_numbers(spec, definition, 0):
         spec = tree.put(spec, "label", Spec((), _INT))
     if one_hot := definition.one_hot:
-        spec = tree.change(spec, "label", lambda old: Spec((*old.shape, one_hot.num_classes), np.dtype(np.float32)))
+        spec = tree.change(spec, "label", lambda old: Spec(one_hot.shape(old.shape), np.dtype(np.float32)))
     added = {"valid": Spec((), _BOOL)} if program.batching.pad else {}
     if program.trace:
         added["index"] = Spec((), _INT)
@@ -60,14 +60,14 @@ def _derived(program: Program, batch: int | None) -> Tree:
     return tree.extended(spec, added)
 
 
-def _tried(program: Program, batch: int | None, gpu: int | None) -> Tree:
+def _tried(program: Program, batch_sizes: frozenset[int], gpu: int | None) -> Tree:
     lap, schedule, size = Lap(), Schedule(program.definition), program.batching.size
     if not (samples := program.definition.order.size(lap)):
         raise ValueError("the pipeline is empty, and only an element would tell the shapes that its functions give")
     if size == 1:
         trials = [np.array([position]) for position in range(min(samples, _TRIED_SAMPLES))]
     else:
-        trials = [np.arange(size)] if batch else [np.arange(size), np.arange(size - 1)]
+        trials = [np.arange(each) for each in batch_sizes]
     backend, specs = create_backend(program, gpu, lambda *_: None, None), []
     try:
         for positions in trials:

@@ -13,7 +13,10 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("GPULOADER_TEST_DATA", ROOT.parent / "shared" / "data"))
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 TOUR = [sys.executable, "-m", "support.exercise", "cuda", "0", "40"]
-TENSORFLOW_HAS_CUDA = "import tensorflow; assert tensorflow.test.is_built_with_cuda()"
+HAS_CUDA = {
+    "tensorflow": "import tensorflow; assert tensorflow.test.is_built_with_cuda()",
+    "jax": "import jax; jax.devices('gpu')",
+}
 BACK_END = [
     "imagenet",
     "decoding",
@@ -35,6 +38,7 @@ def checks():
     yield "slow consumer", "pytest", [*PYTEST, "tests/test_slow_consumer.py"]
     yield "PyTorch", "torch", [*PYTEST, "tests/test_torch.py"]
     yield "TensorFlow", "tensorflow", [*PYTEST, "tests/test_tensorflow.py"]
+    yield "JAX", "jax", [*PYTEST, "tests/test_jax.py"]
     for tool in "memcheck", "racecheck", "synccheck":
         yield tool, "compute-sanitizer", ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *TOUR]
     throughput = [sys.executable, "-m", "benchmarks.throughput", DATA / "imagenet200"]
@@ -45,11 +49,8 @@ def checks():
 def run(need, command, environment):
     if not (shutil.which(need) if "-" in need else importlib.util.find_spec(need)):
         return "not run", f"{need} is not installed"
-    if (
-        need == "tensorflow"
-        and subprocess.run([sys.executable, "-c", TENSORFLOW_HAS_CUDA], capture_output=True).returncode
-    ):
-        return "not run", "this TensorFlow is built without CUDA"
+    if need in HAS_CUDA and subprocess.run([sys.executable, "-c", HAS_CUDA[need]], capture_output=True).returncode:
+        return "not run", f"this {need} is built without CUDA"
     last = ""
     with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:

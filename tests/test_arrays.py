@@ -43,7 +43,7 @@ def test_layouts_need_no_op(device, layout, dtype):
     assert pipeline.element_spec == ((got.shape, dtype), (got_labels.shape, got_labels.dtype))
 
 
-@pytest.mark.parametrize("shape", [(), (2,), (3,), (11,), (12,), (5, 16), (70_000,)])
+@pytest.mark.parametrize("shape", [(), (0,), (2,), (3,), (11,), (12,), (5, 16), (70_000,)])
 @pytest.mark.parametrize("dtype", ["uint8", "float32", ">i2"])
 def test_rows_of_any_size_are_gathered(device, shape, dtype):
     array = np.random.default_rng(0).integers(0, 100, (*shape, 6)).astype(dtype).T  # not contiguous

@@ -70,6 +70,12 @@ def test_close_frees_the_device_and_the_pinned_memory(small_files):
     assert len(cupy._memory.live_allocations()) == before
 
 
+def test_close_frees_what_a_function_left_in_cupy_s_pool():
+    with gl.Loader(gl.range(4).batch(4).map(lambda batch: batch + 1), "cuda") as loader:
+        list(loader)
+    assert cupy.emulation.log[-1][0] == "free pool"
+
+
 def test_a_plugin_can_supply_the_memory(small_files):
     class Supplied:
         def __init__(self):
@@ -97,6 +103,7 @@ def test_a_plugin_can_supply_the_memory(small_files):
 
 
 def test_another_gpu_leaves_no_context_on_gpu_0(small_files):
+    cupy.cuda.runtime.setDevice(0)
     cupy.emulation.contexts.clear()
     load(gl.image_files(small_files).map(gl.decode()), "cuda:1")
     assert cupy.emulation.contexts == {1}

@@ -1,6 +1,7 @@
 """Python functions on elements, images and batches."""
 
 import io
+import pickle
 import threading
 import time
 
@@ -71,7 +72,7 @@ def test_filter_reads_a_file_only_if_it_asks_for_the_image(source, small_files):
     tall = source.map(gl.decode()).filter(lambda element: element["image"].shape[0] > 38)
     assert [each["label"] for each in values(tall)] == [9, 10]
     with pytest.raises(gl.SampleError, match=r"missing\.jpg: No such file"):
-        missing.filter(lambda element: element["image"].any())
+        values(missing.filter(lambda element: element["image"].any()))
 
 
 def test_flat_map_over_files_and_over_pixels(source, small_files, device):
@@ -135,6 +136,18 @@ def test_a_function_cannot_change_the_source():
     for data in np.ones((2, 2)), torch.ones(2, 2):
         for source in gl.from_tensor_slices(data), gl.from_sequence(data):
             assert values(source.map(double).repeat(2)) == [[2, 2]] * 4
+
+
+def test_a_pipeline_with_named_functions_pickles(source):
+    pipeline = source.map(dict, gl.one_hot(11), dict).filter(len).map(gl.decode(), np.invert, gl.random_crop(4))
+    for each in pipeline.batch(4).map(dict, gl.random_flip()), gl.range(4).flat_map(gl.range):
+        expected = values(each)
+        assert values(pickle.loads(pickle.dumps(each))) == expected
+
+
+def test_the_spec_is_tried_on_batches_that_occur():
+    assert gl.range(10).batch(4).map(lambda batch: batch.reshape(-1, 2)).element_spec.shape == (None, 2)
+    assert "Output" not in gl.range(0).map(abs).explain()
 
 
 def test_by_default_calls_come_one_at_a_time_in_order():
@@ -223,5 +236,7 @@ def test_one_hot_gives_pytorch_s_loss(device, smoothing):
     torch.testing.assert_close(
         loss(logits, torch.tensor(batch["label"])), loss(logits, labels, label_smoothing=smoothing)
     )
+    columns = gl.from_tensor_slices((logits, labels[:, None])).map(gl.one_hot(5)).batch(3)
+    assert load(columns, device)[0][1].shape == columns.element_spec[1].shape == (3, 5)
     with pytest.raises(gl.SampleError, match=r"sample 3 of range.*label is 3.*0 to 2"):
         load(gl.range(5).map(gl.one_hot(3)).batch(2), device)

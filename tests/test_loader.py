@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+import cupy
 import numpy as np
 import pytest
 
@@ -179,6 +180,7 @@ except RuntimeError as error:
 
 
 def test_auto_takes_a_gpu_and_a_number_picks_one(pipeline):
+    cupy.cuda.runtime.setDevice(0)
     assert gl.Loader(pipeline).device == "cuda:0"
     with pytest.raises(RuntimeError, match=r"'cuda:99' cannot be used: CUDA finds \d+ GPU"):
         gl.Loader(pipeline, "cuda:99")

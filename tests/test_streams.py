@@ -114,8 +114,10 @@ def test_flat_map_takes_pipelines_with_batches_and_generators():
         return span(5).flat_map(lambda n: span(n).batch(2).map(lambda batch: batch + n))
 
     assert values(chain(gl.range)) == plain(chain(tf.data.Dataset.range).as_numpy_iterator())
-    nested = gl.range(4).flat_map(lambda n: gl.from_generator(range(n).__iter__, n)).shuffle().batch(6)
-    assert sorted(*values(nested)) == [0, 0, 0, 1, 1, 2]
+    starts = []
+    nested = gl.range(4).flat_map(lambda n: gl.from_generator(lambda: starts.append(n) or range(n), n))
+    assert sorted(*values(nested.shuffle(4).batch(6))) == [0, 0, 0, 1, 1, 2]
+    assert starts == [1, 2, 3]
 
 
 @pytest.mark.parametrize("stage", ["shuffle()", "filter(fn)", "flat_map(fn)", "sample(weights)"])
@@ -240,6 +242,34 @@ def test_a_filter_judges_the_draws_that_are_delivered():
     assert 10 < len(first) < 30
     assert min(first + second) > 0.5
     assert not set(first) & set(second)
+
+
+def test_a_filter_that_reads_augmented_pixels_judges_those_that_are_delivered():
+    images = np.random.default_rng(0).integers(0, 256, (60, 9, 9, 3), np.uint8)
+    source = gl.from_tensor_slices({"image": images, "label": np.arange(60)}).map(gl.random_crop(2))
+    bright = [each["image"][0][0][0] for each in values(source.filter(lambda each: each["image"][0, 0, 0] > 128))]
+    assert len(bright) > 15
+    assert min(bright) > 128
+    by_label = source.filter(lambda each: each["label"] < 5)
+    assert (by_label.cardinality, "host" in by_label.explain()) == (5, False)
+
+
+def test_a_map_with_global_random_state_runs_anew_before_flat_map():
+    rng = np.random.default_rng(0)
+    pipeline = gl.range(1).repeat(3).map(lambda _: rng.permutation(9)).flat_map(gl.from_tensor_slices)
+    assert len(set(map(tuple, values(pipeline.batch(9))))) == 3
+
+
+def test_a_shuffle_over_many_turns_surveys_each_once():
+    calls = []
+    pipeline = gl.range(50).filter(lambda x, rng: calls.append(x) or rng.random() < 0.5).repeat(9).shuffle()
+    assert len(values(pipeline.batch(10))) > 15
+    assert len(calls) == 9 * 50
+
+
+def test_shards_draw_apart():
+    one, other = (values(gl.range(8).shard(2, index).map(lambda _, rng: rng.random())) for index in range(2))
+    assert len({*one, *other}) == 8
 
 
 @pytest.mark.parametrize("weights", [[0, 1, 2, 5, 0], lambda x: [0, 1, 2, 5, 0][x]], ids=["list", "function"])

@@ -102,5 +102,7 @@ def test_on_a_mock_gpu_no_image_byte_goes_to_the_host(tmp_path):
     assert report["devices"] == ["GPU:0"]
     assert report["equal"]
     assert report["bytes_to_host"] < 1000 < report["image_bytes"] <= report["bytes_to_host_with_from_generator"]
+    assert len(report["forms"]) == 6
+    assert max(report["forms"].values()) < 1000, report["forms"]
     assert report["buffers"] <= 7 < report["batches"]
     assert report["drains"] >= report["batches"] - report["buffers"]

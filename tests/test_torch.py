@@ -1,9 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
 
 import gpuloader as gl
-from gpuloader.plugins.torch import DataLoader
+from gpuloader.plugins.torch import DataLoader, _own_gpu
 from support import REAL_GPU, slow_consumer
 from support.reference import assert_same
 from support.running import load, loader_threads
@@ -67,6 +69,91 @@ def test_a_slow_consumer_sees_every_batch_intact(tmp_path, own_stream):
     pipeline, sums = slow_consumer.pipeline(tmp_path), []
     with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
         for (images,) in DataLoader(pipeline, device="cuda", fields=("image",)):
+            torch.cuda._sleep(20_000_000)
+            sums.append((images.flatten() * torch.arange(1, images.numel() + 1, device="cuda")).sum() % 2**32)
+    torch.cuda.synchronize()
+    assert [int(value) for value in sums] == slow_consumer.expected_checksums(pipeline)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("variant", ["NCHW", "NHWC", "function"])
+def test_channels_last(pipeline, device, variant):
+    batched = pipeline.batch(5, layout="NHWC" if variant == "NHWC" else "NCHW")
+    loader = DataLoader(batched.map(dict) if variant == "function" else batched, True, device=device)
+    for (images, _), expected in zip(loader, load(pipeline.batch(5, layout="NCHW"), "cpu"), strict=True):
+        assert images.is_contiguous(memory_format=torch.channels_last)
+        assert_same(images.cpu().numpy(), expected["image"])
+    with pytest.raises(ValueError, match="NCHW or NHWC"):
+        DataLoader(pipeline.batch(5, layout="HWCN"), channels_last=True)
+
+
+def test_what_training_scripts_ask_of_a_loader(pipeline):
+    loader = DataLoader(pipeline.batch(2, pad=True), device="cpu", rank=1, world_size=2)
+    assert (len(loader), len(loader.dataset), len(loader.sampler), loader.batch_size) == (3, 11, 6, 2)
+    epochs = [[labels.tolist() for _, labels, _ in loader] for _ in range(2)]
+    loader.sampler.set_epoch(0)
+    batches = iter(loader)
+    assert next(batches)[1].tolist() == epochs[0][0] != epochs[1][0]
+    restored = DataLoader(pipeline.batch(2, pad=True), device="cpu", rank=1, world_size=2)
+    restored.load_state_dict(loader.state_dict())
+    for other in restored, pickle.loads(pickle.dumps(restored)):
+        assert [labels.tolist() for _, labels, _ in other] == epochs[0][1:]
+    assert [valid.tolist() for _, _, valid in batches] == [[True, True], [True, False]]
+
+
+def test_ranks_follow_the_launcher_also_if_it_starts_later(monkeypatch):
+    loader = DataLoader(gl.range(12).shuffle().batch(2), device="cpu")
+    order = torch.cat(list(loader)).tolist()
+    loader.set_epoch(0)
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    assert (len(loader), torch.cat(list(loader)).tolist()) == (2, order[2::3])
+    assert len(DataLoader(gl.range(12).batch(2), device="cpu", world_size=1)) == 6
+
+
+@pytest.mark.parametrize(("current", "local_rank", "expected"), [(0, 1, 1), (0, 5, 0), (1, 0, 1)])
+def test_the_gpu_is_the_current_one_or_torchrun_s(monkeypatch, current, local_rank, expected):
+    monkeypatch.setenv("LOCAL_RANK", str(local_rank))
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert _own_gpu() == expected
+
+
+def test_any_structure_and_text_come_through():
+    pipeline = gl.from_tensor_slices(({"x": np.eye(2)}, ["a", "b"])).batch(2)
+    ((fields, names),) = DataLoader(pipeline, device="cpu")
+    assert (fields["x"].tolist(), names) == ([[1, 0], [0, 1]], ["a", "b"])
+
+
+def test_a_bad_file_raises_its_own_error():
+    with pytest.raises(gl.SampleError, match=r"absent\.jpg: No such file"):
+        next(iter(DataLoader(gl.image_files(["absent.jpg"]).map(gl.decode()), device="cpu")))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_autograd_may_hold_batches_until_backward(pipeline, device):
+    batched = pipeline.repeat(8).map(gl.normalize()).batch(2)
+    loader = DataLoader(batched, device=device)
+    weight = torch.ones((), dtype=torch.float32, device=loader.device, requires_grad=True)
+    sum((images * weight).square().sum() for images, _ in loader).backward()
+    expected = 2 * sum(np.square(batch["image"], dtype=np.float64).sum() for batch in load(batched, "cpu"))
+    assert weight.grad.item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.gpu
+def test_a_consumer_whose_stream_is_unknown_is_drained(tmp_path):
+    """TensorFlow's rule for reusing buffers, for machines that lack TensorFlow."""
+    from gpuloader.backends.cuda.allocator import RecyclingAllocator
+
+    pipeline, sums, stream = slow_consumer.pipeline(tmp_path), [], torch.cuda.Stream()
+
+    class Drained(gl.Loader):
+        def _allocator(self, gpu, spares):
+            return RecyclingAllocator(gpu, spares, stream.synchronize)
+
+    with torch.cuda.stream(stream):
+        for batch in Drained(pipeline, "cuda"):
+            images = torch.from_dlpack(batch["image"].__dlpack__())
             torch.cuda._sleep(20_000_000)
             sums.append((images.flatten() * torch.arange(1, images.numel() + 1, device="cuda")).sum() % 2**32)
     torch.cuda.synchronize()

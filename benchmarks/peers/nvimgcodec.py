@@ -34,6 +34,8 @@ def batches(job: Job, backends: list[str] | None) -> Iterator[Any]:
     paths, decoder = job.files()[0], nvimgcodec.Decoder(max_num_cpu_threads=job.threads, **chosen)
     while True:
         streams = [nvimgcodec.CodeStream(path) for path in random.sample(paths, job.batch)]
-        yield decoder.decode(
+        images = decoder.decode(
             [each.get_sub_code_stream(region=_region(job, each.height, each.width)) for each in streams]
         )
+        assert all(image is not None for image in images), "nvImageCodec failed to decode an image"
+        yield images

@@ -22,5 +22,6 @@ class Spares(Generic[Item]):
     def put(self, item: Item) -> None:
         self._idle.append(item)
 
-    def clear(self) -> None:
-        self._idle.clear()
+    def clear(self) -> list[Item]:
+        idle, self._idle = self._idle, []
+        return idle

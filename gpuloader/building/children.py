@@ -32,6 +32,7 @@ class Child(Order):
         else:
             self._order = Settled(definition.order, definition.source, with_labels_encoded(definition).calls)
         self.length, self.variation = self._order.length, self._order.variation
+        self.forward_only = self._order.forward_only
         if self._schedule and (definition.salted_names or self.variation != Variation.FIXED):
             self.variation = Variation.REDRAWN
 

@@ -1,5 +1,6 @@
 """map(): what a function sees, and where an op runs, depend on what came before."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,20 +10,21 @@ import numpy as np
 from gpuloader import tree
 from gpuloader.building import on_host
 from gpuloader.definition import BatchCall, Definition
-from gpuloader.elements import on_field, user_call
+from gpuloader.elements import Call, on_field, user_call
 from gpuloader.ops.base import Op
 from gpuloader.ops.one_hot import OneHot
 from gpuloader.outline import Outline
 from gpuloader.recipe import Recipe
+from gpuloader.rng import Draws
 from gpuloader.sources.table import FileTable
-from gpuloader.tree import Spec
+from gpuloader.tree import Spec, Tree
 
 
 def with_function(definition: Definition, function: Callable[..., Any], parallel: int) -> Definition:
     definition, salt = definition.salted("map")
     call = user_call(function, salt, parallel)
     if batching := definition.batching:
-        whole = BatchCall(lambda batch, draws: call.function(batch, draws.at(0)), parallel)
+        whole = BatchCall(functools.partial(_call_on_batch, call), parallel)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, whole)))
     if definition.has_pixel_ops:
         ops = (on_host.image_call(definition.recipe),) if definition.recipe else ()
@@ -64,6 +66,10 @@ def rgb_outline(image: Any) -> Outline | None:
     if isinstance(image, Spec) and image.dtype == np.uint8 and image.shape[2:] == (3,) and 0 not in image.shape:
         return Outline(decoded=True, size=(image.shape[0] or 0, image.shape[1] or 0))
     return None
+
+
+def _call_on_batch(call: Call, batch: Tree, draws: Draws) -> Tree:
+    return call.function(batch, draws.at(0))
 
 
 def _start(definition: Definition, op: Op) -> Recipe:

@@ -1,5 +1,6 @@
 """Ops that a Python function follows cannot wait for the device. The CPU kernels run them, with the same bytes."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,28 +20,34 @@ from gpuloader.workers import Inline
 
 
 def image_call(recipe: Recipe) -> Call:
-    renderer = Renderer(recipe, "NHWC", spares=0)
-
-    def render(image: Any, draw: Draw) -> Any:
-        draws = Draws(draw.seed, draw.lap, np.array([draw.position]))
-        return renderer.render(objects([image]), draws, Inline(), Stopwatch())[0][0]
-
-    return Call(render, recipe.random, AUTOTUNE)
+    return Call(functools.partial(_render_image, Renderer(recipe, "NHWC", spares=0)), recipe.random, AUTOTUNE)
 
 
 def label_call(one_hot: OneHot) -> Call:
-    return Call(lambda label, _: one_hot.encode(as_array(label)[None])[0])
+    return Call(functools.partial(_encode_label, one_hot))
 
 
 def batch_call(op: Recipe | OneHot, layout: str) -> BatchCall:
     if isinstance(op, OneHot):
-        return BatchCall(lambda batch, _: tree.change(batch, "label", op.encode), on_host=True)
-    renderer = Renderer(op, layout, spares=0)
+        return BatchCall(functools.partial(_encode_batch, op), on_host=True)
+    return BatchCall(functools.partial(_render_batch, Renderer(op, layout, spares=0), layout), on_host=True)
 
-    def render(batch: Tree, draws: Draws) -> Tree:
-        images = objects(tree.get(batch, "image").transpose(*map(layout.index, "NHWC")))
-        if len(images) != len(draws.positions):
-            raise ValueError(f"{op.ops[0][0]} follows a function that changes the batch size; put it before that")
-        return tree.put(batch, "image", renderer.render(images, draws, Inline(), Stopwatch())[0])
 
-    return BatchCall(render, on_host=True)
+def _render_image(renderer: Renderer, image: Any, draw: Draw) -> Any:
+    draws = Draws(draw.seed, draw.lap, np.array([draw.position]))
+    return renderer.render(objects([image]), draws, Inline(), Stopwatch())[0][0]
+
+
+def _render_batch(renderer: Renderer, layout: str, batch: Tree, draws: Draws) -> Tree:
+    images = objects(tree.get(batch, "image").transpose(*map(layout.index, "NHWC")))
+    if len(images) != len(draws.positions):
+        raise ValueError("an op follows a function that changes the batch size; put the op before that function")
+    return tree.put(batch, "image", renderer.render(images, draws, Inline(), Stopwatch())[0])
+
+
+def _encode_label(one_hot: OneHot, label: Any, draw: Draw) -> Any:
+    return one_hot.encode(as_array(label)[None])[0]
+
+
+def _encode_batch(one_hot: OneHot, batch: Tree, draws: Draws) -> Tree:
+    return tree.change(batch, "label", one_hot.encode)

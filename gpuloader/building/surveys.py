@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,82 +13,130 @@ from gpuloader.building import on_host
 from gpuloader.building.children import Child
 from gpuloader.building.maps import with_labels_encoded
 from gpuloader.definition import Definition
-from gpuloader.elements import Call, LazyImage, apply, function_name, user_call
+from gpuloader.elements import Call, LazyImage, apply, function_name, on_field, user_call
+from gpuloader.order.base import Lap
 from gpuloader.order.filter import Filter
 from gpuloader.order.flat_map import FlatMap
 from gpuloader.order.sample import Sample
 from gpuloader.order.settled import Settled
 from gpuloader.order.survey import Survey
 from gpuloader.rng import Draw
+from gpuloader.sources.sequence import element_digest, private_copy
 from gpuloader.tree import Tree
 
 
+class _UnsettledImageError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """A user's function on a source's element after all maps so far. In a dict, the image is made only if read."""
+
+    call: Call
+    check: Callable[[Any], Any]
+    calls: tuple[Call, ...]
+    image_calls: tuple[Call, ...]
+    eager: bool  # a user's map gets a real dict, which it may change
+
+    def __call__(self, loaded: Tree, draw: Draw) -> Any:
+        element = mapped = apply(
+            self.calls, dict(loaded) if self.eager and isinstance(loaded, LazyImage) else loaded, draw
+        )
+        if self.image_calls:
+            image = functools.cache(lambda: apply(self.image_calls, tree.get(mapped, "image"), draw))
+            element = LazyImage(mapped, image) if isinstance(mapped, Mapping) else tree.put(mapped, "image", image())
+        return self.check(self.call.function(element, draw))
+
+
 def with_filter(definition: Definition, function: Callable[..., Any]) -> Definition:
-    definition, salt = _settled(definition).salted("filter")
-    call = _on_elements(definition, user_call(function, salt), functools.partial(_scalar, function, "biu"))
-    return replace(definition, order=Filter(definition.order, Survey(definition.order, definition.source, call, bool)))
+    definition, verdicts = _survey(definition, "filter", function, bool)
+    return replace(definition, order=Filter(definition.order, verdicts))
 
 
 def with_sample(definition: Definition, weights: Any, count: int | None) -> Definition:
     definition, salt = definition.salted("sample")
     if callable(weights):
-        definition, own_salt = _settled(definition).salted("weights")
-        call = _on_elements(definition, user_call(weights, own_salt), functools.partial(_scalar, weights, "biuf"))
-        weights = Survey(definition.order, definition.source, call, float)
+        definition, weights = _survey(definition, "weights", weights, float)
     else:
         weights = np.array(weights, np.float64)
     return replace(definition, order=Sample(definition.order, weights, count, salt))
 
 
 def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Definition:
-    def child(pipeline: Any) -> Child:
-        inner = getattr(pipeline, "_definition", None)
-        if not isinstance(inner, Definition):
-            raise TypeError(
-                f"flat_map's function returned {pipeline!r:.80}; return a pipeline, such as gl.from_tensor_slices(...)"
-            )
-        order = Child(inner)
-        if order.length == math.inf:
-            raise ValueError(f"flat_map's function returned the endless {pipeline}; end it with .take(n)")
-        return order
-
     definition, salt = definition.salted("flat_map")
-    call = _on_elements(definition, user_call(function, salt), child)
-    # The children are made from the pixels, so here random ops count too.
-    random = call.random or any(each.random for each in (*definition.calls, *_image_calls(definition)))
-    order = FlatMap(definition.order, Survey(definition.order, definition.source, call._replace(random=random), object))
+    call, image_calls = user_call(function, salt), _image_calls(definition)
+    random = any(each.random for each in (call, *definition.calls, *image_calls)) or _maps_are_impure(definition)
+    judge = _Judge(call, _child, with_labels_encoded(definition).calls, image_calls, bool(definition.calls))
+    order = FlatMap(definition.order, Survey(definition.order, definition.source, Call(judge, random), object))
     return replace(definition, order=order, calls=(), image_calls=(), recipe=None, one_hot=None)
 
 
-def _settled(definition: Definition) -> Definition:
-    if not any(call.random for call in definition.calls):
-        return definition
-    return replace(definition, order=Settled(definition.order, definition.source, definition.calls), calls=())
+def _survey(definition: Definition, name: str, function: Callable[..., Any], dtype: type) -> tuple[Definition, Survey]:
+    """The function must judge the draws that are delivered, so those that it sees are settled first."""
+    definition, salt = definition.salted(name)
+    call, check = user_call(function, salt), functools.partial(_scalar, function, dtype)
+
+    def survey(given: Definition, image_calls: tuple[Call, ...]) -> Survey:
+        judge = _Judge(call, check, with_labels_encoded(given).calls, image_calls, bool(given.calls))
+        return Survey(given.order, given.source, Call(judge, call.random), dtype)
+
+    if any(each.random for each in definition.calls):
+        definition = _settled(definition, definition.calls)
+    image_calls = _image_calls(definition)
+    if not any(each.random for each in image_calls):
+        return definition, survey(definition, image_calls)
+    try:
+        # If it looks only at labels, the ops can stay on the device.
+        (blind := survey(definition, (Call(_refuse_image),))).results(Lap())
+    except _UnsettledImageError:
+        definition = _settled(definition, (*definition.calls, *(on_field("image", each) for each in image_calls)))
+        definition = replace(definition, image_calls=(Call(_same_image),), recipe=None)
+        return definition, survey(definition, ())
+    return definition, blind
+
+
+def _settled(definition: Definition, calls: tuple[Call, ...]) -> Definition:
+    return replace(definition, order=Settled(definition.order, definition.source, calls), calls=())
+
+
+def _refuse_image(image: Any, draw: Draw) -> Any:
+    raise _UnsettledImageError("the function reads the image only now and then; put its stage before the random ops")
+
+
+def _same_image(image: Any, draw: Draw) -> Any:
+    return image
 
 
 def _image_calls(definition: Definition) -> tuple[Call, ...]:
     return (*definition.image_calls, *([on_host.image_call(definition.recipe)] if definition.recipe else []))
 
 
-def _on_elements(definition: Definition, call: Call, check: Callable[[Any], Any]) -> Call:
-    """`call` on a source's element after all maps so far. In a dict, the image is made only if it is read."""
-    calls, image_calls = with_labels_encoded(definition).calls, _image_calls(definition)
-
-    def judge(loaded: Tree, draw: Draw) -> Any:
-        # A user's map gets a real dict, which it may change.
-        mapped = apply(calls, dict(loaded) if definition.calls and isinstance(loaded, LazyImage) else loaded, draw)
-        element = mapped
-        if image_calls:
-            image = functools.cache(lambda: apply(image_calls, tree.get(mapped, "image"), draw))
-            element = LazyImage(mapped, image) if isinstance(mapped, Mapping) else tree.put(mapped, "image", image())
-        return check(call.function(element, draw))
-
-    return call._replace(function=judge)
+def _maps_are_impure(definition: Definition) -> bool:
+    """A map that draws from NumPy's global state, say, must run anew for each position, as it would in tf.data."""
+    if not (definition.calls and definition.order.size(lap := Lap())):
+        return False
+    item = definition.source.item(definition.order.picks(np.zeros(1, np.int64), lap)[0])
+    with item.blamed():
+        element = item.load()
+        results = (apply(definition.calls, private_copy(element), Draw(0, 0, 0)) for _ in range(3))
+        return len(set(map(element_digest, results))) > 1
 
 
-def _scalar(function: Callable[..., Any], kinds: str, result: Any) -> Any:
+def _child(pipeline: Any) -> Child:
+    inner = getattr(pipeline, "_definition", None)
+    if not isinstance(inner, Definition):
+        raise TypeError(
+            f"flat_map's function returned {pipeline!r:.80}; return a pipeline, such as gl.from_tensor_slices(...)"
+        )
+    if (order := Child(inner)).length == math.inf:
+        raise ValueError(f"flat_map's function returned the endless {pipeline}; end it with .take(n)")
+    return order
+
+
+def _scalar(function: Callable[..., Any], dtype: type, result: Any) -> Any:
     array = np.asarray(result)
+    kinds, wanted = ("biuf", "one number") if dtype is float else ("biu", "True or False")
     if array.size != 1 or array.dtype.kind not in kinds:
-        wanted = "one number" if "f" in kinds else "True or False"
         raise TypeError(f"{function_name(function)} returned {result!r:.80}; return {wanted}")
     return array.item()

@@ -22,9 +22,13 @@ class OneHot:
             label = labels[tuple(wrong[0])]
             raise UnusableImageError(wrong[0, 0], f"its label is {label}, but {self} takes 0 to {self.num_classes - 1}")
         floor = self.smoothing / self.num_classes
-        rows = np.full((*labels.shape, self.num_classes), floor, np.float32)
-        np.put_along_axis(rows, labels[..., None].astype(np.int64), 1 - self.smoothing + floor, -1)
-        return rows
+        rows = np.full((labels.size, self.num_classes), floor, np.float32)
+        rows[np.arange(labels.size), labels.ravel().astype(np.int64)] = 1 - self.smoothing + floor
+        return rows.reshape(len(labels), *self.shape(labels.shape[1:]))
+
+    def shape(self, label: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Of one sample's result. A label of shape (1,) is a scalar."""
+        return *(() if label == (1,) else label), self.num_classes
 
     def require_integers(self, dtype: np.dtype[Any]) -> None:
         if dtype.kind not in "iub":

@@ -33,10 +33,10 @@ class Memo:
     """Keeps the last few results of stages' methods for a run, since stages themselves never change."""
 
     def __init__(self) -> None:
-        self._cached = functools.lru_cache(256)(lambda method: functools.lru_cache(4)(method))
+        self._cached = functools.lru_cache(256)(lambda method, keep: functools.lru_cache(keep)(method))
 
-    def __call__(self, method: Method) -> Method:
-        return self._cached(method)  # type: ignore[return-value]
+    def __call__(self, method: Method, keep: int = 4) -> Method:
+        return self._cached(method, keep)  # type: ignore[return-value]
 
     def clear(self) -> None:
         self._cached.cache_clear()
@@ -58,6 +58,11 @@ class Lap:
     def apart(self) -> "Lap":
         """For reading a forward-only stream without disturbing its other reader."""
         return replace(self, replays=Memo())
+
+
+def tables_to_keep(length: Length | None) -> int:
+    """A shuffle after a repeat reads from all turns at once, so as many of their tables are kept as 128 MB hold."""
+    return 4 if length is None else int(min(max(2**24 // max(length, 1), 4), 1024))
 
 
 class Order(ABC):

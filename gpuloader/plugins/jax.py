@@ -44,7 +44,7 @@ class DataLoader(Wrapper):
         self._layout, self._copier = self._loader._program.batching.layout, _Copier()
         check_fields(self._loader, fields)
         if self._mesh:
-            self._mesh.require_even(self._loader._schedule(0).batch_dimension if pipeline._definition.batching else 0)
+            self._mesh.require_even(self._loader._schedule(0).batch_sizes)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._convert, self._loader)
@@ -83,14 +83,12 @@ class _MeshLayout:
         """Processes that hold the same shards, as under model parallelism, are the same rank."""
         return self._shares.index(tuple(self._own)), len(self._shares)
 
-    def require_even(self, size: int | None) -> None:
-        if size is None and len(self._own) * len(self._shares) > 1:
+    def require_even(self, sizes: frozenset[int]) -> None:
+        if len(sizes) > 1 and len(self._own) * len(self._shares) > 1:
+            raise ValueError("a short batch cannot be sharded; write batch(size, drop_remainder=True), or pad=True")
+        if max(sizes) % len(self._own):
             raise ValueError(
-                "a short last batch cannot be sharded; write batch(size, drop_remainder=True), or pad=True"
-            )
-        if size == 0 or (size or 0) % len(self._own):
-            raise ValueError(
-                f"a process's batch of {size} does not divide among its {len(self._own)} shards; batch() by a multiple"
+                f"a process's batch of {max(sizes)} does not divide among its {len(self._own)} shards; pass a multiple"
             )
 
     def spread(self, local: Any, axis: int) -> Any:

@@ -28,6 +28,8 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
     given, the GPU, the rank and the world size are those of torch.distributed or torchrun.
     """
 
+    batch_sampler = None  # Lightning asks whatever has a sampler for this
+
     def __init__(
         self,
         pipeline: Pipeline,

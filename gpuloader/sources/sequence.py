@@ -1,8 +1,8 @@
-import copy
 import functools
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from gpuloader import tree
 from gpuloader.columns import as_array
@@ -11,8 +11,8 @@ from gpuloader.sources.arrays import array_digest
 from gpuloader.sources.base import Source, spread
 from gpuloader.tree import Tree
 
-_PLAIN = np.ndarray, np.generic, int, float, str, bytes
-_HASHED_ROWS = 256
+_PLAIN = int, float, str, bytes, Image.Image
+_HASHED_ROWS = 64
 
 
 class Indexed(Source):
@@ -28,17 +28,23 @@ class Indexed(Source):
     @functools.cached_property
     def fingerprint(self) -> str:
         # Indexing any other type may be slow, or random.
-        rows = spread(self.length, _HASHED_ROWS if type(self._sequence) in (list, tuple, range, np.ndarray) else 0)
-        values = (leaf for row in rows for leaf in tree.leaves(self._sequence[row]) if isinstance(leaf, _PLAIN))
-        return digest(f"sequence {self.length}", *(array_digest(as_array(value)[None]) for value in values))
+        plain = type(self._sequence) in (list, tuple, range) or hasattr(self._sequence, "__array__")
+        rows = spread(self.length, _HASHED_ROWS if plain else 0).tolist()
+        return digest(f"sequence {self.length}", *(element_digest(self._sequence[row]) for row in rows))
+
+
+def element_digest(element: Tree) -> str:
+    """Of its numbers, text, arrays and images."""
+    values = (leaf for leaf in tree.leaves(element) if isinstance(leaf, _PLAIN) or hasattr(leaf, "__array__"))
+    return digest(*(array_digest(as_array(value)[None]) for value in values))
 
 
 def private_copy(element: Tree) -> Tree:
     """Its maker may reuse an array for the next element, and a function may change it in place."""
 
     def copied(leaf: Any) -> Any:
-        return (
-            leaf.clone() if hasattr(leaf, "clone") else copy.copy(leaf) if isinstance(leaf, np.ndarray | list) else leaf
-        )
+        if isinstance(leaf, np.ndarray | list | Image.Image):
+            return leaf.copy()
+        return leaf.clone() if hasattr(leaf, "clone") else leaf
 
     return tree.map_leaves(copied, element)

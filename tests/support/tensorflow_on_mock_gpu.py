@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import load_library
 
+import gpuloader as gl
 from gpuloader.plugins import tensorflow as plugin
 from gpuloader.plugins.tensorflow import _feed
 from support import slow_consumer
@@ -29,6 +30,53 @@ take_bytes_to_host()
 devices = [images.backing_device.split("device:")[1] for (images,) in data]
 report = {"equal": equal, "devices": sorted(set(devices)), "batches": len(devices), "buffers": len(addresses)}
 report |= {"drains": sum(drains), "bytes_to_host": take_bytes_to_host(), "image_bytes": np.size(expected)}
+
+labelled = gl.from_tensor_slices({"image": np.zeros((12, 64, 64, 3), np.uint8), "label": np.arange(12)})
+labelled = labelled.map(gl.normalize())
+read, hwcn = plugin.op(labelled.repeat().batch(4)), plugin.input_fn(labelled, "HWCN", pad=True)({"batch_size": 5})
+
+
+@tf.function
+def loop():
+    for images, _, _ in hwcn:
+        kept.assign(images)
+
+
+def session():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as running:
+        running.run(plugin.op(labelled.batch(4))()[0].op)
+
+
+def per_replica():
+    options = tf.distribute.InputOptions(False, tf.distribute.InputReplicationMode.PER_REPLICA, True)
+    strategy, build = tf.distribute.MirroredStrategy(["GPU:0"]), plugin.input_fn(labelled, "HWCN")
+    list(strategy.distribute_datasets_from_function(lambda context: build({"batch_size": 4}, context), options))
+
+
+class Idle(tf.keras.Model):
+    """The mock has no arithmetic."""
+
+    def call(self, images):
+        return images
+
+    def train_step(self, batch):
+        kept.assign(batch[0])
+        return {}
+
+
+def fit():
+    (model := Idle()).compile(jit_compile=False)
+    model.fit(hwcn, epochs=2, verbose=0, shuffle=False)
+
+
+with tf.device("/GPU:0"):
+    kept = tf.Variable(next(iter(hwcn))[0])
+forms = {"op": tf.function(lambda: read()), "derived": lambda: list(hwcn.repeat(2).take(4).prefetch(2))}
+report["forms"] = {}
+for name, form in (forms | {"loop": loop, "session": session, "per replica": per_replica, "fit": fit}).items():
+    take_bytes_to_host(), addresses.clear()
+    form()
+    report["forms"][name] = take_bytes_to_host() if addresses else None
 
 for _ in tf.data.Dataset.from_generator(lambda: (element for element in data), output_signature=data.element_spec):
     pass

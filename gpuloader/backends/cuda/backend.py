@@ -76,7 +76,9 @@ class CudaBackend:
 
     def release(self) -> None:
         with on_gpu(self._gpu):
-            self._slots.clear()
+            for slot in self._slots.clear():
+                # What a function on batches took from CuPy's pool is cached by stream, and would outlive it.
+                cupy.get_default_memory_pool().free_all_blocks(slot.stream)
             self._resident.release()
             self._allocator.release()
 

@@ -29,6 +29,7 @@ class Budget(NamedTuple):
 
 def plan_budget(program: Program, cap: MemoryCap, most_depth: int) -> Budget:
     (max_memory, batch), size, passes, height, width = cap, program.batching.size, 0, 0, 0
+    batch *= 2 if program.batching.calls else 1  # a function's input
     if program.recipe:
         outline = program.recipe.outline
         if outline.size is None:

@@ -23,13 +23,17 @@ def find_gpu(number: int | None) -> int:
 
 @contextlib.contextmanager
 def on_gpu(gpu: int) -> Iterator[None]:
-    """CuPy's Device would go "back" to GPU 0 on a new thread, and so leave every rank a context there."""
+    """CuPy's Device would go "back" to GPU 0 on a new thread, and so leave every rank a context there.
+
+    A thread that had no context keeps this one, since CuPy binds one only once.
+    """
     before = cupy.cuda.driver.ctxGetCurrent()
     cupy.cuda.runtime.setDevice(gpu)
     try:
         yield
     finally:
-        cupy.cuda.driver.ctxSetCurrent(before)
+        if before:
+            cupy.cuda.driver.ctxSetCurrent(before)
 
 
 def nearby_cores(gpu: int) -> set[int] | None:

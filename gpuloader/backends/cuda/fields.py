@@ -24,7 +24,7 @@ class Staged:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    enqueue: Callable[[Callable[[], int]], None]
+    enqueue: Callable[[Callable[[], int]], object]
 
 
 def stage_field(column: Any, slot: Slot, resident: Resident, gpu: int) -> Any:
@@ -43,6 +43,8 @@ def stage_field(column: Any, slot: Slot, resident: Resident, gpu: int) -> Any:
     if not is_numeric(values.dtype):
         return values
     at = slot.staging.append(values)
+    if not values.size:
+        return Staged(values.shape, values.dtype, lambda target: target())
     return Staged(values.shape, values.dtype, lambda target: slot.upload(target(), at, values.nbytes))
 
 

@@ -26,9 +26,9 @@ def dataset(
     """A tf.data.Dataset of (images, labels); each iteration is the next epoch. Other options are `Loader`'s.
 
     `fields` picks another tuple, or with None the whole dict. `context` is the `tf.distribute.InputContext` of
-    `distribute_datasets_from_function`, and makes each replica a rank.
+    `distribute_datasets_from_function`, and makes each replica a rank; "valid" is then float32.
     """
-    return LoaderDataset(Feed(pipeline, fields, resolve(device), _ranks(context, options)))
+    return LoaderDataset(Feed(pipeline, fields, resolve(device), _ranks(context, options), context is not None))
 
 
 def op(pipeline: Pipeline, *, fields: Sequence[str] | None = DEFAULT, device: Any = "auto", **options: Any) -> LoaderOp:

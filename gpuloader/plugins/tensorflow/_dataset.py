@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.autograph.operators import control_flow
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
 from gpuloader.checkpoint import Place
@@ -142,3 +143,10 @@ def _with_warning(name: str) -> Callable[..., Any]:
 
 for _name in _THROUGH_HOST:
     setattr(LoaderDataset, _name, _with_warning(_name))
+
+# AutoGraph turns `for batch in dataset` into a scan on the host, but leaves a loop over an iterator on the device.
+# It takes the first entry that fits, so ours has to go before Dataset's.
+control_flow.for_loop_registry._registry = {
+    LoaderDataset: lambda data, *loop: control_flow.for_stmt(iter(data), *loop),
+    **control_flow.for_loop_registry._registry,
+}

@@ -76,6 +76,8 @@ def tensor_specs(specs: Tree, device: str) -> Tree:
 def as_tensor(array: Any, spec: Any) -> Any:
     if spec.dtype == tf.string:
         return tf.constant(array, tf.string)
+    if array.dtype == np.bool_ and spec.dtype == tf.float32:
+        return tf.cast(as_tensor(array, tf.TensorSpec(spec.shape, tf.bool)), tf.float32)
     # Nothing in TensorFlow checks what a py_function returns against the static shape.
     if not spec.shape.is_compatible_with(array.shape) or array.dtype.name != spec.dtype.name:
         raise ValueError(
@@ -84,6 +86,4 @@ def as_tensor(array: Any, spec: Any) -> Any:
         )
     if array.dtype.name != "bfloat16":
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
-    bits = tf.experimental.dlpack.from_dlpack(array.view(np.uint16).__dlpack__())
-    with tf.device(bits.backing_device):
-        return tf.bitcast(bits, tf.bfloat16)
+    return tf.bitcast(tf.experimental.dlpack.from_dlpack(array.view(np.uint16).__dlpack__()), tf.bfloat16)

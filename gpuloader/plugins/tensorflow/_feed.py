@@ -12,7 +12,7 @@ from gpuloader import tree
 from gpuloader.checkpoint import Place
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._fields import arrange
-from gpuloader.plugins.tensorflow._device import TensorFlowLoader, as_tensor, tensor_specs
+from gpuloader.plugins.tensorflow._device import TensorFlowLoader, as_tensor, device_name, tensor_specs
 from gpuloader.tree import Tree
 
 # A graph never says that it has dropped an iterator, so older ones are put to rest until they are read again.
@@ -28,6 +28,7 @@ class Feed:
         fields: Sequence[str] | None,
         device: str,
         ranks: list[dict[str, Any]],
+        distributed: bool = False,
         parent: "Feed | None" = None,
     ) -> None:
         self.pipeline, self.fields, self.device, self.ranks, self._parent = pipeline, fields, device, ranks, parent
@@ -35,17 +36,24 @@ class Feed:
         loaders = self.borrow()
         self.give_back(loaders)
         self.loader = loaders[0]  # answers questions, whoever has borrowed it
-        self.spec = tensor_specs(arrange(self.loader.element_spec, fields), device)
+        self.spec, self._distributed = tensor_specs(arrange(self.loader.element_spec, fields), device), distributed
+        if distributed and self.loader._program.batching.pad and tree.is_tuple(self.spec):
+            # Under a strategy Keras averages the first batch over the replicas, which booleans do not allow.
+            *others, valid = self.spec
+            self.spec = (*others, tf.TensorSpec(valid.shape, tf.float32) if valid.dtype == tf.bool else valid)
         self.next_start: Place = parent.next_start._replace(position=0) if parent else self.loader._next
         self.latest: Reader | None = None
         self._readers: dict[int, Reader] = {}
         self._keys = itertools.count()
 
     def with_pipeline(self, pipeline: Pipeline) -> "Feed":
-        return Feed(pipeline, self.fields, self.device, self.ranks, self)
+        return Feed(pipeline, self.fields, self.device, self.ranks, self._distributed, self)
 
     def open(self) -> int:
         """The key of a new reader."""
+        if self.latest and self.latest.at_end:
+            # Keras never asks for more than the cardinality; it ends an epoch by making the next iterator.
+            self.latest = None
         key = next(self._keys)
         self._readers[key] = Reader(self)
         return key
@@ -54,7 +62,7 @@ class Feed:
         return self._readers[key]
 
     def drop(self, key: int) -> None:
-        self._readers.pop(key).finish()
+        self._readers.pop(key).rest()
 
     def close(self) -> None:
         for reader in list(self._readers.values()):
@@ -103,6 +111,10 @@ class Reader:
     def place(self) -> Place:
         return self._place or self._feed.next_start
 
+    @property
+    def at_end(self) -> bool:
+        return bool(self._place and self._place.position and not self._feed.loader._steps_from(self._place))
+
     def start_at(self, place: Place) -> None:
         self.rest()
         self._place = place
@@ -118,7 +130,8 @@ class Reader:
                 self.rest()
                 raise
             self._place = self._loaders[0]._reached
-        return list(tf.nest.flatten(tree.map_leaves(as_tensor, arrange(batch, self._feed.fields), self._feed.spec)))
+        with tf.device(device_name(self._feed.device)):
+            return list(tf.nest.flatten(tree.map_leaves(as_tensor, arrange(batch, self._feed.fields), self._feed.spec)))
 
     def rest(self) -> None:
         """End the threads. A later read goes on from the same place."""
@@ -129,12 +142,6 @@ class Reader:
                 self._feed.give_back(self._loaders)
             self._loaders, self._batches = [], iter(())
             self._lock.release()
-
-    def finish(self) -> None:
-        """Keras drops an iterator after the last batch without asking for more, which also ends the epoch."""
-        self.rest()
-        if self._place and self._place.position and not self._feed.loader._steps_from(self._place):
-            self._place = self._place.following
 
     def _start(self) -> None:
         self._place = place = self.place

@@ -8,5 +8,6 @@ holds junk, device arrays are no NumPy arrays, and kernel arguments are checked 
 from cupy import cuda, emulation
 from cupy._array import asnumpy, empty, ndarray
 from cupy._kernel import RawKernel, RawModule
+from cupy._memory import get_default_memory_pool
 
-__all__ = ["RawKernel", "RawModule", "asnumpy", "cuda", "empty", "emulation", "ndarray"]
+__all__ = ["RawKernel", "RawModule", "asnumpy", "cuda", "empty", "emulation", "get_default_memory_pool", "ndarray"]

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 
+from cupy import emulation
 from cupy._streams import current_device
 from cupy.emulation import EmulationError
 
@@ -68,6 +69,17 @@ class UnownedMemory:
 class MemoryPointer:
     def __init__(self, mem, offset):
         self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+
+class _Pool:
+    """Nothing is pooled here, so there is nothing to free."""
+
+    def free_all_blocks(self, stream=None):
+        emulation.log.append(("free pool", stream))
+
+
+def get_default_memory_pool():
+    return _Pool()
 
 
 class PinnedMemory:

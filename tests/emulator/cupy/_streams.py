@@ -38,7 +38,9 @@ def get_context():
 
 
 def set_context(handle):
-    _thread.device = handle - 1 if handle else None
+    if not handle:
+        raise EmulationError("CuPy binds a context to a thread only once, so its next launch would fail")
+    _thread.device = handle - 1
 
 
 class Device:

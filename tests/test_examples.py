@@ -1,0 +1,30 @@
+"""Each example learns the demo's four classes."""
+
+import pytest
+
+from gpuloader.cli.shapes import draw_data_set
+from support import ROOT
+from support.processes import python, torchrun
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    draw_data_set(root := tmp_path_factory.mktemp("shapes"))
+    return root
+
+
+def accuracy(result):
+    return float(result.stdout.split("accuracy ")[-1])
+
+
+@pytest.mark.parametrize("name", ["keras", "hwcn", "jax"])
+def test_it_trains(images, name):
+    assert accuracy(python(ROOT / "examples" / f"train_{name}.py", images, JAX_NUM_CPU_DEVICES="2")) > 0.6
+
+
+def test_pytorch_trains_and_resumes(images, tmp_path):
+    script = ROOT / "examples" / "train_pytorch.py"
+    torchrun(2, script, images, "--epochs", 20, cwd=tmp_path)
+    result = torchrun(1, script, images, cwd=tmp_path)
+    assert "resuming in epoch 19" in result.stdout
+    assert accuracy(result) > 0.6

@@ -11,8 +11,8 @@ from gpuloader import tree
 from gpuloader.checks import AUTOTUNE
 from gpuloader.columns import Noise, collate, on_host
 from gpuloader.definition import Batching, Definition
-from gpuloader.elements import Call, Item, on_field
-from gpuloader.errors import SampleError, UnusableImageError
+from gpuloader.elements import Call, on_field
+from gpuloader.errors import UnusableImageError
 from gpuloader.plan import Plan
 from gpuloader.schedule import Step
 from gpuloader.sources.table import FileTable
@@ -81,22 +81,22 @@ class Program:
         try:
             yield
         except UnusableImageError as error:
-            item = self._source.item(step.picks[error.place])
-            raise SampleError(item.name, error.cause, item.row) from error.__cause__
+            with self._source.item(step.picks[error.place]).blamed(int(error.place)):
+                raise
 
     def _elements(self, step: Step, ticket: Ticket) -> list[Tree]:
         items, places = list(map(self._source.item, step.picks)), range(len(step.picks))
 
-        def load(item: Item) -> Tree:
-            with item.blamed():
-                return item.load()
+        def load(place: int) -> Tree:
+            with items[place].blamed(place):
+                return items[place].load()
 
         def apply(call: Call, place: int) -> Tree:
-            with items[place].blamed():
+            with items[place].blamed(place):
                 return call.function(elements[place], step.draws.at(place))
 
         # An item may hide functions that are to run in order.
-        elements = ticket.map(load, items, 1 if self.definition.order.itemized else self._source.parallel)
+        elements = ticket.map(load, places, 1 if self.definition.order.itemized else self._source.parallel)
         for call in self._calls:
             elements = ticket.map(functools.partial(apply, call), places, call.parallel)
         return elements

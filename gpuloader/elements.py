@@ -24,12 +24,17 @@ class Item:
     name: str
 
     @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Errors raised inside name this sample."""
+    def blamed(self, place: int | None = None) -> Iterator[None]:
+        """Errors raised inside name this sample, which has this place in its batch."""
         try:
             yield
         except UnusableImageError as error:
-            raise SampleError(self.name, error.cause, self.row) from error.__cause__
+            named = SampleError(self.name, error.cause, self.row)
+            named._place = place
+            raise named from error.__cause__
+        except SampleError as error:
+            error._place = place
+            raise
         except Exception as error:
             error.add_note(f"while gpuloader worked on {self.name}")
             raise

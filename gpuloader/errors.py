@@ -4,6 +4,8 @@
 class SampleError(Exception):
     """One sample could not be loaded. `index` is its row in the source."""
 
+    _place: int | None = None  # in its batch
+
     def __init__(self, path: str, cause: str, index: int) -> None:
         super().__init__(path, cause, index)
         self.path = path

@@ -10,8 +10,10 @@ from gpuloader import checkpoint, checks
 from gpuloader.autotune import DepthTuner, thread_budget
 from gpuloader.backends.base import Allocator, MemoryCap
 from gpuloader.backends.devices import choose_device, create_backend
+from gpuloader.bad_samples import BadSamples
 from gpuloader.checkpoint import Place
 from gpuloader.compiler import Program
+from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap, Memo
 from gpuloader.passes import Pass
 from gpuloader.pipeline import Pipeline
@@ -30,6 +32,7 @@ class Loader:
 
     `device` is "auto", "cpu", "cuda" or "cuda:N". `rank` takes its share of an order that all `world_size` ranks have
     in common. `threads` is the most host threads that work at once. `numa` keeps them on the GPU's NUMA node.
+    `on_error="replace"` puts another sample in a bad one's place, for up to `max_errors` distinct ones.
     `max_memory` caps the bytes of GPU memory held, delivered batches aside. `trace` adds the fields "index", "crop"
     and "flipped".
     """
@@ -43,7 +46,8 @@ class Loader:
         world_size: int = 1,
         threads: int = checks.AUTOTUNE,
         numa: bool = False,
-        *,
+        on_error: str = "raise",
+        max_errors: int = 100,
         max_memory: int | None = None,
         trace: bool = False,
     ) -> None:
@@ -58,6 +62,9 @@ class Loader:
         self._next = self._reached = Place(checks.seed("seed", seed), 0, 0)
         threads, numa = checks.parallelism("threads", threads, 1024), checks.flag("numa", numa)
         max_memory = None if max_memory is None else checks.integer("max_memory, in bytes,", max_memory, 0)
+
+        bad = BadSamples(checks.integer("max_errors", max_errors, 0))
+        self._bad = bad if checks.choice("on_error", on_error, ("raise", "replace")) == "replace" else None
 
         self._gpu = choose_device(device)
         cap = None if max_memory is None or self._gpu is None else MemoryCap(max_memory, batch_bytes(program))
@@ -78,6 +85,11 @@ class Loader:
     def element_spec(self) -> Tree:
         """The shape and type of each field on this rank."""
         return self._spec(self._schedule(0).batch_sizes | self._schedule(self._next.position).batch_sizes)
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """The distinct bad samples that this rank has replaced."""
+        return self._bad.errors if self._bad else []
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
@@ -168,7 +180,7 @@ class Loader:
         start = self._next
         schedule, lap = self._schedule(start.position), self._lap(start)
         workers = Workers(self._threads, self._backend.depths[-1], self._cores, self._calls)
-        run = Pass(self._program, self._backend, schedule, lap, workers, self._depth, self._tally)
+        run = Pass(self._program, self._backend, schedule, lap, workers, self._depth, self._tally, self._bad)
         self._running, self._reached = own_reference(), start
 
         def deliver() -> Tree:  # a function, so that no variable here holds on to the batch

@@ -1,18 +1,27 @@
 """One pass: batches are started ahead on threads, and delivered in order."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from gpuloader.autotune import DepthTuner
 from gpuloader.backends.base import Backend, Batch
+from gpuloader.bad_samples import MOST_ATTEMPTS, BadSamples
 from gpuloader.compiler import Program
+from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
 from gpuloader.schedule import Schedule
 from gpuloader.stopwatch import Tally
 from gpuloader.ticket import Ticket
 from gpuloader.tree import Tree
 from gpuloader.workers import Workers
+
+
+class _Made(NamedTuple):
+    batch: Batch | None  # None if it was given up
+    stages: dict[str, float]
+    errors: list[SampleError]
 
 
 class Pass:
@@ -25,10 +34,11 @@ class Pass:
         workers: Workers,
         depth: DepthTuner,
         tally: Tally,
+        bad: BadSamples | None,
     ) -> None:
         self._program, self._backend, self._schedule, self._lap = program, backend, schedule, lap
-        self._workers, self._depth, self._tally = workers, depth, tally
-        self._under_way: deque[Future[tuple[Batch, dict[str, float]]]] = deque()
+        self._workers, self._depth, self._tally, self._bad = workers, depth, tally, bad
+        self._under_way: deque[Future[_Made]] = deque()
         self._ticket: Ticket | None = None
         self._started, self._handed = 0, 0.0
         self.steps, self.delivered = schedule.steps(lap), 0
@@ -36,7 +46,12 @@ class Pass:
     def deliver(self) -> Tree:
         self._top_up()
         asked = time.perf_counter()
-        batch, stages = self._under_way.popleft().result()
+        batch, stages, errors = self._under_way.popleft().result()
+        if self._bad:
+            self._bad.record(errors)
+        if batch is None:
+            cause = f"{errors[-1].cause}; none of {MOST_ATTEMPTS} other samples could take its place"
+            raise SampleError(errors[-1].path, cause, errors[-1].index)
         self._backend.hand_over(batch)
         self._tally.add_batch(batch.images, batch.host_decoded, stages)
         if self.delivered:  # the first wait is start-up, and says nothing of the pace
@@ -59,10 +74,24 @@ class Pass:
             self._under_way[-1].add_done_callback(self._ticket.leave)
             self._started += 1
 
-    def _produce(self, index: int, ticket: Ticket) -> tuple[Batch, dict[str, float]]:
+    def _produce(self, index: int, ticket: Ticket) -> _Made:
         with self._backend.stopwatch() as watch:
             with ticket.in_order():
                 watch.begin("plan")
                 step = self._schedule.step(index, self._lap)
-            with self._program.naming_samples(step):
-                return self._backend.produce(step, ticket, watch), watch.seconds
+            ticket.mark()
+            errors: list[SampleError] = []
+            attempts: Counter[int] = Counter()
+            while True:
+                try:
+                    with self._program.naming_samples(step):
+                        return _Made(self._backend.produce(step, ticket, watch), watch.seconds, errors)
+                except SampleError as error:
+                    if self._bad is None or (place := error._place) is None or self._workers.closed:
+                        raise
+                    errors.append(SampleError(error.path, error.cause, error.index))
+                    attempts[place] += 1
+                    if self._bad.would_overflow(errors) or attempts[place] > MOST_ATTEMPTS:
+                        return _Made(None, watch.seconds, errors)
+                step = self._schedule.with_substitute(step, place, attempts[place])
+                ticket.go_back()

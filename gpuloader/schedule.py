@@ -9,13 +9,17 @@ from numpy.typing import NDArray
 from gpuloader.definition import Batching, Definition
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions
 from gpuloader.order.batches import Batches, reaches_last_batch
-from gpuloader.rng import Draws, derive
+from gpuloader.rng import Draws, derive, salt
+
+# How far into a stream a substitute may lie. A generator has to be replayed up to it.
+_REACH, _GENERATOR_REACH = 1 << 24, 1 << 10
 
 
 class Step(NamedTuple):
     picks: Picks
     draws: Draws
     valid: NDArray[np.bool_] | None  # with padding only
+    lap: Lap
 
 
 class Schedule:
@@ -77,7 +81,18 @@ class Schedule:
         samples = self._samples.size(lap)
         picks = self._samples.picks(positions if positions[-1] < samples else positions % samples, lap)
         draws = Draws(lap.seed, derive(lap.key, *self._shards), positions)  # positions start anew in each shard
-        return Step(picks, draws, positions < samples if self._batching.pad else None)
+        return Step(picks, draws, positions < samples if self._batching.pad else None, lap)
+
+    def with_substitute(self, step: Step, place: int, attempt: int) -> Step:
+        """Another sample of the same stream, chosen by the position alone. It keeps that position's draws."""
+        reach = min(self._samples.size(step.lap), _GENERATOR_REACH if self._samples.forward_only else _REACH)
+        position = step.draws.at(place).key(salt("substitute", attempt)) % reach
+        picks, valid = (
+            step.picks.copy(),
+            None if step.valid is None else step.valid & (np.arange(len(step.picks)) != place),
+        )
+        picks[place] = self._samples.picks(np.array([position]), step.lap.apart())[0]
+        return step._replace(picks=picks, valid=valid)
 
     def _remainder(self) -> int | None:
         """The samples of a short global batch; 0 if there is none, and None if it varies."""

@@ -44,7 +44,7 @@ CASES = {
     "bad code in an interval before the crop": (bad_code_at(RESTARTED, 0.05), "damaged"),
     "restart marker lost": (RESTARTED.replace(b"\xff\xd1", b"", 1), "damaged"),
     "larger than its data": (with_size(GOOD, 2000), "ends early"),
-    "pixel bomb": (with_size(GOOD, 65000), "exceeds limit"),
+    "pixel bomb": (with_size(GOOD, 60000), "60000x60000 is more than the limit"),
     "smaller than the crop": (jpegs.encode(jpegs.noise(5, 9)), r"5 high and 9 wide.*resize\(150\)"),
 }
 

@@ -1,5 +1,6 @@
 """The decoder for everything that is not baseline JPEG: Pillow, on a host thread."""
 
+import contextlib
 import functools
 import io
 import os
@@ -7,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from gpuloader.errors import UnusableImageError
+
+MAX_PIXELS = 1 << 28
 
 
 class HostImage(NamedTuple):
@@ -25,11 +28,21 @@ def _formats() -> list[str]:
     return [name for name in Image.ID if name != "EPS"]
 
 
+def _open(data: bytes) -> Image.Image:
+    """Image.open refuses a 200-megapixel photo, by a limit that could only be changed for the whole process."""
+    if data.startswith(b"\xff\xd8\xff"):
+        with contextlib.suppress(SyntaxError):
+            return JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+    return Image.open(io.BytesIO(data), formats=_formats())
+
+
 def decode_on_host(file: NDArray[np.uint8], place: int) -> HostImage:
     if len(file) == 0:
         raise UnusableImageError(place, "the file is empty")
     try:
-        with Image.open(io.BytesIO(file.tobytes()), formats=_formats()) as image:
+        with _open(file.tobytes()) as image:
+            if image.height * image.width > MAX_PIXELS:
+                raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
             image.load()
             return HostImage(_rgb(image), _orientation(image))
     except UnidentifiedImageError as error:

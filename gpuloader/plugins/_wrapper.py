@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from gpuloader.errors import SampleError
 from gpuloader.loader import Loader
 
 
@@ -10,6 +11,10 @@ class Wrapper:
     """Passes everything but the batches on to a `Loader`."""
 
     _loader: Loader
+
+    @property
+    def errors(self) -> list[SampleError]:
+        return self._loader.errors
 
     def __len__(self) -> int:
         return len(self._current())

@@ -9,7 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from gpuloader import tree
+from gpuloader.bad_samples import BadSamples
 from gpuloader.checkpoint import Place
+from gpuloader.errors import SampleError
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._fields import arrange
 from gpuloader.plugins.tensorflow._device import TensorFlowLoader, as_tensor, device_name, tensor_specs
@@ -33,6 +35,7 @@ class Feed:
     ) -> None:
         self.pipeline, self.fields, self.device, self.ranks, self._parent = pipeline, fields, device, ranks, parent
         self._idle: list[list[TensorFlowLoader]] = []
+        self.bad: BadSamples | None = parent.bad if parent else None
         loaders = self.borrow()
         self.give_back(loaders)
         self.loader = loaders[0]  # answers questions, whoever has borrowed it
@@ -87,7 +90,10 @@ class Feed:
         try:
             return self._idle.pop()
         except IndexError:
-            return [TensorFlowLoader(self.pipeline, self.device, **options) for options in self.ranks]
+            loaders = [TensorFlowLoader(self.pipeline, self.device, **options) for options in self.ranks]
+        for loader in loaders:  # one list of errors, whichever iterator meets them
+            loader._bad = self.bad = self.bad or loader._bad
+        return loaders
 
     def give_back(self, loaders: list[TensorFlowLoader]) -> None:
         self._idle[:] = [loaders]
@@ -165,6 +171,10 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
 
     def _start_at(self, place: Place) -> None:
         self._feed.start_at(place)
+
+    @property
+    def errors(self) -> list[SampleError]:
+        return self._feed.loader.errors
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next iteration this epoch."""

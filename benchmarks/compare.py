@@ -88,7 +88,11 @@ def _fastest_setup(module: str, job: Job, seconds: float) -> dict[str, Any] | No
 
 
 def compare(job: Job, seconds: float, rounds: int, training: bool = False) -> list[Result]:
-    modules = {name: module for name, module in peers.installed(job.gpu).items() if not (training and "only" in name)}
+    modules = {
+        name: module
+        for name, module in peers.installed(job.gpu, job.recipe).items()
+        if not (training and "only" in name)
+    }
     setups = {name: _fastest_setup(module, job, seconds / 2) for name, module in modules.items()}
     runs: dict[str, list[dict[str, float]]] = {name: [] for name, setup in setups.items() if setup is not None}
     for _ in range(rounds):

@@ -67,7 +67,7 @@ def host_work(folder: str, threads: int, rounds: int = 15) -> str:
     program, schedule, lap, recipe = Program(definition), Schedule(definition), Lap(), definition.recipe
     assert recipe
     files, buffer, native, workers = reader.Reader(), ByteBuffer(), _native_reader(), Workers(threads, 1)
-    stager = Stager(recipe.outline, program.batching.layout, TUNING)
+    stager = Stager(recipe, program.batching.layout, TUNING)
 
     def ours() -> None:
         for index in range(_BATCHES):

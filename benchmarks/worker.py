@@ -40,6 +40,7 @@ def measure(peer: Peer, job: Job, setup: dict[str, Any], seconds: float, trainin
     batches = peer.batches(job, **setup)
     first = next(batches)
     first_batch_at = time.time()
+    first = first[0] if isinstance(first, tuple) else first  # of the views
     if not isinstance(first, list):
         shape = first.shape() if callable(first.shape) else first.shape
         assert sorted(shape) == sorted([job.batch, 3, SIZE, SIZE]), f"the loader gave {shape}"

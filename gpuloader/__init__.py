@@ -1,5 +1,6 @@
 """An image loader that decodes, crops and batches in its own CUDA kernels, with Pillow's pixels."""
 
+from gpuloader import presets
 from gpuloader.checks import AUTOTUNE
 from gpuloader.config import load_config
 from gpuloader.errors import SampleError
@@ -14,14 +15,30 @@ from gpuloader.inputs import (
     synthetic,
 )
 from gpuloader.loader import Loader
+from gpuloader.ops.auto_augment import rand_augment, trivial_augment
 from gpuloader.ops.center_crop import center_crop
+from gpuloader.ops.central_crop import central_crop
+from gpuloader.ops.color_jitter import color_jitter
 from gpuloader.ops.decode import decode
+from gpuloader.ops.gaussian_blur import gaussian_blur
+from gpuloader.ops.mixup import mixup
 from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
 from gpuloader.ops.one_hot import one_hot
+from gpuloader.ops.random_color_shift import random_color_shift
 from gpuloader.ops.random_crop import random_crop
+from gpuloader.ops.random_erasing import random_erasing
 from gpuloader.ops.random_flip import random_flip
 from gpuloader.ops.random_resized_crop import random_resized_crop
 from gpuloader.ops.resize import resize
+from gpuloader.ops.simple_effects import (
+    random_autocontrast,
+    random_equalize,
+    random_grayscale,
+    random_posterize,
+    random_solarize,
+)
+from gpuloader.ops.timm_rand_augment import timm_rand_augment
+from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
 
 __all__ = [
@@ -32,20 +49,36 @@ __all__ = [
     "Pipeline",
     "SampleError",
     "center_crop",
+    "central_crop",
+    "color_jitter",
     "decode",
     "from_generator",
     "from_sequence",
     "from_tensor_slices",
     "from_tensors",
+    "gaussian_blur",
     "image_files",
     "image_folder",
     "load_config",
+    "mixup",
     "normalize",
     "one_hot",
+    "presets",
+    "rand_augment",
+    "random_autocontrast",
+    "random_color_shift",
     "random_crop",
+    "random_equalize",
+    "random_erasing",
     "random_flip",
+    "random_grayscale",
+    "random_posterize",
     "random_resized_crop",
+    "random_solarize",
     "range",
     "resize",
     "synthetic",
+    "timm_rand_augment",
+    "trivial_augment",
+    "views",
 ]

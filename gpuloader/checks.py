@@ -53,6 +53,19 @@ def number(name: str, value: Any) -> float:
     return float(value)
 
 
+def probability(name: str, value: Any) -> float:
+    if not 0 <= number(name, value) <= 1:
+        raise ValueError(f"{name} is {value}; pass a number from 0 to 1")
+    return float(value)
+
+
+def per_channel(name: str, value: Any) -> tuple[float, ...]:
+    values = [number(name, item) for item in items(value)]
+    if len(values) not in (1, 3):
+        raise ValueError(f"{name} is {value!r}; pass one number, or three for red, green and blue")
+    return tuple((values * 3)[:3])
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} is {value!r}; pass True or False")

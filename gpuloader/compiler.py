@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,13 +64,19 @@ class Program:
             columns = tree.change(columns, "image", functools.partial(laid_out, self.batching.layout))
         return columns
 
-    def with_added_fields(self, columns: Tree, step: Step, plan: Plan | None) -> Tree:
+    def completed(self, columns: Tree, step: Step, images: Tree = None, plans: Sequence[Plan] = ()) -> Tree:
+        """With the rendered images, the labels to match, and the fields that padding and tracing add."""
         fields: dict[str, Any] = {} if step.valid is None else {"valid": step.valid}
         if self.trace:
             itemized = self.definition.order.itemized
             fields["index"] = np.array([item.row for item in step.picks], np.int64) if itemized else step.picks
-            if plan:
-                fields["crop"], fields["flipped"] = plan.trace()
+        if self.recipe:
+            if relabel := plans[0].relabel:
+                columns = tree.change(columns, "label", lambda labels: relabel(on_host(labels)))
+            columns = tree.put(columns, "image", images)
+            if self.trace:
+                crops, flips = zip(*(plan.trace() for plan in plans), strict=True)
+                fields["crop"], fields["flipped"] = self.recipe.arranged([*crops]), self.recipe.arranged([*flips])
         return tree.extended(columns, fields)
 
     def delivered_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ def explain(program: Program, spec: Tree, count: Any) -> str:
     sections = {
         "Stages": definition.stages,
         "Python": _python(program),
-        "CUDA kernels, each launched once a batch": [f"{name:<15} {work}" for name, work in _kernels(program)],
+        "CUDA kernel launches for a batch": [f"{name:<15} {work}" for name, work in _kernels(program)],
         f"Output, {'a varying number of' if count is None else count} {unit}": fields,
     }
     return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
@@ -27,7 +27,7 @@ def _python(program: Program) -> list[str]:
     definition, calls = program.definition, program.batching.calls
     lines = {
         "each element is made by Python, on the host": definition.input_spec is None,
-        "each image goes through the host: its functions, and the ops before them, run there": definition.image_calls,
+        "each image goes through the host, for a function or a crop that follows other ops": definition.image_calls,
         "functions get each batch on the device": any(not call.on_host for call in calls),
         "each batch goes through the host, for the ops that follow a function on it": any(c.on_host for c in calls),
     }
@@ -37,7 +37,7 @@ def _python(program: Program) -> list[str]:
 def _kernels(program: Program) -> list[tuple[str, str]]:
     source = program.definition.source if program.definition.input_spec else None
     if program.recipe:
-        return program.recipe.outline.kernels(program.batching.layout)
+        return program.recipe.kernels(program.batching.layout)
     if isinstance(source, Synthetic):
         return [("noise", f"make float32 {program.batching.layout} images")]
     if isinstance(source, Arrays) and not program.definition.image_calls:

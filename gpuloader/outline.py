@@ -7,6 +7,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.effects import Kind, needs_table
+
 FILTERS = ("nearest", "bilinear", "bicubic")
 LAYOUTS = ("NHWC", "NCHW", "HWCN")
 FLOAT_TYPES: dict[str, np.dtype[Any]] = {
@@ -14,6 +16,15 @@ FLOAT_TYPES: dict[str, np.dtype[Any]] = {
     "float16": np.dtype(np.float16),
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
 }
+OUTPUT_TYPES = ("uint8", *FLOAT_TYPES)
+DECODER_KERNELS = (
+    ("survey", "count the data and markers in each section of a scan"),
+    ("unstuff", "strip byte stuffing and markers"),
+    ("huffman_sync", "find block boundaries in each section"),
+    ("huffman_link", "join the sections into entry points"),
+    ("huffman_decode", "decode the coefficients of the crop's blocks"),
+    ("idct", "turn those blocks into Y, Cb and Cr planes"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,11 +33,14 @@ class Normalization:
     std: tuple[float, ...]
     dtype: str
 
-    def table(self) -> NDArray[Any]:
-        """For each channel and byte, the bits of the result, by torchvision's float32 arithmetic."""
+    def levels(self) -> NDArray[np.float32]:
+        """By torchvision's float32 arithmetic."""
         mean, std = (np.array(values, np.float32)[:, None] for values in (self.mean, self.std))
-        levels = np.arange(256, dtype=np.float32) / np.float32(255)
-        results = ((levels - mean) / std).astype(FLOAT_TYPES[self.dtype])
+        return ((np.arange(256, dtype=np.float32) / np.float32(255) - mean) / std).astype(np.float32)
+
+    def table(self) -> NDArray[Any]:
+        """For each channel and byte, the bits of the result."""
+        results = self.levels().astype(FLOAT_TYPES[self.dtype])
         return results.view(f"u{results.itemsize}")
 
 
@@ -37,7 +51,10 @@ class Outline:
     exif_orientation: bool = True
     size: tuple[int, int] | None = None
     resizes: tuple[str, ...] = ()
+    effects: tuple[frozenset[Kind], ...] = ()  # the kinds that each step may have
     normalization: Normalization | None = None
+    erasures: int = 0
+    mixed_classes: int = 0
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -48,25 +65,32 @@ class Outline:
         """The filter of each pass over the pixels. Resizes round, so two of them cannot share a pass."""
         return self.resizes or ("nearest",)
 
-    def kernels(self, layout: str) -> list[tuple[str, str]]:
-        """The name and work of each kernel launch that a batch takes."""
-        decoder = [
-            ("survey", "count the data and markers in each section of a scan"),
-            ("unstuff", "strip byte stuffing and markers"),
-            ("huffman_sync", "find block boundaries in each section"),
-            ("huffman_link", "join the sections into entry points"),
-            ("huffman_decode", "decode the coefficients of the crop's blocks"),
-            ("idct", "turn those blocks into Y, Cb and Cr planes"),
-        ]
-        kernels = decoder if self.decodes else []
+    @property
+    def levels(self) -> NDArray[np.float32]:
+        """For each channel and byte, its value before the cast to the output's type."""
+        return self.normalization.levels() if self.normalization else np.tile(np.arange(256, dtype=np.float32), (3, 1))
+
+    def geometry_kernels(self, layout: str | None) -> list[tuple[str, str]]:
+        """With a `layout`, the last one writes the batch."""
+        kernels = []
         for index, name in enumerate(self.pass_filters):
             steps = ["upsample", "convert to RGB"] if self.decodes and index == 0 else []
             steps += ["resize"] * bool(self.resizes) + ["crop", "flip"]
-            if index == len(self.pass_filters) - 1:
-                steps += ["normalize"] * bool(self.normalization) + [f"store {self.dtype} {layout}"]
+            steps += self._last_steps(layout) if layout and index == len(self.pass_filters) - 1 else []
             taps = f"{name} weights" if self.resizes else "source positions"
             kernels += [("resize_taps", f"{taps} for each row and column"), ("resample", ", ".join(steps))]
         return kernels
+
+    def later_kernels(self, layout: str) -> list[tuple[str, str]]:
+        kernels = []
+        for kinds in self.effects:
+            kernels += [("levels", "a table of levels for each image")] * needs_table(kinds)
+            kernels.append(("effect", f"for each image its own of: {', '.join(k.name.lower() for k in sorted(kinds))}"))
+        return [*kernels, ("finish", ", ".join(self._last_steps(layout)))]
+
+    def _last_steps(self, layout: str) -> list[str]:
+        steps = {"normalize": self.normalization, "erase": self.erasures, "mix": self.mixed_classes}
+        return [*(name for name, present in steps.items() if present), f"store {self.dtype} {layout}"]
 
 
 def image_shape(layout: str, batch: Any, height: Any, width: Any) -> tuple[Any, ...]:

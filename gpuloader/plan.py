@@ -3,11 +3,13 @@
 Arrays have the shape (batch, 2): one entry for the vertical axis and one for the horizontal.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.effects import MIX, Effects, Kind, effects
 from gpuloader.errors import UnusableImageError
 from gpuloader.jit import jit
 
@@ -19,10 +21,22 @@ VIEW = np.dtype([(name, np.int64) for name in ("extent", "start", "step", "lengt
 
 
 class Plan:
-    """A view of the upright image, and then one view of the result of each resize."""
+    """A view of the upright image, and then one view of the result of each resize. After those come effects."""
 
     def __init__(self, sizes: Pairs) -> None:
         self.views = [whole(sizes)]
+        self.effects: list[Effects] = []  # for each step, a record for each image
+        self.normalized = False
+        self.erasures: list[NDArray[Any]] = []  # likewise
+        self.mix = np.zeros(1, MIX)
+        self.relabel: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+        self._flipped_late: NDArray[np.bool_] | bool = False
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The first image's, which all must have once the geometry is done."""
+        height, width = self.views[-1]["length"][0].tolist()
+        return height, width
 
     @property
     def sizes(self) -> Pairs:
@@ -37,7 +51,11 @@ class Plan:
         _crop(self.views[-1], corners, sizes)
 
     def flip(self, chosen: NDArray[np.bool_]) -> None:
-        _flip(self.views[-1], chosen)
+        if self.effects:
+            self.effects.append(effects(np.where(chosen, Kind.AFFINE, Kind.NONE), -1, 0, self.size[1], 0, 1, 0))
+            self._flipped_late = self._flipped_late ^ chosen
+        else:
+            _flip(self.views[-1], chosen)
 
     def resize(self, sizes: Pairs) -> None:
         self.views.append(whole(sizes))
@@ -54,7 +72,7 @@ class Plan:
             if index:
                 edges = edges * self.views[index - 1]["length"] / view["extent"]
         low, high = np.rint(np.sort(edges, axis=0)).astype(np.int64)
-        return np.hstack([low, high - low]), edges[0, :, 1] > edges[1, :, 1]
+        return np.hstack([low, high - low]), (edges[0, :, 1] > edges[1, :, 1]) ^ self._flipped_late
 
 
 @jit

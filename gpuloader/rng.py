@@ -78,6 +78,16 @@ def below(key: np.uint64, counter: int, limit: int) -> int:
 
 
 @jit
+def uniforms(keys: Keys, count: int) -> NDArray[np.float64]:
+    """The first `count` draws of each key, of shape (count, keys)."""
+    draws = np.empty((count, len(keys)))
+    for counter in range(count):
+        for place in range(len(keys)):
+            draws[counter, place] = uniform(keys[place], counter)
+    return draws
+
+
+@jit
 def sample_keys(key: np.uint64, positions: NDArray[np.int64]) -> Keys:
     keys = np.empty(len(positions), np.uint64)
     for place in range(len(positions)):

@@ -10,7 +10,6 @@ from gpuloader.backends.devices import create_backend
 from gpuloader.columns import as_array
 from gpuloader.compiler import Program, has_class_numbers
 from gpuloader.order.base import Lap
-from gpuloader.outline import Outline
 from gpuloader.schedule import Schedule
 from gpuloader.stopwatch import Stopwatch
 from gpuloader.ticket import Ticket
@@ -18,13 +17,13 @@ from gpuloader.tree import Spec, Tree
 from gpuloader.workers import Inline
 
 _TRIED_SAMPLES = 8
-_BOOL, _INT = np.dtype(np.bool_), np.dtype(np.int64)
+_BOOL, _INT, _FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 
 
 def element_spec(program: Program, batch_sizes: frozenset[int], gpu: int | None = None) -> Tree:
     """What Python functions return is found by trying them, on this device."""
     definition, recipe = program.definition, program.recipe
-    sized = recipe and recipe.outline.size
+    sized = recipe and recipe.sized
     if definition.input_spec is None or program.batching.calls or (definition.image_calls and not sized):
         return _tried(program, batch_sizes, gpu if program.batching.calls else None)
     return _derived(program, program.batching.size if len(batch_sizes) == 1 else None)
@@ -39,25 +38,33 @@ def batch_bytes(program: Program) -> int:
 
 
 def _derived(program: Program, batch: int | None) -> Tree:
-    definition, layout = program.definition, program.batching.layout
+    definition, recipe, layout = program.definition, program.recipe, program.batching.layout
     spec = definition.input_spec
-    if program.recipe:
-        outline: Outline = program.recipe.outline
-        spec = tree.put(spec, "image", Spec((*(outline.size or (None, None)), 3), outline.dtype))
+
+    def batched(each: Spec) -> Spec:
+        return Spec((batch, *each.shape), each.dtype) if definition.batching else each
+
+    def laid_out(image: Spec) -> Spec:
+        return Spec(tuple(image.shape["NHWC".index(at)] for at in layout), image.dtype) if layout != "NHWC" else image
+
     if has_class_numbers(spec, definition, 0):
         spec = tree.put(spec, "label", Spec((), _INT))
     if one_hot := definition.one_hot:
-        spec = tree.change(spec, "label", lambda old: Spec(one_hot.shape(old.shape), np.dtype(np.float32)))
-    added = {"valid": Spec((), _BOOL)} if program.batching.pad else {}
+        spec = tree.change(spec, "label", lambda old: Spec(one_hot.shape(old.shape), _FLOAT))
+    if recipe and recipe.outline.mixed_classes:
+        spec = tree.put(spec, "label", Spec((recipe.outline.mixed_classes,), _FLOAT))
+    spec, added = tree.map_leaves(batched, spec), {"valid": Spec((), _BOOL)} if program.batching.pad else {}
     if program.trace:
         added["index"] = Spec((), _INT)
-        added |= {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if program.recipe else {}
-    if not definition.batching:
-        return tree.extended(spec, added)
-    spec, added = tree.map_leaves(lambda each: Spec((batch, *each.shape), each.dtype), (spec, added))
-    if layout != "NHWC":
-        spec = tree.change(spec, "image", lambda old: Spec(tuple(old.shape["NHWC".index(at)] for at in layout), old[1]))
-    return tree.extended(spec, added)
+    if recipe:
+        outlines = [chain.outline for chain in recipe.chains]
+        images = [laid_out(batched(Spec((*(each.size or (None, None)), 3), each.dtype))) for each in outlines]
+        spec = tree.put(spec, "image", recipe.arranged(images))
+        traced = {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if program.trace else {}
+        added |= {name: recipe.arranged([each] * len(outlines)) for name, each in traced.items()}
+    elif layout != "NHWC":
+        spec = tree.change(spec, "image", laid_out)
+    return tree.extended(spec, tree.map_leaves(batched, added))
 
 
 def _tried(program: Program, batch_sizes: frozenset[int], gpu: int | None) -> Tree:

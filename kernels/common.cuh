@@ -4,6 +4,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef long long i64;
+typedef unsigned long long u64;
 
 // Generated from the NumPy records and constants in backends/cuda/records.py.
 #include "records.cuh"

@@ -17,24 +17,15 @@ HAS_CUDA = {
     "tensorflow": "import tensorflow; assert tensorflow.test.is_built_with_cuda()",
     "jax": "import jax; jax.devices('gpu')",
 }
-BACK_END = [
-    "imagenet",
-    "decoding",
-    "ops",
-    "bad_files",
-    "sources",
-    "loader",
-    "memory_cap",
-    "sanitizers",
-    "arrays",
-    "functions",
-]
+BACK_END = ["imagenet", "decoding", "ops", "bad_files", "sources", "loader", "memory_cap", "sanitizers"]
+BACK_END += ["arrays", "functions", "finishing", "presets", "replacing"]
 
 
 def checks():
     """Name, the module or program that it needs, and command."""
     tests = [f"tests/test_{name}.py" for name in BACK_END]
     yield "back end", "torchvision", [*PYTEST, *tests, "-k", "not cpu- and not [cpu]"]
+    yield "effects", "timm", [*PYTEST, "tests/test_effects.py", "-k", "cuda and not tensorflow"]
     yield "slow consumer", "pytest", [*PYTEST, "tests/test_slow_consumer.py"]
     yield "PyTorch", "torch", [*PYTEST, "tests/test_torch.py"]
     yield "TensorFlow", "tensorflow", [*PYTEST, "tests/test_tensorflow.py"]

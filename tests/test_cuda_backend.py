@@ -30,7 +30,7 @@ def test_the_work_queued_does_not_depend_on_batch_size_and_is_what_explain_says(
     pipelines = [gl.image_files([small_files[0]] * size, range(size)).map(*ops).batch(size) for size in (1, 70)]
     one, many = map(logged, pipelines)
     assert [kind for kind, _ in one] == [kind for kind, _ in many]
-    explained = re.findall(r"^  (\w+)  ", pipelines[1].explain().split("CUDA kernels")[1].split("Output")[0], re.M)
+    explained = re.findall(r"^  (\w+)  ", pipelines[1].explain().split("CUDA kernel")[1].split("Output")[0], re.M)
     assert [name for kind, name in many if kind == "launch"] == explained
     assert len(explained) == 6 + 2 * max(resizes, 1)
 

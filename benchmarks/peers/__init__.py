@@ -15,11 +15,17 @@ GPU = {
     "torchvision on nvJPEG": ("torchvision_cuda", "torchvision"),
     "nvImageCodec, decoding only": ("nvimgcodec", "nvidia.nvimgcodec"),
 }
+RECIPES = {
+    "gpuloader": CPU["gpuloader"],
+    "DALI": ("dali_recipes", "nvidia.dali"),
+    "PyTorch DataLoader": ("torch_recipes", "timm"),
+}
 
 
-def installed(gpu: bool) -> dict[str, str]:
+def installed(gpu: bool, recipe: str) -> dict[str, str]:
     def found(package: str) -> bool:
         parts = package.split(".")
         return all(importlib.util.find_spec(".".join(parts[: end + 1])) for end in range(len(parts)))
 
-    return {name: module for name, (module, package) in (GPU if gpu else CPU).items() if found(package)}
+    peers = RECIPES if recipe != "imagenet" else GPU if gpu else CPU
+    return {name: module for name, (module, package) in peers.items() if found(package)}

@@ -7,6 +7,8 @@ from benchmarks.job import EVAL_RESIZE, SIZE, Job
 
 def pipeline(job: Job) -> gl.Pipeline:
     source = gl.image_files(*job.files())
+    if job.recipe != "imagenet":
+        return getattr(gl.presets, job.recipe)(source, job.batch).repeat()  # type: ignore[no-any-return]
     if job.train:
         cropped = source.shuffle().repeat().map(gl.decode(), gl.random_resized_crop(SIZE), gl.random_flip())
     else:

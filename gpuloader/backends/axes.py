@@ -60,11 +60,30 @@ def tap_range(axis: Any, radius: int, position: int) -> tuple[int, int]:
 
 
 @helper
-def move_origin(axis: Any, origin: int) -> None:
-    """Count the stored pixels from `origin`."""
-    axis.source_start -= origin
-    axis.read_start -= origin
-    axis.read_end -= origin
+def _reads(axes: NDArray[Any]) -> bool:
+    return bool(axes[0].read_end and axes[1].read_end)
+
+
+@helper
+def read_span(passes: NDArray[Any], firsts: NDArray[np.int64], place: int, side: int) -> tuple[int, int]:
+    """The stored pixels along one upright axis that any view of an image reads; (0, 0) if all are padding."""
+    start, end = MAX_PASS_PIXELS, 0
+    for index in range(len(firsts)):
+        axes = passes[firsts[index], place]
+        if _reads(axes):
+            start, end = min(start, axes[side].read_start), max(end, axes[side].read_end)
+    return min(start, end), end
+
+
+@helper
+def move_origins(passes: NDArray[Any], firsts: NDArray[np.int64], place: int, origin: tuple[int, int]) -> None:
+    """Count the stored pixels along both upright axes from `origin`."""
+    for index in range(len(firsts)):
+        axes = passes[firsts[index], place]
+        for side in range(2 if _reads(axes) else 0):
+            axes[side].source_start -= origin[side]
+            axes[side].read_start -= origin[side]
+            axes[side].read_end -= origin[side]
 
 
 @helper

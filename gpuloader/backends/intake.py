@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.arrival import Arrival
-from gpuloader.backends.axes import FIRST_TRANSPOSED, lower, move_origin
+from gpuloader.backends.axes import FIRST_TRANSPOSED, lower, move_origins, read_span
 from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.regions import find_regions
 from gpuloader.backends.rgb import rgb_rows
@@ -20,35 +20,39 @@ class Intake(NamedTuple):
     extents: NDArray[Any]  # in the buffer: of a baseline JPEG's file, or of another image's RGB pixels
     headers: NDArray[Any]  # for RGB pixels, the width is that of the rows in the buffer
     regions: NDArray[Any]
-    passes: NDArray[Any]  # axes, of shape (passes, batch, 2)
+    passes: NDArray[Any]  # axes, of shape (passes, batch, 2), chain after chain
+    firsts: NDArray[np.int64]  # the passes that read the image itself
     host_decoded: int
-    size: tuple[int, int]  # of each result
-    plan: Plan
+    sizes: list[tuple[int, int]]  # of each chain's results
+    plans: list[Plan]
 
 
 def take_in(arrival: Arrival, recipe: Recipe, draws: Draws, buffer: ByteBuffer) -> Intake:
-    extents, headers = arrival.extents, arrival.headers
-    plan = recipe.plan(_upright_sizes(headers), draws)
-    size = recipe.outline.size or _common_size(plan)
-    passes = lower(plan, recipe.outline, headers)
-    intake = Intake(extents, headers, find_regions(headers, passes[0]), passes, arrival.host_decoded, size, plan)
+    extents, headers, upright = arrival.extents, arrival.headers, _upright_sizes(arrival.headers)
+    plans, sizes, lowered = [], [], []
+    for chain in recipe.chains:
+        plans.append(plan := chain.plan(upright, draws))
+        sizes.append(chain.outline.size or _common_size(plan))
+        lowered.append(lower(plan, chain.outline, headers))
+    passes, firsts = np.concatenate(lowered) if recipe.has_views else lowered[0], recipe.first_passes
+    regions = find_regions(headers, passes, firsts)
+    intake = Intake(extents, headers, regions, passes, firsts, arrival.host_decoded, sizes, plans)
     for place, pixels in arrival.pixels.items():
         stage_pixels(intake, place, pixels, buffer)
     return intake
 
 
 def stage_pixels(intake: Intake, place: int, image: NDArray[np.uint8], buffer: ByteBuffer) -> None:
-    """Append just the pixels that the crop reads, and make the axes count from their corner."""
-    axes, turned = intake.passes[0, place], bool(intake.headers["orientation"][place] >= FIRST_TRANSPOSED)
-    spans = [slice(axis["read_start"], axis["read_end"]) for axis in axes]
-    pixels = image[spans[turned], spans[not turned]]
+    """Append just the pixels that the crops read, and make the axes count from their corner."""
+    spans = _take_spans(intake.passes, intake.firsts, place)
+    turned = bool(intake.headers["orientation"][place] >= FIRST_TRANSPOSED)
+    pixels = image[slice(*spans[turned]), slice(*spans[not turned])]
     start = rgb_rows(pixels, buffer)
     intake.extents[place], intake.headers["width"][place] = (start, buffer.used - start, 0), pixels.shape[1]
-    _move_to_corner(axes)
 
 
 def _common_size(plan: Plan) -> tuple[int, int]:
-    height, width = plan.sizes[0].tolist()
+    height, width = plan.size
     if len(others := np.flatnonzero((plan.sizes != (height, width)).any(axis=1))):
         raise plan.refuse(
             int(others[0]),
@@ -59,9 +63,10 @@ def _common_size(plan: Plan) -> tuple[int, int]:
 
 
 @jit
-def _move_to_corner(axes: NDArray[Any]) -> None:
-    for side in range(2):
-        move_origin(axes[side], axes[side].read_start)
+def _take_spans(passes: NDArray[Any], firsts: NDArray[np.int64], place: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    rows, columns = read_span(passes, firsts, place, 0), read_span(passes, firsts, place, 1)
+    move_origins(passes, firsts, place, (rows[0], columns[0]))
+    return rows, columns
 
 
 @jit

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.axes import FIRST_TRANSPOSED, move_origin
+from gpuloader.backends.axes import FIRST_TRANSPOSED, move_origins, read_span
 from gpuloader.jit import helper, i64, jit
 
 REGION = np.dtype(
@@ -25,22 +25,22 @@ REGION = np.dtype(
 
 
 @helper
-def _span(axis: Any, luma_blocks: int, size: int) -> tuple[int, int]:
+def _span(read: tuple[int, int], luma_blocks: int, size: int) -> tuple[int, int]:
     """The first MCU and their count. Upsampling blends in the neighbouring chroma sample."""
     margin, side = luma_blocks - 1, 8 * luma_blocks
-    first = max(axis.read_start - margin, 0) // side
-    return first, (min(axis.read_end + margin, size) - 1) // side + 1 - first
+    first = max(read[0] - margin, 0) // side
+    return first, (min(read[1] + margin, size) - 1) // side + 1 - first
 
 
 @jit
-def find_regions(headers: NDArray[Any], axes: NDArray[Any]) -> NDArray[Any]:
-    """Zeros where nothing is to be decoded. Afterwards `axes` count from each region's corner."""
+def find_regions(headers: NDArray[Any], passes: NDArray[Any], firsts: NDArray[np.int64]) -> NDArray[Any]:
+    """Zeros where nothing is to be decoded. Afterwards the passes `firsts` count from each region's corner."""
     regions = np.zeros(len(headers), REGION)
     for place in range(len(headers)):
         header, region = headers[place], regions[place]
         turned = i64(header.orientation >= FIRST_TRANSPOSED)
-        vertical, horizontal = axes[place, turned], axes[place, 1 - turned]
-        if not (header.baseline and vertical.read_end and horizontal.read_end):
+        vertical, horizontal = read_span(passes, firsts, place, turned), read_span(passes, firsts, place, 1 - turned)
+        if not (header.baseline and vertical[1]):
             continue
         region.top, region.rows = _span(vertical, header.luma_rows, header.height)
         region.left, region.columns = _span(horizontal, header.luma_columns, header.width)
@@ -60,6 +60,6 @@ def find_regions(headers: NDArray[Any], axes: NDArray[Any]) -> NDArray[Any]:
         region.last_chroma_column = min(chroma_width - 8 * region.left, 8 * region.columns) - 1
         # libjpeg repeats samples instead of blending them when a row has only one or two.
         region.smooth = header.luma_columns == 1 or chroma_width > 2
-        move_origin(vertical, 8 * header.luma_rows * region.top)
-        move_origin(horizontal, 8 * header.luma_columns * region.left)
+        top, left = 8 * header.luma_rows * region.top, 8 * header.luma_columns * region.left
+        move_origins(passes, firsts, place, (left, top) if turned else (top, left))
     return regions

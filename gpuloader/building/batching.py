@@ -14,10 +14,11 @@ def with_batching(definition: Definition, batching: Batching) -> Definition:
     recipe, spec = definition.recipe, None if definition.has_pixel_ops else definition.input_spec
     if spec and isinstance(definition.source, FileTable):
         raise ValueError("batch() needs pixels of one size; add .map(gl.decode(), gl.resize((224, 224)))")
-    if recipe and recipe.outline.decodes and recipe.outline.size is None and batching.size > 1:
+    unsized = [chain for chain in (recipe.chains if recipe else ()) if chain.outline.decodes and not chain.outline.size]
+    if unsized and batching.size > 1:
         raise ValueError(
-            f"batch({batching.size}) needs images of one size, but they leave {recipe.ops[-1][0]} with sizes of their "
-            f"own{_example_sizes(definition)}; add gl.center_crop(224), gl.random_resized_crop(224) or "
+            f"batch({batching.size}) needs images of one size, but they leave {unsized[0].ops[-1][0]} with sizes of "
+            f"their own{_example_sizes(definition)}; add gl.center_crop(224), gl.random_resized_crop(224) or "
             "gl.resize((224, 224))"
         )
     if spec and batching.layout != "NHWC":
@@ -28,7 +29,7 @@ def with_batching(definition: Definition, batching: Batching) -> Definition:
                 f"{getattr(image, 'shape', image)}; drop the layout"
             )
         if outline := rgb_outline(image):
-            recipe = Recipe(outline)  # the kernels transpose them on the device
+            recipe = Recipe.starting(outline)  # the kernels transpose them on the device
     # A prefetch() so far counted samples.
     depth = definition.depth if definition.depth == checks.AUTOTUNE else max(-(-definition.depth // batching.size), 2)
     return replace(definition, batching=batching, recipe=recipe, depth=depth)

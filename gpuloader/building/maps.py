@@ -12,7 +12,9 @@ from gpuloader.building import on_host
 from gpuloader.definition import BatchCall, Definition
 from gpuloader.elements import Call, on_field, user_call
 from gpuloader.ops.base import Op
+from gpuloader.ops.mixup import MixUp
 from gpuloader.ops.one_hot import OneHot
+from gpuloader.ops.views import Views
 from gpuloader.outline import Outline
 from gpuloader.recipe import Recipe
 from gpuloader.rng import Draws
@@ -27,30 +29,73 @@ def with_function(definition: Definition, function: Callable[..., Any], parallel
         whole = BatchCall(functools.partial(_call_on_batch, call), parallel)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, whole)))
     if definition.has_pixel_ops:
-        ops = (on_host.image_call(definition.recipe),) if definition.recipe else ()
-        return replace(definition, image_calls=(*definition.image_calls, *ops, call), recipe=None)
+        definition = _with_ops_on_host(definition)
+        return replace(definition, image_calls=(*definition.image_calls, call))
     definition = with_labels_encoded(definition)
     return replace(definition, calls=(*definition.calls, call))
 
 
 def with_op(definition: Definition, op: Op | OneHot) -> Definition:
-    """Ops work sample by sample, so after batch() they still join the fused kernel, unless a function is between."""
+    """Ops work sample by sample, so after batch() they still join the kernels, unless a function is between."""
     batching = definition.batching if definition.batching and definition.batching.calls else None
     step: Recipe | OneHot
     if isinstance(op, OneHot):
-        if definition.one_hot:
-            raise ValueError("the labels are already one-hot; remove the second one_hot()")
+        if definition.one_hot or (definition.recipe and definition.recipe.outline.mixed_classes):
+            raise ValueError("the labels are already one-hot; remove the last one_hot()")
         if not batching and (spec := definition.input_spec):
             op.require_integers(tree.leaves(tree.get(spec, "label"))[0].dtype)
         step = op
     else:
-        definition, salt = definition.salted(op.name)
-        before = Recipe(Outline(decoded=None)) if batching else definition.recipe or _start(definition, op)
-        step = before.then(op, salt)
+        if isinstance(op, MixUp):
+            _require_mixable(definition, op)
+        if not batching and _needs_finished_pixels(definition.recipe, op):
+            definition = _with_ops_on_host(definition)
+        before = Recipe.starting(Outline(decoded=None)) if batching else definition.recipe or _start(definition, op)
+        definition, step = _extended(definition, before, op)
     if batching:
         call = on_host.batch_call(step, batching.layout)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, call)))
     return replace(definition, one_hot=step) if isinstance(step, OneHot) else replace(definition, recipe=step)
+
+
+def _extended(definition: Definition, recipe: Recipe, op: Op) -> tuple[Definition, Recipe]:
+    work = [(chain, (op,)) for chain in recipe.chains]
+    if isinstance(op, Views):
+        if recipe.has_views:
+            raise ValueError("the image is already a tuple of views; keep one views()")
+        op.outline(recipe.outline)
+        work = [(recipe.chains[0], ops) for ops in op.op_lists]  # type: ignore[misc]
+    chains = []
+    for chain, ops in work:
+        for each in ops:
+            definition, salt = definition.salted(each.name)
+            chain = chain.then(each, salt)
+        chains.append(chain)
+    return definition, Recipe(tuple(chains), recipe.has_views or isinstance(op, Views))
+
+
+def _needs_finished_pixels(recipe: Recipe | None, op: Op) -> bool:
+    """The kernels do all geometry before any effect, so a crop or resize that follows one starts anew."""
+    ops = [each for ops in op.op_lists for each in ops] if isinstance(op, Views) else [op]
+    if not recipe or recipe.has_views or recipe.outline.normalization or recipe.outline.mixed_classes:
+        return False
+    return bool(recipe.outline.effects) and any(each.reshapes for each in ops)
+
+
+def _with_ops_on_host(definition: Definition) -> Definition:
+    ops = (on_host.image_call(definition.recipe),) if definition.recipe else ()
+    return replace(definition, image_calls=(*definition.image_calls, *ops), recipe=None)
+
+
+def _require_mixable(definition: Definition, op: MixUp) -> None:
+    if not definition.batching:
+        raise ValueError(f"{op} mixes the images of a batch; write .batch(size).map(gl.mixup(...))")
+    if definition.batching.pad:
+        raise ValueError(f"{op} would mix padding into valid samples; batch with drop_remainder=True instead of pad")
+    if definition.recipe and definition.recipe.has_views:
+        raise ValueError(f"{op} takes one image for each label, not views; drop one of the two")
+    if definition.input_spec and not definition.batching.calls:
+        tree.get(definition.input_spec, "label")
 
 
 def with_labels_encoded(definition: Definition) -> Definition:
@@ -74,14 +119,14 @@ def _call_on_batch(call: Call, batch: Tree, draws: Draws) -> Tree:
 
 def _start(definition: Definition, op: Op) -> Recipe:
     if definition.input_spec is None or definition.image_calls:
-        return Recipe(Outline(decoded=None))
+        return Recipe.starting(Outline(decoded=None))
     if isinstance(definition.source, FileTable):
-        return Recipe(Outline(decoded=False))
+        return Recipe.starting(Outline(decoded=False))
     image = tree.get(definition.input_spec, "image")
     if isinstance(image, Spec) and (image.dtype == object or (image.dtype == np.uint8 and len(image.shape) == 1)):
-        return Recipe(Outline(decoded=None))
+        return Recipe.starting(Outline(decoded=None))
     if outline := rgb_outline(image):
-        return Recipe(outline)
+        return Recipe.starting(outline)
     found = f"{image.dtype} of shape {image.shape}" if isinstance(image, Spec) else tree.skeleton(image)
     raise ValueError(
         f"{op} takes no images of {found}, as {definition.source.description} gives; "

@@ -35,14 +35,16 @@ def batch_call(op: Recipe | OneHot, layout: str) -> BatchCall:
 
 def _render_image(renderer: Renderer, image: Any, draw: Draw) -> Any:
     draws = Draws(draw.seed, draw.lap, np.array([draw.position]))
-    return renderer.render(objects([image]), draws, Inline(), Stopwatch())[0][0]
+    return tree.map_leaves(lambda one: one[0], renderer.render(objects([image]), draws, Inline(), Stopwatch())[0])
 
 
 def _render_batch(renderer: Renderer, layout: str, batch: Tree, draws: Draws) -> Tree:
     images = objects(tree.get(batch, "image").transpose(*map(layout.index, "NHWC")))
     if len(images) != len(draws.positions):
         raise ValueError("an op follows a function that changes the batch size; put the op before that function")
-    return tree.put(batch, "image", renderer.render(images, draws, Inline(), Stopwatch())[0])
+    rendered, intake = renderer.render(images, draws, Inline(), Stopwatch())
+    relabel = intake.plans[0].relabel
+    return tree.put(tree.change(batch, "label", relabel) if relabel else batch, "image", rendered)
 
 
 def _encode_label(one_hot: OneHot, label: Any, draw: Draw) -> Any:

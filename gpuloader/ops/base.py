@@ -14,6 +14,7 @@ from gpuloader.rng import Keys
 class Op(ABC):
     name: ClassVar[str]
     random: ClassVar[bool] = False
+    reshapes: ClassVar[bool] = False
 
     @abstractmethod
     def outline(self, before: Outline) -> Outline:
@@ -29,7 +30,7 @@ class Op(ABC):
     def require_bytes(self, before: Outline) -> None:
         self.require_decoded(before)
         if before.normalization:
-            raise ValueError(f"{self} works on uint8 pixels, but follows normalize(); put normalize() last")
+            raise ValueError(f"{self} works on uint8 pixels, but follows normalize(); put it before normalize()")
 
     def __repr__(self) -> str:
         values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))

@@ -14,6 +14,7 @@ from gpuloader.rng import Keys
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Op):
     name = "center_crop"
+    reshapes = True
     size: tuple[int, int]
 
     def outline(self, before: Outline) -> Outline:

@@ -1,10 +1,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpuloader import checks
 from gpuloader.ops.base import Op
 from gpuloader.outline import FLOAT_TYPES, Normalization, Outline
+from gpuloader.plan import Plan
+from gpuloader.rng import Keys
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -23,12 +24,8 @@ class Normalize(Op):
             raise ValueError("the images are already normalized; remove the second normalize()")
         return replace(before, normalization=Normalization(self.mean, self.std, self.dtype))
 
-
-def _per_channel(name: str, value: Any) -> tuple[float, ...]:
-    values = [checks.number(name, item) for item in checks.items(value)]
-    if len(values) not in (1, 3):
-        raise ValueError(f"{name} is {value!r}; pass one number, or three for red, green and blue")
-    return tuple((values * 3)[:3])
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        plan.normalized = True
 
 
 def normalize(
@@ -37,7 +34,7 @@ def normalize(
     dtype: str = "float32",
 ) -> Op:
     """Give (pixel / 255 - mean) / std as "float32", "float16" or "bfloat16"."""
-    means, stds = _per_channel("normalize's mean", mean), _per_channel("normalize's std", std)
+    means, stds = checks.per_channel("normalize's mean", mean), checks.per_channel("normalize's std", std)
     if 0 in stds:
         raise ValueError(f"normalize's std is {std!r}; pass numbers other than 0")
     if max(means) > 1:

@@ -40,6 +40,4 @@ class OneHot:
 
 def one_hot(num_classes: int, smoothing: float = 0.0) -> OneHot:
     """Turn each label into float32 class probabilities, with `smoothing` spread evenly over all classes."""
-    if not 0 <= checks.number("one_hot's smoothing", smoothing) <= 1:
-        raise ValueError(f"one_hot's smoothing is {smoothing}; pass a share from 0 to 1")
-    return OneHot(checks.integer("one_hot's num_classes", num_classes, 1, 1 << 24), float(smoothing))
+    return OneHot(checks.integer("num_classes", num_classes, 1, 1 << 24), checks.probability("smoothing", smoothing))

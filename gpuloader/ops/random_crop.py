@@ -12,6 +12,7 @@ from gpuloader.rng import Keys, below
 @dataclass(frozen=True, repr=False)
 class RandomCrop(Op):
     name = "random_crop"
+    reshapes = True
     random = True
     size: tuple[int, int]
     padding: tuple[int, int, int, int]

@@ -1,9 +1,10 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader import checks
+from gpuloader.effects import Kind
 from gpuloader.jit import jit
 from gpuloader.ops.base import Op
 from gpuloader.outline import Outline
@@ -19,7 +20,10 @@ class RandomFlip(Op):
 
     def outline(self, before: Outline) -> Outline:
         self.require_decoded(before)
-        return before
+        if before.erasures:
+            raise ValueError(f"{self} follows random_erasing(); put it before")
+        # Effects come after the geometry, so from then on a flip is one of them.
+        return replace(before, effects=(*before.effects, frozenset([Kind.AFFINE]))) if before.effects else before
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         plan.flip(_draw(keys, self.p))
@@ -35,6 +39,4 @@ def _draw(keys: Keys, p: float) -> NDArray[np.bool_]:
 
 def random_flip(p: float = 0.5) -> Op:
     """Mirror left and right with probability `p`."""
-    if not 0 <= checks.number("random_flip's p", p) <= 1:
-        raise ValueError(f"random_flip's p is {p}; pass a probability from 0 to 1")
-    return RandomFlip(float(p))
+    return RandomFlip(checks.probability("random_flip's p", p))

@@ -17,6 +17,7 @@ _ATTEMPTS = 10
 @dataclass(frozen=True, repr=False)
 class RandomResizedCrop(Op):
     name = "random_resized_crop"
+    reshapes = True
     random = True
     size: tuple[int, int]
     scale: tuple[float, float]

@@ -14,6 +14,7 @@ from gpuloader.rng import Keys
 @dataclass(frozen=True, repr=False)
 class Resize(Op):
     name = "resize"
+    reshapes = True
     size: int | tuple[int, int]
     interpolation: str
     max_size: int | None

@@ -56,8 +56,8 @@ class DataLoader(Wrapper):
     def _convert(self, batch: Tree) -> Tree:
         batch = tree.map_leaves(self._array, batch)
         if mesh := self._mesh:
-            image = tree.get(batch, "image") if self._layout == "HWCN" else None
-            batch = tree.map_leaves(lambda leaf: mesh.spread(leaf, 3 if leaf is image else 0), batch)
+            hwcn = set(map(id, tree.leaves(tree.get(batch, "image")))) if self._layout == "HWCN" else ()
+            batch = tree.map_leaves(lambda leaf: mesh.spread(leaf, 3 if id(leaf) in hwcn else 0), batch)
         return arrange(batch, self._fields)
 
     def _array(self, value: Any) -> Any:

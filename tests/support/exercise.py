@@ -41,6 +41,8 @@ def _sound(folder, device, seed):
             pipelines.append(each.batch(35, layout=layout))
     for pipeline in pipelines:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, host_decoded=2, seed=seed)))
+    views = gl.views(gl.random_resized_crop(9, (0.02, 0.3)), gl.random_crop(5, 30), [gl.resize(9), gl.resize((4, 6))])
+    yield _digest(*load(source.map(views).batch(35), device, host_decoded=2, seed=seed)[0]["image"])
     yield from _arrays(device, seed)
     for pipeline in pipelines[1], pipelines[-1]:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
@@ -52,7 +54,13 @@ def _arrays(device, seed):
     pipelines = [source.batch(4), source.map(gl.random_crop(9, 3), gl.random_flip()).batch(4, layout="NCHW")]
     for pipeline in pipelines:
         yield _digest(*(array for batch in load(pipeline, device, seed=seed) for array in batch))
-    for layout in "NHWC", "NCHW", "HWCN":
+    colours = gl.color_jitter(0.9, 0.9, 0.9, 0.5), gl.gaussian_blur(31, (0.1, 5)), gl.random_erasing(), gl.random_flip()
+    policies = gl.timm_rand_augment("rand-m9-mstd3-n4-p0.9"), gl.trivial_augment(), gl.random_color_shift()
+    for layout, size in ("NHWC", (35, 33)), ("NCHW", (1, 2)), ("HWCN", (3, 40)):
+        ops = gl.resize(size), *policies, *colours, gl.normalize(dtype="float16"), gl.random_erasing(value="random")
+        labelled = gl.from_tensor_slices((images, range(9))).repeat(3)
+        mixed = labelled.map(*ops).batch(7, layout=layout).map(gl.mixup(9, 1, 1))
+        yield _digest(*(array for batch in load(mixed, device, seed=seed) for array in batch))
         yield _digest(load(gl.synthetic((9, 31)).take(3).batch(3, layout=layout), device)[0]["image"])
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 
 from gpuloader.backends.cuda import sources
-from gpuloader.outline import FILTERS, LAYOUTS
+from gpuloader.effects import Kind
+from gpuloader.outline import FILTERS, LAYOUTS, OUTPUT_TYPES
 
 
 class Compiled(NamedTuple):
@@ -21,6 +22,9 @@ def variants(tuning):
         *(sources.resample(tuning, layout, size) for layout in LAYOUTS for size in (1, 2, 4)),
         *map(sources.gather, sources.GATHER_ELEMENTS),
         *map(sources.noise, LAYOUTS),
+        sources.levels(),
+        *(sources.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.SHIFT])),
+        *(sources.finish(layout, dtype) for layout, dtype in zip(LAYOUTS * 2, OUTPUT_TYPES, strict=False)),
     ]
 
 

@@ -24,11 +24,12 @@ class CpuBackend:
         self._renderer = program.recipe and Renderer(program.recipe, program.batching.layout, self.depths[-1] + 2)
 
     def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
-        columns, intake = self._program.gather(step, ticket, watch), None
+        columns, images, intake = self._program.gather(step, ticket, watch), None, None
         if self._renderer:
             images, intake = self._renderer.render(tree.get(columns, "image"), step.draws, ticket.workers, watch)
-            columns = tree.put(columns, "image", images)
-        fields = tree.map_leaves(self._array, self._program.with_added_fields(columns, step, intake and intake.plan))
+        fields = tree.map_leaves(
+            self._array, self._program.completed(columns, step, images, intake.plans if intake else ())
+        )
         for call in self._program.batching.calls:
             watch.begin("python")
             (result,) = ticket.map(lambda batch, call=call: call.function(batch, step.draws), [fields], call.parallel)  # type: ignore[misc]

@@ -34,9 +34,9 @@ def render(
     cursor: NDArray[np.int64],
 ) -> int:
     """Returns the first place whose scan this thread found damaged, or the batch size."""
-    radii, layout, group, table = settings
+    radii, stores, layout, group, table = settings
     batch, last = len(headers), passes[-1, 0]
-    height, width, pitch = i64(last[0].output_length), i64(last[1].output_length), row_bytes(last)
+    image_bytes = last[0].output_length * row_bytes(last)
     while True:
         first = fetch_add(cursor, 0, group)
         if first >= batch:
@@ -57,11 +57,15 @@ def render(
                 pixels, strides = data[start:], (3, rgb_pitch(i64(header.width)), 1)
             else:
                 pixels, strides = data[start:], (rgb_pitch(i64(header.width)), 3, 1)
-            image = work.images[(place - first) * height * pitch :]
+            source, target = (pixels, strides), output
             for index in range(len(passes)):
                 axes = passes[index, place]
+                image = work.images[(place - first) * image_bytes :]
                 resample(work, image, axes, radii[index], header, region, pixels, strides)
                 pixels, strides = image, (row_bytes(axes), 1, row_bytes(axes) // 3)
-        store(
-            output, table, work.staged, work.images, layout, (batch, height, width, pitch, height * pitch), first, count
-        )
+                if stores[index] and place + 1 == first + count:
+                    height, width = i64(axes[0].output_length), i64(axes[1].output_length)
+                    shape = batch, height, width, row_bytes(axes), image_bytes
+                    store(target, table, work.staged, work.images, layout, shape, first, count)
+                    # Any further pass starts another view, which is bytes that follow this one's.
+                    (pixels, strides), target = source, target[batch * 3 * height * width :]

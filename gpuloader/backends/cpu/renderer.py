@@ -1,6 +1,8 @@
 """Runs a recipe on a batch of images, which the worker threads share among them."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,36 +12,58 @@ from gpuloader.backends.arrival import arrive
 from gpuloader.backends.base import DAMAGED_SCAN
 from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.cpu.batch_memory import BatchMemory
+from gpuloader.backends.cpu.effect import apply_effects
+from gpuloader.backends.cpu.finish import finish
 from gpuloader.backends.cpu.render import render
 from gpuloader.backends.cpu.settings import settings
 from gpuloader.backends.cpu.workspace import measure, new_workspace
 from gpuloader.backends.intake import Intake, take_in
+from gpuloader.backends.later import later_work
 from gpuloader.backends.spares import Spares
 from gpuloader.errors import UnusableImageError
-from gpuloader.outline import image_shape
+from gpuloader.outline import LAYOUTS, OUTPUT_TYPES, image_shape
 from gpuloader.recipe import Recipe
 from gpuloader.rng import Draws
 from gpuloader.sources.reader import Reader
 from gpuloader.stopwatch import Stopwatch
+from gpuloader.tree import Tree
 from gpuloader.workers import Workers
 
 
 class Renderer:
     def __init__(self, recipe: Recipe, layout: str, spares: int) -> None:
         self._recipe, self._layout, self._reader = recipe, layout, Reader()
-        self._settings = settings(recipe.outline, layout)
+        self._settings = settings(recipe, layout)
         self._buffers, self._workspaces = Spares(ByteBuffer), Spares(new_workspace)
-        self._memory = BatchMemory(spares)
+        self._memories = [BatchMemory(spares) for _ in recipe.chains]
 
-    def render(self, images: Any, draws: Draws, workers: Workers, watch: Stopwatch) -> tuple[NDArray[Any], Intake]:
-        buffer, batch, outline = self._buffers.take(), len(draws.positions), self._recipe.outline
+    def render(self, images: Any, draws: Draws, workers: Workers, watch: Stopwatch) -> tuple[Tree, Intake]:
+        recipe, buffer, batch = self._recipe, self._buffers.take(), len(draws.positions)
         buffer.used = 0
-        intake = take_in(arrive(images, outline, self._reader, buffer, workers, watch), self._recipe, draws, buffer)
+        intake = take_in(arrive(images, recipe.outline, self._reader, buffer, workers, watch), recipe, draws, buffer)
         watch.begin("decode")
-        records = intake.extents, intake.headers, intake.regions, intake.passes
-        lengths = measure(*records[1:], min(self._settings.group, batch))
-        shape = image_shape(self._layout, batch, *intake.size)
-        output, cursor = self._memory.take(math.prod(shape) * outline.dtype.itemsize), np.zeros(1, np.int64)
+        outputs = []
+        for chain, size, memory in zip(recipe.chains, intake.sizes, self._memories, strict=True):
+            shape, dtype = image_shape(self._layout, batch, *size), chain.outline.dtype
+            outputs.append(memory.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape))
+        if recipe.fused:
+            self._resample(intake, buffer, outputs[0].reshape(-1).view(np.uint8), workers)
+        else:
+            start = buffer.extend(sum(output.size for output in outputs))
+            self._resample(intake, buffer, buffer.data[start:], workers)
+            self._finish(intake, buffer.data[start:], outputs, workers)
+        self._buffers.put(buffer)
+        return recipe.arranged(outputs), intake
+
+    def release(self) -> None:
+        self._buffers.clear()
+        self._workspaces.clear()
+        for memory in self._memories:
+            memory.release()
+
+    def _resample(self, intake: Intake, buffer: ByteBuffer, output: NDArray[np.uint8], workers: Workers) -> None:
+        records, batch = (intake.extents, intake.headers, intake.regions, intake.passes), len(intake.headers)
+        lengths, cursor = measure(*records[1:], min(self._settings.group, batch)), np.zeros(1, np.int64)
 
         def share(_task: int) -> int:
             work = self._workspaces.take().with_room(lengths)
@@ -48,12 +72,20 @@ class Renderer:
             return damaged
 
         damaged = min(workers.map(share, range(min(workers.threads, -(-batch // self._settings.group)))))
-        self._buffers.put(buffer)
         if damaged < batch:
             raise UnusableImageError(damaged, DAMAGED_SCAN)
-        return output.view(outline.dtype).reshape(shape), intake
 
-    def release(self) -> None:
-        self._buffers.clear()
-        self._workspaces.clear()
-        self._memory.release()
+    def _finish(self, intake: Intake, pixels: NDArray[np.uint8], outputs: list[NDArray[Any]], workers: Workers) -> None:
+        batch, layout = len(intake.headers), LAYOUTS.index(self._layout)
+        effects: list[Callable[[], None]] = []
+        finishes: list[Callable[[], None]] = []
+        for chain, plan, size, output in zip(self._recipe.chains, intake.plans, intake.sizes, outputs, strict=True):
+            images, pixels = pixels[: output.size].reshape(batch, 3, *size), pixels[output.size :]
+            records, rest = (later := later_work(plan, chain.outline, batch)).effects, later[1:]
+            if len(records):
+                effects.append(functools.partial(apply_effects, images, records, np.zeros(1, np.int64)))
+            bits, kind = output.reshape(-1).view(f"u{output.itemsize}"), OUTPUT_TYPES.index(output.dtype.name)
+            finishes.append(functools.partial(finish, bits, images, *rest, layout, kind, np.zeros(1, np.int64)))
+        # Mixing reads other images, so all effects must be done first.
+        for kernels in filter(None, (effects, finishes)):
+            workers.map(lambda own: [kernel() for kernel in own], [kernels] * min(workers.threads, batch))

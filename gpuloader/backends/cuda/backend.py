@@ -47,13 +47,12 @@ class CudaBackend:
     def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
         columns, calls = self._program.gather(step, ticket, watch), self._program.batching.calls
         with on_gpu(self._gpu):
-            slot, intake, verdicts = self._slots.take(), None, slice(0)
+            slot, staged, intake, verdicts = self._slots.take(), None, None, slice(0)
             slot.staging.used = 0
             if self._images:
                 images = tree.get(columns, "image")
                 staged, intake, verdicts = self._images.stage(images, step.draws, slot, ticket.workers, watch)
-                columns = tree.put(columns, "image", staged)
-            columns = self._program.with_added_fields(columns, step, intake and intake.plan)
+            columns = self._program.completed(columns, step, staged, intake.plans if intake else ())
             watch.begin("decode")
             fields, arrays = self._write(columns, slot, final=not calls)
             if (damaged := slot.staging.data[verdicts].tobytes().find(1)) >= 0:

@@ -6,17 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.base import MemoryCap
+from gpuloader.backends.byte_buffer import with_headroom
 from gpuloader.backends.cuda.records import ENTRY, FRAME, PIECE, SCAN, SECTION, SURVEY
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.cuda.worklist import count_sections, packed_room, scan_room
 from gpuloader.backends.intake import Intake
 from gpuloader.backends.rgb import rgb_pitch
 from gpuloader.compiler import Program
+from gpuloader.effects import EFFECT, ERASURE
 from gpuloader.jit import i64, jit
 
 ARENA_ALIGNMENT = 256
 # About what a training crop of an ImageNet file needs.
 _TYPICAL_NEED = 1 << 20
+_LATER_TABLES = 1 << 13
 _ENTRY, _FRAME, _PIECE, _SCAN = ENTRY.itemsize, FRAME.itemsize, PIECE.itemsize, SCAN.itemsize
 _SECTION = SECTION.itemsize + SURVEY.itemsize
 
@@ -34,7 +37,12 @@ def plan_budget(program: Program, cap: MemoryCap, most_depth: int) -> Budget:
         outline = program.recipe.outline
         if outline.size is None:
             raise ValueError("max_memory needs images of a known size; add a crop or gl.resize((height, width))")
+        if program.recipe.has_views:
+            raise ValueError("max_memory cannot split the work of views(); drop it, and lower prefetch() instead")
         passes, (height, width) = len(outline.pass_filters), outline.size
+        if not program.recipe.fused:
+            records = len(outline.effects) * EFFECT.itemsize + outline.erasures * ERASURE.itemsize
+            batch += 4 * with_headroom(size * (3 * height * width + records + 3 * 256) // 2 + _LATER_TABLES)
     fixed = 3 * 256 * 4 + (20 + 2 * passes) * ARENA_ALIGNMENT  # the table, and each buffer's alignment
     # The least that any image needs: the host has finished it, and the passes only copy it.
     finished = passes * (height * rgb_pitch(width) + 4 * 3 * (height + width) + _FRAME) + 64

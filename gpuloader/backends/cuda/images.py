@@ -1,5 +1,6 @@
 """Turns a batch's images into work for the image kernels."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +12,19 @@ from gpuloader.backends.cuda import tuning
 from gpuloader.backends.cuda.budget import Budget, image_needs, split
 from gpuloader.backends.cuda.fields import Staged
 from gpuloader.backends.cuda.kernel_chain import KernelChain
+from gpuloader.backends.cuda.later_kernels import LaterKernels
 from gpuloader.backends.cuda.oversize import finish_on_host
 from gpuloader.backends.cuda.resident import Resident
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.staging import Part, Stager, pass_shapes
 from gpuloader.backends.intake import Intake, take_in
+from gpuloader.backends.later import later_work
 from gpuloader.outline import image_shape
 from gpuloader.recipe import Recipe
 from gpuloader.rng import Draws
 from gpuloader.sources.reader import Reader
 from gpuloader.stopwatch import Stopwatch
+from gpuloader.tree import Tree
 from gpuloader.workers import Workers
 
 
@@ -28,12 +32,13 @@ class ImageStager:
     def __init__(self, recipe: Recipe, layout: str, gpu: int, budget: Budget | None, resident: Resident) -> None:
         self._recipe, self._layout, self._budget, self._resident = recipe, layout, budget, resident
         self._reader, self._tuning = Reader(), tuning.TUNING
-        self._stager = Stager(recipe.outline, layout, self._tuning)
-        self._kernels = KernelChain(pass_shapes(recipe.outline, layout), self._tuning, gpu)
+        self._stager = Stager(recipe, layout, self._tuning)
+        self._kernels = KernelChain(pass_shapes(recipe, layout), self._tuning, gpu)
+        self._later = [] if recipe.fused else [LaterKernels(chain.outline, layout, gpu) for chain in recipe.chains]
 
     def stage(
         self, images: Any, draws: Draws, slot: Slot, workers: Workers, watch: Stopwatch
-    ) -> tuple[Staged, Intake, slice]:
+    ) -> tuple[Tree, Intake, slice]:
         """Also returns where in the staging buffer the verdicts on the scans will arrive."""
         outline, batch = self._recipe.outline, len(draws.positions)
         pixels = self._resident.address(images.array, as_rgb_rows=True) if are_rgb_rows(images) else None
@@ -42,14 +47,43 @@ class ImageStager:
         else:
             arrival = arrive(images, outline, self._reader, slot.staging, workers, watch)
         intake, parts = self._split(take_in(arrival, self._recipe, draws, slot.staging), slot, workers, watch)
-        shape, verdicts = image_shape(self._layout, batch, *intake.size), slot.staging.extend(4 * batch)
-        stride = outline.dtype.itemsize * math.prod(shape[self._layout.index("N") + 1 :])
+        verdicts = slot.staging.extend(4 * batch)
 
-        def enqueue(target: Callable[[], int]) -> None:
-            for part in parts:
-                self._kernels.enqueue(slot, part, batch, verdicts + 4 * part.first, pixels, target, part.first * stride)
+        def resample(layout: str, element_bytes: int, addresses: list[Callable[[], int]]) -> None:
+            shape = image_shape(layout, batch, *intake.sizes[0])
+            for part in parts:  # there are several only without views
+                offset = part.first * element_bytes * math.prod(shape[layout.index("N") + 1 :])
+                outputs = (address() + offset for address in addresses)
+                self._kernels.enqueue(slot, part, batch, verdicts + 4 * part.first, pixels, outputs)
 
-        return Staged(shape, outline.dtype, enqueue), intake, slice(verdicts, verdicts + 4 * batch)
+        if self._recipe.fused:
+            enqueues = [lambda target: resample(self._layout, outline.dtype.itemsize, [target])]
+        else:
+            enqueues = self._with_later_kernels(intake, slot, functools.partial(resample, "NCHW", 1))
+        views = [
+            Staged(image_shape(self._layout, batch, *size), chain.outline.dtype, enqueue)
+            for chain, size, enqueue in zip(self._recipe.chains, intake.sizes, enqueues, strict=True)
+        ]
+        return self._recipe.arranged(views), intake, slice(verdicts, verdicts + 4 * batch)
+
+    def _with_later_kernels(self, intake: Intake, slot: Slot, resample: Callable[[list[Any]], None]) -> list[Any]:
+        """For each view, the function that queues its work. The first also resamples for all."""
+        batch, chains = len(intake.headers), self._recipe.chains
+        addresses = [
+            functools.partial(slot.hold, f"view {index}", 3 * height * width * batch)
+            for index, (height, width) in enumerate(intake.sizes)
+        ]
+        laters = [
+            kernels.stage(later_work(plan, chain.outline, batch), size, slot)
+            for kernels, plan, chain, size in zip(self._later, intake.plans, chains, intake.sizes, strict=True)
+        ]
+
+        def enqueue(index: int, target: Callable[[], int]) -> None:
+            if index == 0:
+                resample(addresses)
+            laters[index](addresses[index](), target)
+
+        return [functools.partial(enqueue, index) for index in range(len(chains))]
 
     def _split(self, intake: Intake, slot: Slot, workers: Workers, watch: Stopwatch) -> tuple[Intake, list[Part]]:
         if self._budget is None:

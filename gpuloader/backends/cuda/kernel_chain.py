@@ -1,6 +1,6 @@
 """Queues the kernels for one part of a batch. Their number does not depend on its size."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from gpuloader.backends.cuda import sources
 from gpuloader.backends.cuda.launch import compile_kernel
@@ -19,6 +19,7 @@ class KernelChain:
                 compile_kernel(sources.resize_taps(tuning, shape.filter), gpu),
                 compile_kernel(sources.resample(tuning, shape.layout, shape.element_bytes), gpu),
                 sources.tile_shape(shape.layout, shape.element_bytes)[0],
+                shape.ends_chain,
             )
             for shape in shapes
         ]
@@ -30,11 +31,11 @@ class KernelChain:
         batch: int,
         damaged_at: int,
         resident: int | None,
-        output: Callable[[], int],
-        offset: int,
+        outputs: Iterator[int],
     ) -> None:
-        """The part's first image goes to `output()` + `offset`. Verdicts arrive in staging at `damaged_at`.
+        """`outputs` gives, for each chain, where the part's first image goes.
 
+        Verdicts arrive in staging at `damaged_at`.
         `resident` is the address of the images' pixels if they are already on the device.
         """
         slot.start_part()
@@ -44,16 +45,16 @@ class KernelChain:
         planes = self._decode(slot, part.scans, staged, damaged)
 
         pixels, taps = resident or staged, slot.reserve("taps", 4 * max(frames.taps for frames in part.passes))
-        for index, ((resize_taps, resample, group), frames) in enumerate(zip(self._passes, part.passes, strict=True)):
+        for index, ((resize_taps, resample, group, last), frames) in enumerate(
+            zip(self._passes, part.passes, strict=True)
+        ):
             records, table = staged + frames.at, staged + part.table_at
             resize_taps.launch((-(-frames.longest_axis // self._tuning.taps_threads), part.images, 2), records, taps)
             # The output is asked for as late as can be, since reused memory makes the stream wait for the consumer.
-            target = (
-                slot.reserve(f"pass {index}", frames.values) if index + 1 < len(self._passes) else output() + offset
-            )
+            target = next(outputs) if last else slot.reserve(f"pass {index}", frames.values)
             grid = frames.most_tiles, -(-part.images // group)
             resample.launch(grid, records, part.images, batch, planes, pixels, taps, table, target)
-            pixels = target
+            pixels = (resident or staged) if last else target
         slot.download(damaged_at, damaged, 4 * part.images)
 
     def _decode(self, slot: Slot, listed: Scans, files: int, damaged: int) -> int:

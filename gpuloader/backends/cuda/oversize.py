@@ -12,13 +12,14 @@ from gpuloader.backends.intake import Intake, stage_pixels
 from gpuloader.errors import UnusableImageError
 from gpuloader.outline import Outline
 from gpuloader.plan import Plan
+from gpuloader.recipe import Recipe
 from gpuloader.workers import Workers
 
 
 def finish_on_host(intake: Intake, places: list[int], outline: Outline, buffer: ByteBuffer, workers: Workers) -> Intake:
     """Afterwards these places hold RGB pixels of the final size, which each pass only copies."""
-    size = intake.size
-    as_bytes = settings(Outline(resizes=outline.resizes), "NHWC")
+    (size,) = intake.sizes
+    as_bytes = settings(Recipe.starting(Outline(resizes=outline.resizes)), "NHWC")
 
     def finish(place: int) -> np.ndarray:
         own = slice(place, place + 1)

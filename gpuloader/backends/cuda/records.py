@@ -8,6 +8,7 @@ from gpuloader.backends.axes import AXIS, BICUBIC, BILINEAR, NEAREST, WEIGHT_BIT
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, LAYOUT
 from gpuloader.backends.regions import REGION
 from gpuloader.codecs.jpeg_header import HEADER
+from gpuloader.effects import EFFECT, ERASURE, MIX
 from gpuloader.outline import LAYOUTS
 
 # Zeros after each bit stream: the longest block (64 symbols of 31 bits) and the reader's look-ahead.
@@ -61,7 +62,9 @@ FRAME = np.dtype(
 
 _STRUCTS = {HEADER: "Header", REGION: "Region", SCAN: "Scan", ENTRY: "Entry", LAYOUT: "Layout"}
 _STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", SURVEY: "Survey", PIECE: "Piece"}
+_STRUCTS |= {EFFECT: "Effect", ERASURE: "Erasure", MIX: "Mix"}
 _SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16", "uint8": "u8"}
+_SCALARS |= {"uint64": "u64", "float32": "float", "float64": "double"}
 _CONSTANTS = {
     "STREAM_PADDING": STREAM_PADDING,
     "WEIGHT_BITS": WEIGHT_BITS,

@@ -43,6 +43,10 @@ class Slot:
             if self._arena_used > self._arena.size:
                 raise RuntimeError(f"{name} overruns the memory that was budgeted; this is a bug in gpuloader")
             return int(self._arena.ptr) + start
+        return self.hold(name, size)
+
+    def hold(self, name: str, size: int) -> int:
+        """The same, for memory that outlasts the parts of a batch."""
         if name not in self._buffers or self._buffers[name].size < size:
             self._buffers.pop(name, None)
             self._buffers[name] = cupy.cuda.Memory(with_headroom(size))

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuloader import effects
 from gpuloader.backends.cuda.records import declarations
 from gpuloader.backends.cuda.tuning import Tuning
-from gpuloader.outline import FILTERS, LAYOUTS
+from gpuloader.effects import Kind
+from gpuloader.outline import FILTERS, FLOAT_TYPES, LAYOUTS, OUTPUT_TYPES
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Resize weights must round as Pillow's do, so no multiply and add may be fused.
@@ -19,6 +21,15 @@ Address = np.uint64
 _ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 16: "uint4"}
 GATHER_ELEMENTS = 16, 4, 1
 COPY_THREADS = 256
+EFFECT_TILE, _EFFECT_THREADS = 32, 256
+_EFFECT_CONSTANTS = {kind.name: int(kind) for kind in Kind} | {
+    "FIRST_STATISTIC": int(effects.FIRST_STATISTIC),
+    "LAST_TABLE": int(effects.LAST_TABLE),
+    "MAX_RADIUS": effects.MAX_RADIUS,
+    "BLUR_BITS": effects.BLUR_BITS,
+    "EFFECT_TILE": EFFECT_TILE,
+    "EFFECT_THREADS": _EFFECT_THREADS,
+}
 _SECTOR_BYTES = 32
 
 
@@ -76,6 +87,27 @@ def gather(element_bytes: int) -> Variant:
 def noise(layout: str) -> Variant:
     constants = {"COPY_THREADS": COPY_THREADS, "LAYOUT": LAYOUTS.index(layout)}
     return _variant("noise", constants, (Address, np.int32, np.int32, Address), COPY_THREADS)
+
+
+@functools.cache
+def levels() -> Variant:
+    return _variant("levels", _EFFECT_CONSTANTS, (Address, Address, np.int32, Address), 256)
+
+
+@functools.cache
+def effect(kinds: frozenset[Kind]) -> Variant:
+    constants = _EFFECT_CONSTANTS | {"KINDS": sum(1 << kind for kind in kinds)}
+    return _variant("effect", constants, (*(Address,) * 3, np.int32, np.int32, Address), _EFFECT_THREADS)
+
+
+@functools.cache
+def finish(layout: str, dtype: str) -> Variant:
+    constants = {name.upper(): index for index, name in enumerate(OUTPUT_TYPES)}
+    constants |= {"OUTPUT_TYPE": OUTPUT_TYPES.index(dtype), "LAYOUT": LAYOUTS.index(layout)}
+    constants |= {"COPY_THREADS": COPY_THREADS, "NORMAL_BITS": effects.NORMAL_BITS, "FLIP": effects.FLIP}
+    parameters = (Address, *(np.int32,) * 3, Address, Address, np.int32, *(Address,) * 3)
+    variant = _variant("finish", constants, parameters, COPY_THREADS)
+    return _with_element(variant, FLOAT_TYPES[dtype].itemsize if dtype in FLOAT_TYPES else 1)
 
 
 def _with_element(variant: Variant, element_bytes: int) -> Variant:

@@ -10,7 +10,7 @@ from gpuloader.backends.cuda import worklist
 from gpuloader.backends.cuda.sources import tile_shape
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.intake import Intake
-from gpuloader.outline import Outline
+from gpuloader.recipe import Recipe
 
 
 class Scans(NamedTuple):
@@ -51,19 +51,22 @@ class PassShape(NamedTuple):
     filter: str
     layout: str
     element_bytes: int
+    ends_chain: bool
 
 
-def pass_shapes(outline: Outline, layout: str) -> list[PassShape]:
-    *earlier, last = outline.pass_filters
-    final = PassShape(last, layout, outline.dtype.itemsize)
-    return [*(PassShape(name, "NHWC", 1) for name in earlier), final]
+def pass_shapes(recipe: Recipe, layout: str) -> list[PassShape]:
+    ending = (layout, recipe.outline.dtype.itemsize) if recipe.fused else ("NCHW", 1)
+    shapes = []
+    for chain in recipe.chains:
+        *earlier, last = chain.outline.pass_filters
+        shapes += [*(PassShape(name, "NHWC", 1, False) for name in earlier), PassShape(last, *ending, True)]
+    return shapes
 
 
 class Stager:
-    def __init__(self, outline: Outline, layout: str, tuning: Tuning) -> None:
-        self._tuning = tuning
-        self._tile_rows = [tile_shape(shape.layout, shape.element_bytes)[1] for shape in pass_shapes(outline, layout)]
-        normalization = outline.normalization
+    def __init__(self, recipe: Recipe, layout: str, tuning: Tuning) -> None:
+        self._tuning, self._shapes = tuning, pass_shapes(recipe, layout)
+        normalization = recipe.outline.normalization if recipe.fused else None
         self._table = normalization.table() if normalization else np.empty(0, np.uint8)
 
     def whole(self, intake: Intake, buffer: ByteBuffer) -> Part:
@@ -89,13 +92,14 @@ class Stager:
             intake.extents, intake.headers, intake.regions, threads, section_bytes
         )
         passes, earlier = [], None
-        for index, tile_rows in enumerate(self._tile_rows):
-            frames, sizes = worklist.list_frames(intake.passes[index], index + 1 == len(self._tile_rows), tile_rows)
+        for index, shape in enumerate(self._shapes):
+            tile_rows = tile_shape(shape.layout, shape.element_bytes)[1]
+            frames, sizes = worklist.list_frames(intake.passes[index], shape.ends_chain, tile_rows)
             if earlier is None:
                 worklist.read_decoded(frames, scans, intake.headers, intake.extents)
             else:
                 worklist.read_earlier_pass(frames, earlier)
             passes.append(Frames(append(frames), *sizes))
-            earlier = frames
+            earlier = None if shape.ends_chain else frames
         listed, table_at = Scans(append(scans), len(scans), append(sections), len(sections), *room), append(self._table)
         return Part(first, len(intake.headers), start, buffer.used - start, table_at, listed, passes)

@@ -69,6 +69,11 @@ static T max(T a, T b) {
   return a > b ? a : b;
 }
 
+static inline unsigned __float_as_uint(float value) {
+  unsigned bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
 static inline int __popc(unsigned value) { return __builtin_popcount(value); }
 static inline int __ffs(int value) { return __builtin_ffs(value); }
 static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {

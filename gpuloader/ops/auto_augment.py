@@ -1,0 +1,140 @@
+"""torchvision's RandAugment and TrivialAugmentWide. Their magnitudes come in bins, so all choices fit a table."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader import checks
+from gpuloader.effects import Effects, Kind, effects
+from gpuloader.ops import warps
+from gpuloader.ops.base import Op, filter_name
+from gpuloader.ops.effect import EffectOp
+from gpuloader.outline import FILTERS
+from gpuloader.rng import Keys, uniforms
+
+_ENHANCEMENTS = Kind.BRIGHTNESS, Kind.SATURATION, Kind.CONTRAST, Kind.SHARPNESS
+_KINDS = frozenset([Kind.AFFINE, *_ENHANCEMENTS, Kind.POSTERIZE, Kind.SOLARIZE, Kind.AUTOCONTRAST, Kind.EQUALIZE])
+Fill = float | Sequence[float] | None
+
+
+@dataclass(frozen=True, repr=False)
+class RandAugment(EffectOp):
+    name = "rand_augment"
+    num_ops: int
+    magnitude: int
+    num_magnitude_bins: int
+    interpolation: str
+    fill: warps.Colour
+
+    @property
+    def steps(self) -> tuple[frozenset[Kind], ...]:
+        return (_KINDS,) * self.num_ops
+
+    def draw(self, keys: Keys, size: tuple[int, int]) -> Effects:
+        moves = 150.0 / 331.0 * size[0], 150.0 / 331.0 * size[1]
+        table = choices(size, self.num_magnitude_bins, 0.3, moves, 30.0, 0.9, 4, self.interpolation, self.fill)
+        return _pick(table[:, self.magnitude], uniforms(keys, self.num_ops))
+
+
+@dataclass(frozen=True, repr=False)
+class TrivialAugment(EffectOp):
+    name = "trivial_augment"
+    num_magnitude_bins: int
+    interpolation: str
+    fill: warps.Colour
+
+    @property
+    def steps(self) -> tuple[frozenset[Kind], ...]:
+        return (_KINDS,)
+
+    def draw(self, keys: Keys, size: tuple[int, int]) -> Effects:
+        table = choices(
+            size, self.num_magnitude_bins, 0.99, (32.0, 32.0), 135.0, 0.99, 6, self.interpolation, self.fill
+        )
+        return _pick(table, uniforms(keys, 1))
+
+
+def _pick(table: Effects, draws: NDArray[np.float64]) -> Effects:
+    return table.ravel()[(draws * table.size).astype(np.int64)]
+
+
+@functools.lru_cache(32)
+def choices(
+    size: tuple[int, int],
+    bins: int,
+    shear: float,
+    moves: tuple[float, float],
+    degrees: float,
+    enhancement: float,
+    dropped_bits: int,
+    interpolation: str,
+    fill: warps.Colour,
+) -> Effects:
+    """By op (in torchvision's order), bin and sign. The arguments are the largest magnitudes."""
+
+    def signed(most: float) -> NDArray[np.float64]:
+        return _spaced(0.0, most, bins)[:, None] * [1, -1]
+
+    def unsigned(kind: Kind, values: NDArray[np.float64] | float = 0.0) -> Effects:
+        return effects(np.full((bins, 2), kind), np.reshape(values, (-1, 1)))
+
+    shears = [[math.tan(math.radians(math.degrees(math.atan(each)))) for each in pair] for pair in signed(shear)]
+    maps = [
+        *(warps.with_entry(entry, shears) for entry in (warps.SHEAR_X, warps.SHEAR_Y)),
+        warps.with_entry(warps.MOVE_X, -np.trunc(signed(moves[1]))),
+        warps.with_entry(warps.MOVE_Y, -np.trunc(signed(moves[0]))),
+        warps.rotations(signed(degrees), size),
+    ]
+    bits = np.rint(8 - np.arange(bins, dtype=np.float32) / np.float32((bins - 1) / dropped_bits))
+    table = np.stack(
+        [
+            unsigned(Kind.NONE),
+            *(effects(np.full((bins, 2), Kind.AFFINE), *np.moveaxis(each, -1, 0)) for each in maps),
+            *(effects(np.full((bins, 2), kind), 1.0 + signed(enhancement)) for kind in _ENHANCEMENTS),
+            unsigned(Kind.POSTERIZE, bits),
+            unsigned(Kind.SOLARIZE, 255.0 * _spaced(1.0, 0.0, bins)),
+            unsigned(Kind.AUTOCONTRAST),
+            unsigned(Kind.EQUALIZE),
+        ]
+    )
+    table["filter"], table["fill"][..., :3] = FILTERS.index(interpolation), fill
+    return table
+
+
+def _spaced(first: float, last: float, count: int) -> NDArray[np.float64]:
+    """torch.linspace in float32, which counts from the nearer end."""
+    start, end, index = np.float32(first), np.float32(last), np.arange(count)
+    step = float((end - start) / np.float32(count - 1))
+    values = np.where(index < count // 2, float(start) + step * index, float(end) - step * (count - 1 - index))
+    return values.astype(np.float32).astype(np.float64)
+
+
+def rand_augment(
+    num_ops: int = 2,
+    magnitude: int = 9,
+    num_magnitude_bins: int = 31,
+    interpolation: str = "nearest",
+    fill: Fill = None,
+) -> Op:
+    """Apply `num_ops` of 14 ops, drawn with replacement, at one `magnitude`."""
+    bins = checks.integer("rand_augment's num_magnitude_bins", num_magnitude_bins, 2, 1024)
+    return RandAugment(
+        checks.integer("rand_augment's num_ops", num_ops, 0, 32),
+        checks.integer("rand_augment's magnitude", magnitude, 0, bins - 1),
+        bins,
+        filter_name("rand_augment", interpolation),
+        warps.colour("rand_augment's fill", fill),
+    )
+
+
+def trivial_augment(num_magnitude_bins: int = 31, interpolation: str = "nearest", fill: Fill = None) -> Op:
+    """TrivialAugmentWide: apply one of 14 ops at a random magnitude."""
+    return TrivialAugment(
+        checks.integer("trivial_augment's num_magnitude_bins", num_magnitude_bins, 2, 1024),
+        filter_name("trivial_augment", interpolation),
+        warps.colour("trivial_augment's fill", fill),
+    )

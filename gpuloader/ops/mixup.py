@@ -1,0 +1,84 @@
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader import checks
+from gpuloader.effects import FLIP, ROLL, partners
+from gpuloader.ops.base import Op
+from gpuloader.ops.one_hot import OneHot, one_hot
+from gpuloader.outline import Outline
+from gpuloader.plan import Plan
+from gpuloader.rng import Keys
+
+_PAIRINGS = {"roll": ROLL, "flip": FLIP}
+
+
+@dataclass(frozen=True, repr=False)
+class MixUp(Op):
+    name = "mixup"
+    random = True
+    num_classes: int
+    alpha: float
+    cutmix_alpha: float
+    smoothing: float
+    p: float
+    switch_p: float
+    pairing: str
+
+    def outline(self, before: Outline) -> Outline:
+        self.require_decoded(before)
+        return replace(before, mixed_classes=self.num_classes)
+
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        rng, (height, width), mix = np.random.default_rng(keys[0]), plan.size, plan.mix
+        mix["pairing"], share = _PAIRINGS[self.pairing], 1.0
+        if rng.random() < self.p:
+            if self.cutmix_alpha and (not self.alpha or rng.random() < self.switch_p):
+                reach = 0.5 * math.sqrt(1 - rng.beta(self.cutmix_alpha, self.cutmix_alpha))
+                y, x = int(rng.integers(height)), int(rng.integers(width))
+                down, across = int(reach * height), int(reach * width)
+                top, bottom = max(y - down, 0), min(y + down, height)
+                left, right = max(x - across, 0), min(x + across, width)
+                mix["top"], mix["left"], mix["bottom"], mix["right"] = top, left, bottom, right
+                share = 1 - (bottom - top) * (right - left) / (height * width)
+            else:
+                share = rng.beta(self.alpha, self.alpha)
+                mix["own"], mix["other"] = share, 1 - share
+        plan.relabel = functools.partial(self._mixed_labels, share)
+
+    def _mixed_labels(self, share: float, labels: NDArray[Any]) -> NDArray[np.float32]:
+        if labels.ndim == 1:
+            labels = OneHot(self.num_classes, self.smoothing).encode(labels)
+        elif labels.shape[1:] != (self.num_classes,) or self.smoothing:
+            raise ValueError(
+                f"{self} got labels of shape {labels.shape[1:]}; pass class numbers, or without smoothing "
+                f"{self.num_classes} probabilities"
+            )
+        rows = labels.astype(np.float32, copy=False)
+        return rows[partners(len(rows), _PAIRINGS[self.pairing])] * np.float32(1 - share) + rows * np.float32(share)
+
+
+def mixup(
+    num_classes: int,
+    alpha: float,
+    cutmix_alpha: float = 0.0,
+    smoothing: float = 0.0,
+    p: float = 1.0,
+    switch_p: float = 0.5,
+    pairing: str = "roll",
+) -> Op:
+    """After batch(): with probability `p`, MixUp or CutMix, and labels as float32 probabilities to match.
+
+    With both alphas above 0, CutMix has the chance `switch_p`. An image's partner is the one before it ("roll", as in
+    torchvision), or its mirror in the batch ("flip", as in timm).
+    """
+    alphas = checks.number("mixup's alpha", alpha), checks.number("mixup's cutmix_alpha", cutmix_alpha)
+    if min(alphas) < 0 or not any(alphas):
+        raise ValueError(f"mixup's alphas are {alphas}; pass none below 0, and at least one above")
+    labels = one_hot(num_classes, smoothing)
+    chances = checks.probability("mixup's p", p), checks.probability("mixup's switch_p", switch_p)
+    return MixUp(labels.num_classes, *alphas, labels.smoothing, *chances, checks.choice("pairing", pairing, _PAIRINGS))

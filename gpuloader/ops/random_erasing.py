@@ -1,0 +1,90 @@
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader import checks
+from gpuloader.effects import ERASURE, Kind, effects
+from gpuloader.jit import jit
+from gpuloader.ops import warps
+from gpuloader.ops.base import Op
+from gpuloader.outline import Outline
+from gpuloader.plan import Plan
+from gpuloader.rng import Keys, below, sample_keys, uniform
+
+_ATTEMPTS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class RandomErasing(Op):
+    name = "random_erasing"
+    random = True
+    p: float
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    value: tuple[float, ...] | str
+
+    def outline(self, before: Outline) -> Outline:
+        self.require_decoded(before)
+        if before.normalization:
+            return replace(before, erasures=before.erasures + 1)
+        if self.value == "random":
+            raise ValueError(f"{self} draws normal values, which uint8 cannot hold; put it after normalize()")
+        warps.colour("before normalize(), random_erasing's value", self.value)
+        return replace(before, effects=(*before.effects, frozenset([Kind.ERASE])))
+
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        boxes = _draw_boxes(keys, plan.size, self.p, self.scale, self.ratio)
+        if not plan.normalized:
+            records = effects(np.full(len(keys), Kind.ERASE), *boxes)
+            records["fill"][:, :3] = self.value
+            plan.effects.append(records)
+            return
+        records = np.zeros(len(keys), ERASURE)
+        records["top"], records["left"], records["bottom"], records["right"] = boxes
+        if self.value == "random":
+            records["noisy"], records["key"] = 1, sample_keys(np.uint64(0), keys.view(np.int64))
+        else:
+            records["value"] = self.value
+        plan.erasures.append(records)
+
+
+@jit
+def _draw_boxes(
+    keys: Keys, size: tuple[int, int], p: float, scale: tuple[float, float], ratio: tuple[float, float]
+) -> NDArray[np.int64]:
+    """Tops, lefts, bottoms and rights. A box is empty if the image is spared, or if no attempt fits."""
+    boxes, flattest, tallest = np.zeros((4, len(keys)), np.int64), math.log(ratio[0]), math.log(ratio[1])
+    for place in range(len(keys)):
+        key = keys[place]
+        for attempt in range(_ATTEMPTS if uniform(key, 0) < p else 0):
+            area = size[0] * size[1] * (scale[0] + (scale[1] - scale[0]) * uniform(key, 3 + 2 * attempt))
+            aspect = math.exp(flattest + (tallest - flattest) * uniform(key, 4 + 2 * attempt))
+            height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+            if height < size[0] and width < size[1]:
+                top, left = below(key, 1, size[0] - height + 1), below(key, 2, size[1] - width + 1)
+                boxes[0, place], boxes[1, place], boxes[2, place], boxes[3, place] = (
+                    top,
+                    left,
+                    top + height,
+                    left + width,
+                )
+                break
+    return boxes
+
+
+def random_erasing(
+    p: float = 0.5,
+    scale: Sequence[float] = (0.02, 0.33),
+    ratio: Sequence[float] = (0.3, 3.3),
+    value: float | Sequence[float] | str = 0,
+) -> Op:
+    """With probability `p`, fill a random box with `value`. After normalize(), "random" draws each from N(0, 1)."""
+    ratios, scales = checks.interval("random_erasing's ratio", ratio), checks.interval("random_erasing's scale", scale)
+    if ratios[0] == 0 or scales[1] > 1:
+        raise ValueError(f"random_erasing got scale {scale!r} and ratio {ratio!r}; pass scales to 1 and ratios above 0")
+    name = "random_erasing's value"
+    fill = checks.choice(name, value, ["random"]) if isinstance(value, str) else checks.per_channel(name, value)
+    return RandomErasing(checks.probability("random_erasing's p", p), scales, ratios, fill)

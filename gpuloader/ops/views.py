@@ -1,0 +1,30 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuloader.ops.base import Op
+from gpuloader.ops.mixup import MixUp
+from gpuloader.outline import Outline
+
+
+@dataclass(frozen=True, repr=False)
+class Views(Op):
+    name = "views"
+    op_lists: tuple[tuple[Op, ...], ...]
+
+    def outline(self, before: Outline) -> Outline:
+        self.require_decoded(before)
+        return before
+
+    def __repr__(self) -> str:
+        return f"views({', '.join(str(list(ops)) for ops in self.op_lists)})"
+
+
+def views(*op_lists: Op | Sequence[Op]) -> Op:
+    """Make "image" a tuple, with one array for each list of ops, from one decoding. Later ops apply to each."""
+    lists = tuple(tuple(ops) if isinstance(ops, Sequence) else (ops,) for ops in op_lists)
+    if not lists:
+        raise ValueError("views() got no ops; pass a list for each view, such as [gl.random_resized_crop(224)]")
+    for op in (op for ops in lists for op in ops):
+        if not isinstance(op, Op) or isinstance(op, Views | MixUp):
+            raise TypeError(f"views() got {op!r:.80}; pass lists of ops that work on one image")
+    return Views(lists)

@@ -1,0 +1,55 @@
+// One step of effects, in which each image has its own. KINDS has a bit for each that may occur; the others are
+// compiled out.
+//
+// In:      `effects`, one for each image; `tables` from `levels`; `images`, uint8 NCHW.
+// Out:     `results`, likewise. An image without an effect is copied.
+// Threads: grid y is the image, so a block never diverges on the kind. A block makes one square tile.
+// Bound:   by memory, except for warps and hue, which are bound by float64.
+
+#include "common.cuh"
+
+// These build on each other, in this order.
+// clang-format off
+#include "tint.cuh"
+#include "convolve.cuh"
+#include "warp.cuh"
+// clang-format on
+
+__device__ __forceinline__ bool is(const Effect& effect, int kind) { return KINDS >> kind & 1 && effect.kind == kind; }
+
+extern "C" __global__ void __launch_bounds__(EFFECT_THREADS)
+    effect(const Effect* __restrict__ effects, const u8* __restrict__ tables, const u8* __restrict__ images, int height,
+           int width, u8* __restrict__ results) {
+  const Effect& own = effects[blockIdx.y];
+  const int pixels = height * width, tiles_across = (width + EFFECT_TILE - 1) / EFFECT_TILE;
+  const int top = blockIdx.x / tiles_across * EFFECT_TILE, left = blockIdx.x % tiles_across * EFFECT_TILE;
+  images += (i64)3 * blockIdx.y * pixels, results += (i64)3 * blockIdx.y * pixels;
+  if (is(own, BLUR)) {
+    __shared__ Columns columns;
+    for (int channel = 0; channel < 3; channel++)
+      blur_tile(columns, results + channel * pixels, {images + channel * pixels, height, width}, own, top, left);
+    return;
+  }
+
+  const int x = left + threadIdx.x % EFFECT_TILE, bottom = x < width ? min(top + EFFECT_TILE, height) : 0;
+  for (int y = top + threadIdx.x / EFFECT_TILE; y < bottom; y += EFFECT_THREADS / EFFECT_TILE) {
+    const int at = y * width + x;
+    int pixel[3] = {images[at], images[pixels + at], images[2 * pixels + at]};
+    const int base = gray(pixel[0], pixel[1], pixel[2]);
+    const bool erased =
+        is(own, ERASE) && y >= own.values[0] && x >= own.values[1] && y < own.values[2] && x < own.values[3];
+    if (is(own, HUE)) turn_hue(pixel, own.values[0]);
+#pragma unroll
+    for (int channel = 0; channel < 3; channel++) {
+      const Plane plane = {images + channel * pixels, height, width};
+      int level = pixel[channel];
+      if (own.kind != NONE && own.kind <= LAST_TABLE) level = tables[(3 * blockIdx.y + channel) * 256 + level];
+      if (is(own, SATURATION)) level = blend(base, level, own.values[0]);
+      if (is(own, SHARPNESS)) level = sharpened(plane, y, x, own.values[0]);
+      if (is(own, AFFINE)) level = warped(plane, own, y, x, own.fill[channel]);
+      pixel[channel] = erased ? own.fill[channel] : level;
+    }
+#pragma unroll
+    for (int channel = 0; channel < 3; channel++) results[channel * pixels + at] = pixel[channel];
+  }
+}

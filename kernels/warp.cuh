@@ -1,0 +1,48 @@
+// Affine warps, step for step in Pillow's float64.
+
+__device__ __forceinline__ i64 rounded_down(double value) { return (i64)value - (value < (i64)value); }
+
+__device__ __forceinline__ i64 fixed(double value) { return rounded_down(value * 65536.0 + 0.5); }
+
+__device__ __forceinline__ double cubic(double first, double second, double third, double fourth, double part) {
+  const double square = 2 * (first - second) + third - fourth, cube = -first + second - third + fourth;
+  return second + part * (-first + third + part * (square + part * cube));
+}
+
+__device__ __forceinline__ int clamped(const Plane& plane, int y, int x) {
+  return plane.at(min(max(y, 0), plane.height - 1), min(max(x, 0), plane.width - 1));
+}
+
+__device__ __forceinline__ double cubic_row(const Plane& plane, int y, int x, double part) {
+  return cubic(clamped(plane, y, x - 1), clamped(plane, y, x), clamped(plane, y, x + 1), clamped(plane, y, x + 2),
+               part);
+}
+
+__device__ __forceinline__ double linear_row(const Plane& plane, int y, int x, double part) {
+  return clamped(plane, y, x) + (clamped(plane, y, x + 1) - clamped(plane, y, x)) * part;
+}
+
+// Pillow steps through the source in 16.16 fixed point, unless the map keeps the axes.
+__device__ __forceinline__ int nearest(const Plane& plane, const double* map, int y, int x, int fill) {
+  double left = map[2] + map[0] * 0.5 + map[1] * 0.5, top = map[5] + map[3] * 0.5 + map[4] * 0.5;
+  if (map[1] == 0 && map[3] == 0) left = rounded_down(left), top = rounded_down(top);
+  const i64 from_x = (fixed(left) + y * fixed(map[1]) + x * fixed(map[0])) >> 16;
+  const i64 from_y = (fixed(top) + y * fixed(map[4]) + x * fixed(map[3])) >> 16;
+  return from_x >= 0 && from_x < plane.width && from_y >= 0 && from_y < plane.height ? plane.at(from_y, from_x) : fill;
+}
+
+__device__ __forceinline__ int warped(const Plane& plane, const Effect& effect, int y, int x, int fill) {
+  const double* map = effect.values;
+  if (effect.filter == NEAREST) return nearest(plane, map, y, x, fill);
+  const double from_x = map[0] * (x + 0.5) + map[1] * (y + 0.5) + map[2];
+  const double from_y = map[3] * (x + 0.5) + map[4] * (y + 0.5) + map[5];
+  if (from_x < 0 || from_x >= plane.width || from_y < 0 || from_y >= plane.height) return fill;
+  const int left = rounded_down(from_x - 0.5), top = rounded_down(from_y - 0.5);
+  const double across = from_x - 0.5 - left, down = from_y - 0.5 - top;
+  if (effect.filter == BILINEAR) {
+    const double upper = linear_row(plane, top, left, across);
+    return upper + (linear_row(plane, top + 1, left, across) - upper) * down;
+  }
+  return clamp_byte(cubic(cubic_row(plane, top - 1, left, across), cubic_row(plane, top, left, across),
+                          cubic_row(plane, top + 1, left, across), cubic_row(plane, top + 2, left, across), down));
+}

@@ -2,6 +2,7 @@
 
 from gpuloader.checks import AUTOTUNE
 from gpuloader.config import load_config
+from gpuloader.containers import image_list, parquet, tfrecord, webdataset
 from gpuloader.errors import SampleError
 from gpuloader.inputs import (
     from_generator,
@@ -39,13 +40,17 @@ __all__ = [
     "from_tensors",
     "image_files",
     "image_folder",
+    "image_list",
     "load_config",
     "normalize",
     "one_hot",
+    "parquet",
     "random_crop",
     "random_flip",
     "random_resized_crop",
     "range",
     "resize",
     "synthetic",
+    "tfrecord",
+    "webdataset",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from gpuloader.containers import image_list, parquet, tfrecord, webdataset
 from gpuloader.inputs import image_files, image_folder, synthetic
 from gpuloader.ops.center_crop import center_crop
 from gpuloader.ops.decode import decode
@@ -18,14 +19,21 @@ from gpuloader.ops.random_flip import random_flip
 from gpuloader.ops.random_resized_crop import random_resized_crop
 from gpuloader.ops.resize import resize
 from gpuloader.pipeline import Pipeline
+from gpuloader.sources.store import absolute
 
 VERSION = 1
 
 _SOURCES: dict[str, Callable[..., Pipeline]] = {
     "image_folder": image_folder,
     "image_files": image_files,
+    "image_list": image_list,
+    "webdataset": webdataset,
+    "tfrecord": tfrecord,
+    "parquet": parquet,
     "synthetic": synthetic,
 }
+# The argument that a data path stands in for.
+_DATA = {"image_folder": "root", "image_list": "path", "webdataset": "shards", "tfrecord": "files", "parquet": "files"}
 _STAGES = ("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "batch", "prefetch")
 _OPS: dict[str, Callable[..., Any]] = {
     op.__name__: op
@@ -34,7 +42,7 @@ _OPS: dict[str, Callable[..., Any]] = {
 
 
 def load_config(path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> Pipeline:
-    """The pipeline that a TOML file describes. `data` is the source's root, and overrides the file's."""
+    """The pipeline that a TOML file describes. `data` is the source's path or URL, and overrides the file's."""
     file, place = Path(path), ""
     try:
         document = _table(tomllib.loads(file.read_text(encoding="utf-8-sig")))
@@ -57,18 +65,24 @@ def load_config(path: str | os.PathLike[str], data: str | os.PathLike[str] | Non
 
 def _source(table: dict[str, Any], folder: Path, data: str | os.PathLike[str] | None) -> Pipeline:
     name = _known("source", table.pop("name", ""), _SOURCES)
-    if data is not None and name != "image_folder":
+    if data is not None and name not in _DATA:
         raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
     # Paths in the file count from the file's folder.
-    if isinstance(table.get("root"), str):
-        table["root"] = folder / os.path.expanduser(table["root"])
-    if isinstance(table.get("paths"), list):
-        table["paths"] = [folder / os.path.expanduser(path) for path in table["paths"]]
+    for key in {"paths", *_DATA.values()}.intersection(table):
+        table[key] = _located(table[key], str(folder))
+    if table.get("label") is False:  # TOML has no None
+        table["label"] = None
     if data is not None:
-        table["root"] = data
-    elif name == "image_folder" and not table:
-        raise ValueError('there is no data path; pass --data PATH, or write root = "PATH"')
+        table[_DATA[name]] = data
+    elif name in _DATA and _DATA[name] not in table and set(table) <= set(inspect.signature(_SOURCES[name]).parameters):
+        raise ValueError(f'there is no data path; pass --data PATH, or write {_DATA[name]} = "PATH"')
     return _call(_SOURCES[name], table)  # type: ignore[no-any-return]
+
+
+def _located(value: Any, folder: str) -> Any:
+    if isinstance(value, list):
+        return [_located(each, folder) for each in value]
+    return absolute(value, folder) if isinstance(value, str) else value
 
 
 def _then(pipeline: Pipeline, table: dict[str, Any]) -> Pipeline:

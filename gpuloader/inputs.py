@@ -23,12 +23,12 @@ from gpuloader.sources.synthetic import Synthetic
 
 def image_folder(root: str | os.PathLike[str]) -> Pipeline:
     """Images in one subfolder for each class, as {"image", "label"}; without subfolders, {"image"}."""
-    return _start(list_folder(os.fsdecode(root)))
+    return start(list_folder(os.fsdecode(root)))
 
 
 def image_files(paths: Iterable[str | os.PathLike[str]], labels: Iterable[int] | None = None) -> Pipeline:
     """The given files in the given order, as {"image", "label"}; without labels, {"image"}."""
-    return _start(list_files(paths, labels))
+    return start(list_files(paths, labels))
 
 
 def range(*bounds: int) -> Pipeline:
@@ -36,17 +36,17 @@ def range(*bounds: int) -> Pipeline:
     checked = [checks.integer("a bound of range", bound, 1 - MAX_LENGTH, MAX_LENGTH) for bound in bounds]
     if not 1 <= len(checked) <= 3 or checked[2:] == [0]:
         raise ValueError(f"range got {bounds}; pass stop, or start and stop, and then perhaps a step other than 0")
-    return _start(Integers(builtins.range(*checked)))
+    return start(Integers(builtins.range(*checked)))
 
 
 def from_tensors(x: Any) -> Pipeline:
     """One element: an array, or a tuple or dict of them."""
-    return _start(Arrays("from_tensors", x, sliced=False))
+    return start(Arrays("from_tensors", x, sliced=False))
 
 
 def from_tensor_slices(x: Any) -> Pipeline:
     """The rows of an array, or of a tuple or dict of arrays. The arrays are not copied, so leave them unchanged."""
-    return _start(Arrays("from_tensor_slices", x, sliced=True))
+    return start(Arrays("from_tensor_slices", x, sliced=True))
 
 
 def from_sequence(obj: Any, *, num_parallel_calls: int | None = None) -> Pipeline:
@@ -57,7 +57,7 @@ def from_sequence(obj: Any, *, num_parallel_calls: int | None = None) -> Pipelin
             "or use from_tensor_slices or from_generator"
         )
     parallel = 1 if num_parallel_calls is None else checks.parallelism("num_parallel_calls", num_parallel_calls)
-    return _start(Indexed(obj, parallel))
+    return start(Indexed(obj, parallel))
 
 
 def from_generator(fn: Callable[[], Iterable[Any]], length: int | float) -> Pipeline:
@@ -66,14 +66,14 @@ def from_generator(fn: Callable[[], Iterable[Any]], length: int | float) -> Pipe
         raise TypeError(f"from_generator got {fn!r:.80}; pass the function that makes the generator, uncalled")
     length = length if length == math.inf else checks.integer("from_generator's length", length, 0, MAX_LENGTH)
     source = Generated(fn, length)
-    return _start(source, Replayed(source.items, length))
+    return start(source, Replayed(source.items, length))
 
 
 def synthetic(size: int | Sequence[int] = 224, num_classes: int = 1000) -> Pipeline:
     """Endless {"image", "label"}, with float32 images uniform in [-1, 1) that are made on the device."""
     classes = checks.integer("synthetic's num_classes", num_classes, 1, MAX_LENGTH)
-    return _start(Synthetic(checks.size("synthetic's size", size), classes))
+    return start(Synthetic(checks.size("synthetic's size", size), classes))
 
 
-def _start(source: Source, order: Order | None = None) -> Pipeline:
+def start(source: Source, order: Order | None = None) -> Pipeline:
     return Pipeline(Definition(source, order or SourceOrder(source.length), (source.description,)))

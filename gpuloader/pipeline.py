@@ -19,6 +19,7 @@ from gpuloader.order.base import MAX_LENGTH, Order
 from gpuloader.order.buffer_shuffle import BufferShuffle
 from gpuloader.order.repeat import Repeat
 from gpuloader.order.repeat_each import RepeatEach
+from gpuloader.order.shard_shuffle import warn_of_thrashing, with_shards_shuffled
 from gpuloader.order.shuffle import Shuffle
 from gpuloader.order.slice import Slice
 from gpuloader.outline import LAYOUTS
@@ -40,18 +41,24 @@ class Pipeline:
     def shuffle(
         self, buffer_size: int | None = None, seed: int | None = None, reshuffle_each_iteration: bool = True
     ) -> "Pipeline":
-        """Shuffle the whole data set, or within a sliding buffer. Without `seed`, the loader's seed decides."""
+        """Shuffle the whole data set, or within a sliding buffer. Without `seed`, the loader's seed decides.
+
+        With a buffer, gzip shards and Parquet row groups change places first, so that few are in use at once.
+        """
         seed = None if seed is None else checks.seed("shuffle's seed", seed)
         reshuffle = checks.flag("shuffle's reshuffle_each_iteration", reshuffle_each_iteration)
         definition, salt = self._definition.salted("shuffle")
-        order: Order
+        order, size = definition.order, None
         if buffer_size is None:
             self._require_finite("shuffle()", random_access=True)
-            order = Shuffle(definition.order, seed, reshuffle, salt)
+            order = Shuffle(order, seed, reshuffle, salt)
         else:
             size = checks.integer("shuffle's buffer_size", buffer_size, 1, MAX_LENGTH)
             self._require_unbatched(f"shuffle({size})")
-            order = BufferShuffle(definition.order, size, seed, reshuffle, salt) if size > 1 else definition.order
+            if size > 1:
+                order = with_shards_shuffled(order, definition.source, seed, reshuffle, salt)
+                order = BufferShuffle(order, size, seed, reshuffle, salt)
+        warn_of_thrashing(definition.source, size)
         stage = f"shuffle(buffer_size={buffer_size}, seed={seed}, reshuffle_each_iteration={reshuffle})"
         return _then(replace(definition, order=order), stage)
 

@@ -4,6 +4,7 @@ import pytest
 
 from support import DATA, REAL_GPU, jpegs
 from support.running import loader_threads
+from support.shards import write_all
 
 
 def pytest_collection_modifyitems(config, items):
@@ -22,6 +23,25 @@ def no_thread_is_left():
     if loader_threads():
         gc.collect()
     assert not loader_threads()
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPULOADER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("GPULOADER_CACHE_GB", raising=False)
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def the_user_s_cache_is_left_alone(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPULOADER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    return write_all(tmp_path_factory.mktemp("shards"))
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -4,6 +4,7 @@ import pytest
 
 import gpuloader as gl
 from support import DATA, ROOT
+from support.running import values
 
 IMAGES = DATA / "imagenet200"
 MINIMAL = '[source]\nname = "image_files"\npaths = ["a.jpg"]\n'
@@ -61,3 +62,25 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     (tmp_path / "wrong.toml").write_text(text)
     with pytest.raises(ValueError, match=rf"wrong\.toml.*{re.escape(message)}"):
         gl.load_config(tmp_path / "wrong.toml")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "kind"),
+    [("webdataset", "shards", "tar"), ("tfrecord", "files", "tfrecord"), ("parquet", "files", "parquet")],
+)
+def test_shards_count_from_the_file_and_data_overrides_them(tmp_path, shards, name, key, kind):
+    (tmp_path / "data").symlink_to(shards / kind)
+    config = tmp_path / "own.toml"
+    config.write_text(f'[source]\nname = "{name}"\nlabel = false\nfields = ["txt"]\n')
+    with pytest.raises(ValueError, match=f"pass --data PATH, or write {key} ="):
+        gl.load_config(config)
+    config.write_text(config.read_text() + f'{key} = ["data/train-{{000..001}}.*"]')
+    assert (gl.load_config(config).cardinality, gl.load_config(config, shards / kind).cardinality) == (24, 48)
+    assert list(gl.load_config(config).element_spec) == ["image", "txt"]
+
+
+def test_a_list_and_its_root_count_from_the_file(tmp_path, small_files):
+    (tmp_path / "images").symlink_to(small_files[0].parent)
+    (tmp_path / "list.txt").write_text("0003.jpg 5")
+    (tmp_path / "own.toml").write_text('[source]\nname = "image_list"\npath = "list.txt"\nroot = "images"')
+    assert values(gl.load_config(tmp_path / "own.toml")) == [{"image": small_files[3].read_bytes(), "label": 5}]

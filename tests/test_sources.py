@@ -35,6 +35,7 @@ def test_classes_and_order_are_torchvision_s(tmp_path):
 def test_leftovers_and_link_loops_are_left_out(tmp_path):
     create(tmp_path, "a/1.jpg", "a/._1.jpg", "a/.ipynb_checkpoints/1.jpg", ".git/1.jpg", "__MACOSX/a/1.jpg", "b/1.jpg")
     (tmp_path / "a" / "again").symlink_to(tmp_path)
+    (tmp_path / "a" / "self").symlink_to("self")
     assert_loads(gl.image_folder(tmp_path), [(tmp_path / "a/1.jpg", 0), (tmp_path / "b/1.jpg", 1)])
 
 

@@ -1,13 +1,15 @@
 """A table from paths and labels that the user lists."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.sources.table import FileTable, pack
+from gpuloader.sources import store
+from gpuloader.sources.fields import Field
+from gpuloader.sources.table import FileTable, UrlTable, pack
 
 
 def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any) -> FileTable:
@@ -18,15 +20,27 @@ def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any) -> FileTabl
     if not listed:
         raise ValueError("image_files' paths is empty; pass at least one path")
     checked = None if labels is None else _labels(labels, len(listed))
-    shared = os.path.commonprefix(listed).rfind("/") + 1  # noqa: RUF071 (commonpath would rewrite the paths)
-    packed = pack(listed[0][:shared], (path[shared:] for path in listed))
-    return FileTable(f"image_files({len(listed)} paths)", *packed, checked)
+    return file_table(f"image_files({len(listed)} paths)", listed, checked, None, {})
+
+
+def file_table(
+    description: str,
+    paths: list[str],
+    labels: NDArray[np.int64] | None,
+    classes: tuple[str, ...] | None,
+    fields: Mapping[str, Field],
+) -> FileTable:
+    """`paths` are absolute, or URLs."""
+    shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (commonpath would rewrite the paths)
+    packed = pack(paths[0][:shared], (path[shared:] for path in paths))
+    kind = FileTable if all(path.startswith("/") for path in paths) else UrlTable
+    return kind(description, *packed, labels, classes, fields)
 
 
 def _absolute(here: str, path: Any) -> str:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
         raise TypeError(f"image_files' paths holds {path!r:.80}; pass file paths, with the labels apart")
-    return os.path.join(here, os.path.expanduser(os.fsdecode(path)))
+    return store.absolute(os.fsdecode(path), here)
 
 
 def _labels(labels: Any, count: int) -> NDArray[np.int64]:

@@ -1,11 +1,14 @@
 """Listing a folder of images as torchvision's ImageFolder does."""
 
+import errno
 import os
 from collections.abc import Iterator
 
 import numpy as np
 
-from gpuloader.sources.table import FileTable, pack
+from gpuloader.sources import store
+from gpuloader.sources.fields import number_classes
+from gpuloader.sources.table import FileTable, UrlTable, pack
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
@@ -14,6 +17,8 @@ EXTENSIONS = (
 
 
 def list_folder(folder: str) -> FileTable:
+    if store.is_url(folder):
+        return _list_url(folder)
     root = os.path.join(os.path.abspath(os.path.expanduser(folder)), "")
     if not os.path.exists(root[:-1] or root):
         raise FileNotFoundError(f"image_folder's root {folder!r} does not exist; pass the folder of the images")
@@ -35,9 +40,38 @@ def list_folder(folder: str) -> FileTable:
         return FileTable(description, *packed, labels, tuple(classes))
     if loose_images:
         return FileTable(description, *pack(root, loose_images), None)
-    raise FileNotFoundError(
+    raise _no_images(folder)
+
+
+def _list_url(folder: str) -> FileTable:
+    root, description = folder.rstrip("/") + "/", f"image_folder({folder!r})"
+    store.forget_listings(root)
+    found = (file.location.removeprefix(root).rpartition("/") for file in store.below(root))
+    images = sorted(
+        (path.partition("/")[0], path, name)
+        for path, _, name in found
+        if _is_image(name) and all(map(_is_listed_folder, path.split("/")))
+    )
+    if classed := [image for image in images if image[0]]:
+        packed = pack(root, (f"{path}/{name}" for _, path, name in classed))
+        return UrlTable(description, *packed, *number_classes([image[0] for image in classed]))
+    if images:
+        return UrlTable(description, *pack(root, (name for _, _, name in images)), None)
+    raise _no_images(folder)
+
+
+def _no_images(folder: str) -> FileNotFoundError:
+    return FileNotFoundError(
         f"no images in {folder!r} or its subfolders; looked for names ending in {', '.join(EXTENSIONS)}"
     )
+
+
+def _is_listed_folder(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS) and not name.startswith("._")
 
 
 def _scan(path: str) -> tuple[list[str], list[str]]:
@@ -46,12 +80,21 @@ def _scan(path: str) -> tuple[list[str], list[str]]:
     with os.scandir(path) as entries:
         for entry in entries:
             name = entry.name
-            if entry.is_dir():
-                if not name.startswith(".") and name != "__MACOSX":
+            if _is_folder(entry):
+                if _is_listed_folder(name):
                     folders.append(name)
-            elif name.lower().endswith(EXTENSIONS) and not name.startswith("._"):
+            elif _is_image(name):
                 images.append(name)
     return sorted(folders), sorted(images)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError as error:
+        if error.errno != errno.ELOOP:  # a link to itself
+            raise
+        return False
 
 
 def _walk(root: str, path: str, parents: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, list[str]]]:

@@ -1,10 +1,11 @@
 """A list of files with their labels, held in arrays so that millions of them stay small."""
 
+import copy
 import functools
 import os
 from array import array
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,15 @@ from numpy.typing import NDArray
 from gpuloader.columns import Files, Positions
 from gpuloader.digest import digest
 from gpuloader.elements import LazyImage
+from gpuloader.errors import UnusableImageError
+from gpuloader.sources import store
 from gpuloader.sources.base import Source, spread
-from gpuloader.sources.reader import read_file
+from gpuloader.sources.fields import Field
+from gpuloader.sources.reader import Spans, read_file
 from gpuloader.tree import Spec, Tree
 
 _MEASURED_FILES = 16
+_WHOLE_FILES = np.empty(0, np.int64)
 
 
 @dataclass(eq=False)
@@ -27,23 +32,44 @@ class FileTable(Source):
     starts: NDArray[np.int64]  # of each name, and the end of the last
     labels: NDArray[np.int64] | None
     classes: tuple[str, ...] | None = None
+    fields: Mapping[str, Field] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.length = len(self.starts) - 1
         self.spec = {"image": Spec((), np.dtype(object))}
         if self.labels is not None:
             self.spec["label"] = Spec((), self.labels.dtype)
+        self.spec |= {name: Spec(values.shape[1:], values.dtype) for name, values in self.fields.items()}
 
     def element(self, row: int) -> Tree:
         return dict(self.lazy_element(row))
 
     def lazy_element(self, row: int) -> Tree:
-        return LazyImage({"image": None} | self._labelled(row), lambda: read_file(self.name(row)))
+        return LazyImage({"image": None} | self._labelled(row), lambda: self.read(row))
 
     def columns(self, rows: Positions) -> Tree:
         return {"image": Files(self, rows)} | self._labelled(rows)
 
+    def read(self, row: int) -> bytes:
+        return read_file(self.path(row))
+
+    def spans(self, rows: Positions) -> Spans | None:
+        """Where the images lie in local files, or None if they must be fetched."""
+        return Spans(rows, _WHOLE_FILES, _WHOLE_FILES)
+
+    def fetch(self, rows: Positions) -> list[bytes]:
+        def read(place: int) -> bytes:
+            try:
+                return self.read(rows[place])
+            except UnusableImageError as error:
+                raise UnusableImageError(place, error.cause) from None
+
+        return store.at_once(read, range(len(rows)))
+
     def name(self, row: int) -> str:
+        return self.path(row)
+
+    def path(self, row: int) -> str:
         name = self.names[self.starts[row] : self.starts[row + 1] - 1]
         return os.fsdecode(self.root.tobytes() + name.tobytes())
 
@@ -57,7 +83,15 @@ class FileTable(Source):
         return [os.path.getsize(path) if os.path.isfile(path) else None for path in paths]
 
     def _labelled(self, rows: int | Positions) -> dict[str, Tree]:
-        return {} if self.labels is None else {"label": self.labels[rows]}
+        label = {} if self.labels is None else {"label": self.labels[rows]}
+        return label | {name: copy.copy(values[rows]) for name, values in self.fields.items()}
+
+
+class UrlTable(FileTable):
+    """Files of which some or all lie in a store."""
+
+    def spans(self, rows: Positions) -> None:
+        return None
 
 
 def pack(root: str, names: Iterable[str]) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.int64]]:

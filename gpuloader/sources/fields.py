@@ -1,0 +1,97 @@
+"""Captions, ids and other values beside the images, held in arrays."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.columns import objects
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Text, bytes and lists of any length, one after another. Each starts with a letter for its type."""
+
+    data: NDArray[np.uint8]
+    lengths: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    dtype = np.dtype(object)
+
+    @classmethod
+    def of(cls, values: Iterable[Any]) -> "Packed":
+        parts = list(map(_encode, values))
+        return cls.split(np.frombuffer(b"".join(parts), np.uint8), np.fromiter(map(len, parts), np.int64))
+
+    @classmethod
+    def split(cls, data: NDArray[np.uint8], lengths: NDArray[np.int64]) -> "Packed":
+        return cls(data, lengths, np.cumsum(lengths))
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self.ends),)
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, np.ndarray):
+            return objects(self[row] for row in rows.tolist())
+        return _decode(self.data[self.ends[rows] - self.lengths[rows] : self.ends[rows]].tobytes())
+
+
+Field = NDArray[Any] | Packed
+
+
+def _encode(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return b"b" + value
+    if isinstance(value, str):
+        return b"t" + value.encode(errors="surrogatepass")
+    # A dict would be taken for further fields, so it stays JSON.
+    return (b"t" if isinstance(value, dict) else b"j") + json.dumps(value, default=str).encode()
+
+
+def _decode(data: bytes) -> Any:
+    kind, value = data[:1], data[1:]
+    return json.loads(value) if kind == b"j" else value if kind == b"b" else value.decode(errors="surrogatepass")
+
+
+def text_or_bytes(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def as_field(values: Sequence[Any]) -> Field:
+    """Numbers of one shape make an ordinary array."""
+    if not any(isinstance(value, str | bytes) for value in values):
+        try:
+            if (array := np.array(values)).dtype.kind in "biuf":
+                return array
+        except ValueError:  # lists of different lengths
+            pass
+    return Packed.of(values)
+
+
+def join(parts: Sequence[Field], present: NDArray[np.bool_]) -> Field:
+    """The parts hold the values of the `present` rows. The other rows get zeros or empty text."""
+    parts = [part for part in parts if part.shape[0]]
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
+        return _spread(np.concatenate(arrays), present)
+    packed = [part if isinstance(part, Packed) else Packed.of(part.tolist()) for part in parts] or [Packed.of([])]
+    lengths = _spread(np.concatenate([part.lengths for part in packed]), present)
+    return Packed.split(np.concatenate([part.data for part in packed]), lengths)
+
+
+def _spread(values: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:
+    full = np.zeros((len(present), *values.shape[1:]), values.dtype)
+    full[present] = values
+    return full
+
+
+def number_classes(names: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
+    """Labels and classes, sorted as class folders are."""
+    labels = {name: label for label, name in enumerate(sorted(set(names)))}
+    return np.fromiter(map(labels.__getitem__, names), np.int64), tuple(labels)

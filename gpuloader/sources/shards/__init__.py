@@ -1,0 +1,1 @@
+"""Files that hold many samples: tar, TFRecord and Parquet."""

@@ -1,0 +1,66 @@
+"""TFRecord files. A record is its length, that length's CRC, a tf.Example, and the example's CRC."""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from gpuloader.sources.reader import MAX_FILE_BYTES
+from gpuloader.sources.shards import example
+from gpuloader.sources.shards.crc import masked_crc
+from gpuloader.sources.shards.format import TOO_LARGE, MissingFieldError, Record, StreamFormat
+
+_HEADER, _CRC_BYTES = struct.Struct("<QI"), 4
+_CUT = "the file is cut short within this record, and any records after it are lost"
+_NO_FILE_IS_LARGER = 1 << 43
+
+
+class TfRecord(StreamFormat):
+    call = "tfrecord"
+    file_names = re.compile(r"(\.(tfrecords?|tfrec|record)|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE)
+
+    def is_gzip(self, start: bytes) -> bool:
+        # The length of a first record may spell gzip's signature.
+        return super().is_gzip(start) and _length(start[: _HEADER.size]) is None
+
+    def records(self, file: BinaryIO) -> Iterator[Record]:
+        position = 0
+        while header := file.read(_HEADER.size):
+            if (length := _length(header)) is None:
+                damaged = f"the length at byte {position} fails its CRC, and any records after it are lost"
+                fault = _CUT if len(header) < _HEADER.size else damaged
+                yield Record(fault=fault if position else f"the file is no TFRecord; it starts with {header!r}")
+                return
+            start, position = position + _HEADER.size, position + _HEADER.size + length + _CRC_BYTES
+            if length > MAX_FILE_BYTES:
+                yield Record(fault=TOO_LARGE)
+                file.seek(min(position, _NO_FILE_IS_LARGER))
+            elif len(data := file.read(length + _CRC_BYTES)) < length + _CRC_BYTES:
+                yield Record(fault=_CUT)
+            elif masked_crc(memoryview(data)[:length]) != int.from_bytes(data[length:], "little"):
+                yield Record(fault="the record fails its CRC")
+            else:
+                try:
+                    yield self._record(data, length, start)
+                except ValueError as error:
+                    yield Record(fault=f"the record is no tf.Example: {error}")
+
+    def _record(self, data: bytes, length: int, offset: int) -> Record:
+        features = example.features(data, length)
+        for name in self.image, *self.columns:
+            if name not in features:
+                return Record(fault=MissingFieldError(name, sorted(features)))
+        if len(images := example.byte_strings(data, features[self.image])) != 1:
+            return Record(fault=f"its {self.image!r} holds {len(images)} byte strings, not one encoded image")
+        values = [example.value(data, features[name]) for name in self.columns]
+        if self.label is not None and isinstance(values[0], list) and len(values[0]) == 1:
+            values[0] = values[0][0]
+        start, end = images[0]
+        return Record(offset + start, end - start, tuple(values))
+
+
+def _length(header: bytes) -> int | None:
+    if len(header) < _HEADER.size:
+        return None
+    length, crc = _HEADER.unpack(header)
+    return length if masked_crc(header[:8]) == crc else None

@@ -1,0 +1,79 @@
+"""An S3 server on loopback that counts what it sends, lists two names a page, and drops connections on request."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+
+import boto3
+import pytest
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+from gpuloader.sources import store
+
+
+class Server:
+    def __init__(self):
+        self._moto, self._lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+        self.reset()
+
+    def reset(self):
+        self.requests = self.sent = self.pages = self.dropped = 0
+        self.drops = lambda path: False
+
+    def __call__(self, request, respond):
+        listing = "list-type" in request["QUERY_STRING"]
+        if listing:
+            request["QUERY_STRING"] += "&max-keys=2"
+        with self._lock:
+            body = b"".join(self._moto(request, respond))
+            download = request["REQUEST_METHOD"] == "GET" and not listing
+            drop = download and self.drops(request["PATH_INFO"])
+            self.requests += 1
+            self.pages += listing
+            self.sent += download * len(body)
+            self.dropped += drop
+        yield body[: len(body) // 2] if drop else body
+        if drop:
+            request["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+
+    def upload(self, key, data):
+        self.client.put_object(Bucket="data", Key=key, Body=data, ACL="public-read")
+
+
+@contextlib.contextmanager
+def serving():
+    server = Server()
+    http = make_server("127.0.0.1", 0, server, threaded=True)
+    server.url = f"http://127.0.0.1:{http.port}"
+    settings = {
+        "AWS_ENDPOINT_URL": server.url,
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_MAX_ATTEMPTS": "1",
+        "no_proxy": "127.0.0.1",
+    }
+    thread = threading.Thread(target=http.serve_forever)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        patch.setattr("s3fs.S3FileSystem.retries", 1)  # so that the retries under test are ours
+        patch.setattr(store, "FIRST_PAUSE", 0.001)
+        patch.setattr(logging.getLogger("werkzeug"), "disabled", True)
+        thread.start()
+        try:
+            server.client = boto3.Session().client("s3", endpoint_url=server.url)
+            server.client.create_bucket(Bucket="data")
+            yield server
+        finally:
+            http.shutdown()
+            thread.join()
+            store._file_system.cache_clear()

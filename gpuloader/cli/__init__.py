@@ -8,13 +8,15 @@ from typing import Annotated
 import typer
 
 import gpuloader as gl
+from gpuloader.cli.check import check_images
+from gpuloader.cli.check_source import open_data_set
 from gpuloader.cli.demo import run_demo
 from gpuloader.cli.throughput import measure
 
 app = typer.Typer(help=gl.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Config = Annotated[Path, typer.Argument(help="A pipeline in TOML.")]
-Data = Annotated[Path | None, typer.Option(help="The folder of images; overrides the config's root.")]
+Data = Annotated[str | None, typer.Option(help="The path or URL of the data; overrides the config's.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
@@ -22,7 +24,7 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 def _plain_errors() -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, RuntimeError, gl.SampleError) as error:
+    except (ValueError, OSError, RuntimeError, ImportError, gl.SampleError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from error
 
@@ -49,6 +51,20 @@ def explain(config: Config, data: Data = None) -> None:
     """Show a pipeline's stages, kernels and output."""
     with _plain_errors():
         typer.echo(gl.load_config(config, data).explain())
+
+
+@app.command()
+def check(
+    path: Annotated[list[str], typer.Argument(help="A folder, a list file, images or shards; also URLs and globs.")],
+    root: Annotated[str | None, typer.Option(help="The folder that a list's paths count from.")] = None,
+    image: Annotated[str | None, typer.Option(help="The field or column of the images.")] = None,
+    label: Annotated[str | None, typer.Option(help='The field or column of the labels, or "none".')] = None,
+) -> None:
+    """Read a whole data set, and report its bad files, formats, sizes and classes. Exits with 1 if any is bad."""
+    with _plain_errors():
+        findings = check_images(open_data_set(path, root, image, label))
+    typer.echo(findings.report())
+    raise typer.Exit(1 if findings.bad else 0)
 
 
 @app.command()

@@ -1,0 +1,106 @@
+"""Decodes every image of a data set to its end, and sums up what it finds."""
+
+import io
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+import gpuloader as gl
+from gpuloader.autotune import thread_budget
+from gpuloader.backends.cpu.renderer import Renderer
+from gpuloader.columns import objects
+from gpuloader.errors import UnusableImageError
+from gpuloader.rng import Draws
+from gpuloader.sources.table import FileTable
+from gpuloader.stopwatch import Stopwatch
+from gpuloader.workers import Inline
+
+_BASELINE = "baseline JPEG"
+_ROWS_A_TASK, _LISTED_CLASSES = 32, 20
+_LEAST_THREADS = 8  # to hide a store's latency
+
+
+@dataclass
+class Findings:
+    table: FileTable
+    sizes: NDArray[np.int32]  # each row's height, width and bytes
+    formats: Counter[str] = field(default_factory=Counter)
+    bad: dict[int, str] = field(default_factory=dict)
+
+    def report(self) -> str:
+        good = np.ones(self.table.length, bool)
+        good[list(self.bad)] = False
+        lines = [f"bad: {self.table.name(row)}: {cause}" for row, cause in sorted(self.bad.items())]
+        lines.append(f"{self.table.description}: {len(good):,} images, {len(self.bad):,} bad")
+        if good.any():
+            heights, widths, lengths = self.sizes[good].T
+            lines += [
+                f"formats: {', '.join(f'{name} {count:,}' for name, count in self.formats.most_common())}",
+                f"decodes on the GPU: {self.formats[_BASELINE] / good.sum():.1%}; Pillow decodes any others",
+                *(f"height: {_spread(heights)}", f"width: {_spread(widths)}", f"bytes: {_spread(lengths)}"),
+                self._classes(good),
+            ]
+        # A file's name need not be valid text.
+        return "\n".join(lines).encode(errors="backslashreplace").decode()
+
+    def _classes(self, good: NDArray[np.bool_]) -> str:
+        if self.table.labels is None:
+            return "classes: none, since there are no labels"
+        names = dict(enumerate(self.table.classes or ()))
+        counts = dict.fromkeys(names, 0) | Counter(self.table.labels[good].tolist())
+        listed = [
+            f"{names.get(label, label)} {counts[label]:,}" for label in sorted(counts, key=lambda at: -counts[at])
+        ]
+        if len(listed) > _LISTED_CLASSES:
+            listed[_LISTED_CLASSES // 2 : -_LISTED_CLASSES // 2] = ["..."]
+        return f"classes: {len(counts):,}, with labels from {min(counts)} to {max(counts)}: {', '.join(listed)}"
+
+
+def _spread(values: NDArray[np.int32]) -> str:
+    return f"{values.min():,} to {values.max():,}, median {np.median(values):,.0f}"
+
+
+def check_images(pipeline: gl.Pipeline) -> Findings:
+    definition = pipeline.map(gl.decode())._definition
+    table, recipe = definition.source, definition.recipe
+    assert isinstance(table, FileTable) and recipe
+    threads = max(thread_budget(None), _LEAST_THREADS)
+    renderer, findings = Renderer(recipe, "NHWC", threads), Findings(table, np.zeros((table.length, 3), np.int32))
+
+    def examine(row: int) -> str | None:
+        """The image's format, unless it is bad."""
+        try:
+            data = table.read(row)
+            _, intake = renderer.render(objects([data]), Draws(0, 0, np.array([row])), Inline(), Stopwatch())
+        except UnusableImageError as error:
+            findings.bad[row] = error.cause
+            return None
+        findings.sizes[row] = *intake.size, len(data)
+        return _format(data) if intake.host_decoded else _BASELINE
+
+    def examine_from(first: int) -> list[str | None]:
+        return [examine(row) for row in range(first, min(first + _ROWS_A_TASK, table.length))]
+
+    columns = TextColumn("images"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with (
+        Progress(*columns, TextColumn("{task.description}"), console=Console(stderr=True)) as progress,
+        ThreadPoolExecutor(threads, "gpuloader-check") as pool,
+    ):
+        task = progress.add_task("", total=table.length)
+        for formats in pool.map(examine_from, range(0, table.length, _ROWS_A_TASK)):
+            findings.formats.update(filter(None, formats))
+            progress.update(task, advance=len(formats), description=f"{len(findings.bad):,} bad")
+    return findings
+
+
+def _format(data: bytes) -> str:
+    with Image.open(io.BytesIO(data)) as image:
+        if image.format not in ("JPEG", "MPO"):
+            return str(image.format)
+        return "progressive JPEG" if image.info.get("progressive") else "other JPEG"

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import footprint
 from benchmarks.chart import draw_chart
 from benchmarks.compare import Result, compare, table
+from benchmarks.containers import containers
 from benchmarks.host_work import host_work
 from benchmarks.job import Job
 from benchmarks.photos import make_photos
@@ -20,7 +21,7 @@ _TITLES = {
     "photos": "Training recipe on 12-megapixel photos",
     "resnet": "Training recipe feeding a ResNet-50",
 }
-_PARTS = (*_TITLES, "host", "startup", "memory")
+_PARTS = (*_TITLES, "containers", "host", "startup", "memory")
 
 
 def _machine(gpu: bool, threads: int) -> str:
@@ -63,6 +64,9 @@ def main() -> None:
             continue
         results = comparisons[_TITLES[part]] = _compare(part, options, gpu)
         print(f"\n{_TITLES[part]}\n\n{table(results)}", flush=True)
+    if "containers" in options.parts:
+        job = Job(options.folder, True, gpu, options.threads, options.batch or (256 if gpu else 64))
+        print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
     if "host" in options.parts:
         print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads)}", flush=True)
     if "startup" in options.parts:

@@ -126,6 +126,18 @@ def test_parquet_s_classes_and_plain_columns(shards, tmp_path):
     assert values(pipeline) == [{"image": image(0), "label": 1}, {"image": image(1), "label": 0}]
 
 
+def test_labels_written_as_digits_are_numbers(tmp_path):
+    write_tfrecord(tmp_path / "a.tfrecord", [example(0) | {"image/class/label": [text]} for text in (b"10", b"2")])
+    assert [each["label"] for each in values(gl.tfrecord(tmp_path))] == [10, 2]
+
+
+@pytest.mark.parametrize("value", ["a.jpg", [b"first", b"second"], {"path": "a.jpg"}])
+def test_a_parquet_column_without_images_is_refused(tmp_path, value):
+    write_parquet(tmp_path / "a.parquet", [{"image": value, "label": 0}])
+    with pytest.raises(ValueError, match="not encoded images"):
+        gl.parquet(tmp_path)
+
+
 def test_globs_ranges_lists_and_mixed_compression(shards):
     expected = values(gl.webdataset(shards / "tar"))
     mixed = [shards / "tar/train-{000..001}.tar", shards / "tgz/train-00{2,3}.tgz"]

@@ -15,6 +15,7 @@ from gpuloader.sources.reader import MAX_FILE_BYTES
 from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record
 from gpuloader.sources.store import Ranges, Stored, StoreError
 
+_IMAGE_TYPE = re.compile(r"(struct<(.*, )?bytes: )?(large_|fixed_size_)?binary")
 _SPAN = struct.Struct("<qq")
 _ROWS_AT_ONCE, _BLOCK_BYTES = 64, 1 << 23
 
@@ -25,14 +26,16 @@ class Parquet(Format):
 
     def scan(self, shard: Stored) -> Contents:
         try:
-            table = _open(shard)
+            return self._contents(_open(shard))
         except _read_errors() as error:
             return Contents([Record(fault=f"the file is cut short or no Parquet table: {_damage(error)}")])
+
+    def _contents(self, table: Any) -> Contents:
         schema = table.schema_arrow
         for name in self.image, *self.columns:
             if name not in schema.names:
                 return Contents([Record(fault=MissingFieldError(name, schema.names))])
-        if "binary" not in str(kind := schema.field(self.image).type):
+        if not _IMAGE_TYPE.match(str(kind := schema.field(self.image).type)):
             return Contents([Record(fault=f"its column {self.image!r} holds {kind}, not encoded images")])
         contents, column = Contents(classes=self._classes(schema)), self._image_column(table)
         for part in range(table.num_row_groups):
@@ -73,7 +76,9 @@ class Parquet(Format):
             return [Record()] * count
         try:
             group = table.read_row_group(part, list(dict.fromkeys(self.columns)), use_threads=False)
-            rows = list(zip(*(group[name].to_pylist() for name in self.columns), strict=True))
+            rows = [
+                row[1:] for row in zip(range(count), *(group[name].to_pylist() for name in self.columns), strict=True)
+            ]
         except _read_errors() as error:
             return [Record(fault=f"its row group is damaged: {_damage(error)}")] * count
         return [
@@ -110,7 +115,7 @@ def _read_errors() -> tuple[type[Exception], ...]:
         import pyarrow
     except ImportError as error:
         raise ImportError("parquet needs pyarrow; run pip install 'gpuloader[parquet]'") from error
-    return OSError, UnicodeDecodeError, pyarrow.ArrowException
+    return OSError, ValueError, pyarrow.ArrowException
 
 
 def _damage(error: Exception) -> str:

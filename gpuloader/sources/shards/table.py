@@ -160,7 +160,11 @@ def _labels(column: Field, good: NDArray[np.bool_]) -> tuple[Positions, tuple[st
     if isinstance(column, np.ndarray):
         return column.astype(np.int64), None
     labels = np.zeros(len(good), np.int64)
-    labels[good], classes = number_classes(list(map(str, column[np.flatnonzero(good)])))
+    names = list(map(str, column[np.flatnonzero(good)]))
+    if all(name.isdecimal() and len(name) < 19 for name in names):  # as names, 10 would come before 2
+        labels[good] = list(map(int, names))
+        return labels, None
+    labels[good], classes = number_classes(names)
     return labels, classes
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, JpegImagePlugin
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -77,11 +77,11 @@ def check_images(pipeline: gl.Pipeline) -> Findings:
         """The image's format, unless it is bad."""
         try:
             data = table.read(row)
-            _, intake = renderer.render(objects([data]), Draws(0, 0, np.array([row])), Inline(), Stopwatch())
+            images, intake = renderer.render(objects([data]), Draws(0, 0, np.array([row])), Inline(), Stopwatch())
         except UnusableImageError as error:
             findings.bad[row] = error.cause
             return None
-        findings.sizes[row] = *intake.size, len(data)
+        findings.sizes[row] = *images.shape[1:3], len(data)
         return _format(data) if intake.host_decoded else _BASELINE
 
     def examine_from(first: int) -> list[str | None]:
@@ -100,7 +100,8 @@ def check_images(pipeline: gl.Pipeline) -> Findings:
 
 
 def _format(data: bytes) -> str:
+    if data.startswith(b"\xff\xd8\xff"):  # Image.open refuses the largest photos
+        progressive = JpegImagePlugin.JpegImageFile(io.BytesIO(data)).info.get("progressive")
+        return "progressive JPEG" if progressive else "other JPEG"
     with Image.open(io.BytesIO(data)) as image:
-        if image.format not in ("JPEG", "MPO"):
-            return str(image.format)
-        return "progressive JPEG" if image.info.get("progressive") else "other JPEG"
+        return str(image.format)

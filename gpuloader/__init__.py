@@ -3,6 +3,7 @@
 from gpuloader import presets
 from gpuloader.checks import AUTOTUNE
 from gpuloader.config import load_config
+from gpuloader.containers import image_list, parquet, tfrecord, webdataset
 from gpuloader.errors import SampleError
 from gpuloader.inputs import (
     from_generator,
@@ -59,10 +60,12 @@ __all__ = [
     "gaussian_blur",
     "image_files",
     "image_folder",
+    "image_list",
     "load_config",
     "mixup",
     "normalize",
     "one_hot",
+    "parquet",
     "presets",
     "rand_augment",
     "random_autocontrast",
@@ -78,7 +81,9 @@ __all__ = [
     "range",
     "resize",
     "synthetic",
+    "tfrecord",
     "timm_rand_augment",
     "trivial_augment",
     "views",
+    "webdataset",
 ]

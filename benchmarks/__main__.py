@@ -1,6 +1,7 @@
 """Compares gpuloader with each installed peer on a folder of JPEGs in class folders."""
 
 import argparse
+import dataclasses
 import os
 import re
 import tempfile
@@ -19,6 +20,8 @@ _TITLES = {
     "train": "ImageNet training recipe",
     "eval": "Evaluation recipe",
     "photos": "Training recipe on 12-megapixel photos",
+    "deit": "DeiT recipe",
+    "dino": "DINO recipe, 10 views of each image",
     "resnet": "Training recipe feeding a ResNet-50",
 }
 _PARTS = (*_TITLES, "containers", "host", "startup", "memory")
@@ -36,6 +39,8 @@ def _machine(gpu: bool, threads: int) -> str:
 
 def _compare(part: str, options: argparse.Namespace, gpu: bool) -> list[Result]:
     job = Job(options.folder, part != "eval", gpu, options.threads, options.batch or (256 if gpu else 64))
+    if part in ("deit", "dino"):
+        job = dataclasses.replace(job, recipe=part, batch=job.batch // (4 if part == "dino" else 1))
     if part != "photos":
         return compare(job, options.seconds, options.rounds, training=part == "resnet")
     with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +54,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--batch", type=int, help="default: 64, or 256 on a GPU; an eighth of it for photos")
+    parser.add_argument("--batch", type=int, help="default: 64, or 256 on a GPU; photos take an eighth, DINO a quarter")
     parser.add_argument("--seconds", type=float, default=4.0, help="of each run")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))

@@ -1,9 +1,12 @@
 """A pipeline in words."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from gpuloader import tree
+from gpuloader.backends.base import TYPICAL_WORKING_BYTES
+from gpuloader.checks import AUTOTUNE
 from gpuloader.compiler import Program
 from gpuloader.sources.arrays import Arrays
 from gpuloader.sources.synthetic import Synthetic
@@ -19,6 +22,7 @@ def explain(program: Program, spec: Tree, count: Any) -> str:
         "Python": _python(program),
         "CUDA kernel launches for a batch": [f"{name:<15} {work}" for name, work in _kernels(program)],
         f"Output, {'a varying number of' if count is None else count} {unit}": fields,
+        "Memory": _memory(program, spec),
     }
     return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
 
@@ -43,6 +47,22 @@ def _kernels(program: Program) -> list[tuple[str, str]]:
     if isinstance(source, Arrays) and not program.definition.image_calls:
         return [("gather", "copy rows of each array that fits the device, unless a row is 8 bytes or less")]
     return []
+
+
+def _memory(program: Program, spec: Tree) -> list[str]:
+    size, leaves = program.batching.size, tree.leaves(spec)
+    if not (program.definition.batching and leaves) or any(leaf.shape.count(None) > 1 for leaf in leaves):
+        return []
+    total = sum(
+        math.prod(size if side is None else side for side in leaf.shape) * leaf.dtype.itemsize for leaf in leaves
+    )
+    depth = "3 to 8 on a GPU" if program.definition.depth == AUTOTUNE else program.definition.depth
+    lines = [f"{total / 1e6:,.1f} MB a batch; batches under way: {depth}"]
+    if program.recipe and program.recipe.outline.decodes:
+        lines.append(
+            f"about {size * TYPICAL_WORKING_BYTES / 1e6:,.0f} MB more for each, to decode ImageNet-sized files"
+        )
+    return lines
 
 
 def _named(spec: Tree, name: str) -> list[tuple[str, Any]]:

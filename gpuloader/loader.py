@@ -19,6 +19,7 @@ from gpuloader.passes import Pass
 from gpuloader.pipeline import Pipeline
 from gpuloader.rng import derive
 from gpuloader.schedule import Schedule
+from gpuloader.self_check import require_right_pixels
 from gpuloader.spec import batch_bytes, element_spec
 from gpuloader.stopwatch import Tally
 from gpuloader.tree import Tree
@@ -67,6 +68,8 @@ class Loader:
         self._bad = bad if checks.choice("on_error", on_error, ("raise", "replace")) == "replace" else None
 
         self._gpu = choose_device(device)
+        if self._gpu is not None and program.recipe:
+            require_right_pixels(self._gpu)
         cap = None if max_memory is None or self._gpu is None else MemoryCap(max_memory, batch_bytes(program))
         self._backend = create_backend(program, self._gpu, self._allocator, cap)
         self._cores = self._backend.nearby_cores() if numa else None

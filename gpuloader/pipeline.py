@@ -83,11 +83,12 @@ class Pipeline:
         order = Slice(self._definition.order, start, step=step)
         return _then(replace(self._definition, order=order, shards=(*self._definition.shards, start)), stage)
 
-    def repeat_each(self, count: int) -> "Pipeline":
-        """Each element `count` times in a row, augmented anew each time."""
+    def repeat_each(self, count: int, *, same_length: bool = False) -> "Pipeline":
+        """Each element `count` times in a row, augmented anew each time. `same_length` cuts it to the old length."""
         count = checks.integer("repeat_each's count", count, 0, MAX_LENGTH)
-        self._require_unbatched(stage := f"repeat_each({count})")
-        return _then(replace(self._definition, order=RepeatEach(self._definition.order, count)), stage)
+        self._require_unbatched(f"repeat_each({count})")
+        order = RepeatEach(self._definition.order, count, checks.flag("repeat_each's same_length", same_length))
+        return _then(replace(self._definition, order=order), f"repeat_each({count}, same_length={same_length})")
 
     def filter(self, fn: Callable[..., Any]) -> "Pipeline":
         """Keep the elements for which `fn` is true. It runs on all of them now, so that lengths stay exact."""

@@ -46,7 +46,8 @@ def resnet_v2(
     if not train:
         return _centred(source, 232, "bilinear", dtype).batch(batch_size, pad=True, layout=layout)
     augment = random_resized_crop(size), random_flip(), trivial_augment(interpolation="bilinear")
-    samples = _repeated(source, 4).map(decode(), *augment, normalize(dtype=dtype), random_erasing(0.1))
+    repeated = source.shuffle().repeat_each(4, same_length=True)
+    samples = repeated.map(decode(), *augment, normalize(dtype=dtype), random_erasing(0.1))
     return samples.batch(batch_size, True, layout=layout).map(mixup(num_classes, 0.2, 1.0, smoothing=0.1))
 
 
@@ -66,7 +67,8 @@ def deit(
     augment = timm_rand_augment("rand-m9-mstd0.5-inc1", "bicubic", [round(255 * mean) for mean in IMAGENET_MEAN])
     erase = random_erasing(0.25, (0.02, 1 / 3), (0.3, 1 / 0.3), "random")
     ops = random_resized_crop(size, interpolation="bicubic"), random_flip(), augment, normalize(dtype=dtype), erase
-    batches = _repeated(source, 3).map(decode(), *ops).batch(batch_size, True, layout=layout)
+    repeated = source.shuffle().repeat_each(3, same_length=True)
+    batches = repeated.map(decode(), *ops).batch(batch_size, True, layout=layout)
     return batches.map(mixup(num_classes, 0.8, 1.0, smoothing=0.1, pairing="flip"))
 
 
@@ -134,13 +136,6 @@ def amoebanet(
 
 def _centred(source: Pipeline, shorter_side: int, interpolation: str, dtype: str) -> Pipeline:
     return source.map(decode(), resize(shorter_side, interpolation), center_crop(224), normalize(dtype=dtype))
-
-
-def _repeated(source: Pipeline, count: int) -> Pipeline:
-    """Repeated augmentation, in an epoch of the usual length."""
-    length = source.cardinality
-    repeated = source.shuffle().repeat_each(count)
-    return repeated.take(length) if isinstance(length, int) else repeated
 
 
 def _contrastive(source: Pipeline, op_lists: list[list[Op]], dtype: str, batch_size: int, layout: str) -> Pipeline:

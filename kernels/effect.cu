@@ -17,7 +17,7 @@
 
 __device__ __forceinline__ bool is(const Effect& effect, int kind) { return KINDS >> kind & 1 && effect.kind == kind; }
 
-extern "C" __global__ void __launch_bounds__(EFFECT_THREADS)
+extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
     effect(const Effect* __restrict__ effects, const u8* __restrict__ tables, const u8* __restrict__ images, int height,
            int width, u8* __restrict__ results) {
   const Effect& own = effects[blockIdx.y];

@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from gpuloader.self_check import require_right_pixels
 from support import DATA, REAL_GPU, jpegs
 from support.running import loader_threads
 from support.shards import write_all
@@ -37,6 +38,13 @@ def the_user_s_cache_is_left_alone(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPULOADER_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def the_gpus_are_checked_beforehand(the_user_s_cache_is_left_alone):
+    """Else the check's launches would show in whichever test comes first."""
+    for gpu in reversed(range(1 if REAL_GPU else 2)):
+        require_right_pixels(gpu)
 
 
 @pytest.fixture(scope="session")

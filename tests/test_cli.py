@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+import gpuloader as gl
+from gpuloader import tree
 from gpuloader.cli import app
 from support import DATA, ROOT
 from support.processes import python
@@ -34,6 +36,23 @@ def test_run_shows_progress_and_speed(limit, images):
 def test_explain():
     result = invoke("explain", ROOT / "configs/imagenet_hwcn.toml", "--data", DATA / "imagenet200")
     assert "float32 (224, 224, 3, 128)" in result.stdout
+    assert "77.1 MB a batch" in result.stdout
+
+
+@pytest.mark.parametrize(("config", "views"), [("amoebanet_eval", 1), ("deit_train", 1), ("simclr_train", 2)])
+def test_preview_shows_the_batch_with_normalizing_undone(tmp_path, config, views):
+    settings, sheet = ["batch.size=3"], tmp_path / "sheet.png"
+    result = invoke("preview", config, "--data", DATA / "imagenet200", "--set", *settings, "-o", sheet, "--device=cpu")
+    assert result.stdout.startswith("Saved 3 samples")
+    pipeline = gl.load_config(config, DATA / "imagenet200", settings)
+    first = tree.leaves(next(iter(gl.Loader(pipeline, "cpu")))["image"])[0]
+    if "amoebanet" in config:
+        expected = first[..., 0] * 0.5 + 0.5
+    else:
+        expected = first[0].transpose(1, 2, 0) * gl.IMAGENET_STD + gl.IMAGENET_MEAN
+    side, pixels = len(expected), np.asarray(Image.open(sheet))
+    assert pixels.shape[1] == 3 * views * (side + 6) + 6
+    assert np.abs(pixels[6 : 6 + side, 6 : 6 + side] - (255 * expected).clip(0, 255)).max() < 0.51
 
 
 @pytest.mark.parametrize(

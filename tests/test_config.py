@@ -1,8 +1,10 @@
 import re
 
+import numpy as np
 import pytest
 
 import gpuloader as gl
+from gpuloader.config import names
 from support import DATA, ROOT
 from support.running import values
 
@@ -19,8 +21,69 @@ def test_the_shipped_configs_equal_their_python_form():
         "imagenet_hwcn": train.batch(128, drop_remainder=True, layout="HWCN"),
         "imagenet_eval": evaluate.batch(128, layout="NCHW"),
     }
-    loaded = {path.stem: gl.load_config(path, IMAGES).explain() for path in (ROOT / "configs").iterdir()}
-    assert loaded == {name: pipeline.explain() for name, pipeline in expected.items()}
+    for name, pipeline in expected.items():
+        assert gl.load_config(name, IMAGES).explain() == pipeline.explain()
+
+
+def test_every_recipe_s_config_equals_its_preset(tmp_path):
+    arrays = {"image": np.zeros((3, 32, 32, 3), np.uint8), "label": np.arange(3)}
+    np.savez(tmp_path / "cifar.npz", **arrays)
+    sources = {"cifar": (tmp_path / "cifar.npz", gl.from_tensor_slices(arrays)), "synthetic": (None, gl.synthetic(299))}
+    stems = {path.stem for path in (ROOT / "configs").iterdir() if "imagenet" not in path.stem}
+    assert stems > {f"{preset}_{mode}" for preset in gl.presets.__all__ for mode in ("train", "eval")}
+    for preset, _, mode in (name.rpartition("_") for name in stems):
+        data, source = sources.get(preset) or sources.get(mode) or (IMAGES, gl.image_folder(IMAGES))
+        expected = getattr(gl.presets, preset)(source, train=mode != "eval")
+        assert repr(gl.load_config(f"{preset}_{mode}", data)).replace(").map(", ", ") == repr(expected).replace(
+            ").map(", ", "
+        )
+
+
+def test_every_public_op_and_stage_has_a_name():
+    ops = {name for name in gl.__all__ if getattr(getattr(gl, name), "__module__", "").startswith("gpuloader.ops")}
+    stages = {name for name, member in vars(gl.Pipeline).items() if callable(member) and name[0] != "_"}
+    assert (ops, stages - {"explain"}) == (set(names.OPS), set(names.STAGES))
+
+
+def test_functions_are_named_by_their_import_path(tmp_path):
+    (config := tmp_path / "own.toml").write_text("""
+        source = { name = "range", start = -2, stop = 3 }
+        stage = [
+            { name = "filter", fn = "builtins:bool" },
+            { name = "map", fn = "numpy:abs", num_parallel_calls = 2 },
+            { name = "flat_map", fn = "gpuloader:range" },
+            { name = "map_and_batch", fn = "operator:neg", batch_size = 6 },
+        ]""")
+    assert values(gl.load_config(config)) == [[0, -1, 0, 0, 0, -1]]
+    with pytest.raises(ValueError, match=r"stage 2: the function 'numpy:abz' cannot be imported"):
+        gl.load_config(config, settings=["map.fn=numpy:abz"])
+
+
+def test_settings_override_by_name_or_number():
+    settings = [
+        "Batch.size = 8",
+        "batch.layout=hwcn",
+        "3.size=[5, 7]",
+        "batch.drop-remainder=False",
+        f"source.root={IMAGES}",
+    ]
+    assert gl.load_config("imagenet_train", settings=settings).element_spec["image"].shape == (5, 7, 3, 8)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("batsh.size=8", "--set batsh.size=8: 'batsh' is no stage of this config; did you mean 'batch'"),
+        ("batch.sise=8", "stage 5: 'sise' is no argument of batch; did you mean 'size'"),
+        ("size=8", "such as batch.size=64"),
+        ("views.view=[{ops=[{name='resiz'}]}]", "stage 3: view 1: 'resiz' is no op; did you mean 'resize'"),
+    ],
+)
+def test_a_wrong_setting_is_named(setting, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        gl.load_config("dino_train", IMAGES, [setting])
+    with pytest.raises(ValueError, match="did you mean 'dino_train'"):
+        gl.load_config("dino-trian")
 
 
 def test_paths_count_from_the_file_and_data_overrides_them(tmp_path, small_files):

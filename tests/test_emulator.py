@@ -98,7 +98,7 @@ def test_the_two_orders_reveal_a_missing_barrier(monkeypatch):
 
 
 def public_names():
-    for module in cupy, cupy.cuda, cupy.cuda.runtime, cupy.cuda.driver, cupy.cuda.nvtx:
+    for module in cupy, cupy.cuda, cupy.cuda.runtime, cupy.cuda.driver, cupy.cuda.nvrtc, cupy.cuda.nvtx:
         for name in set(module.__all__) - {"emulation"}:
             value = getattr(module, name)
             yield f"{module.__name__}.{name}", value

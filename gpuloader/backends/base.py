@@ -11,6 +11,8 @@ from gpuloader.ticket import Ticket
 from gpuloader.tree import Tree
 
 DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
+# About what a GPU needs for a training crop of an ImageNet file.
+TYPICAL_WORKING_BYTES = 1 << 20
 
 
 class Batch(NamedTuple):

@@ -1,13 +1,16 @@
 """Choosing a device and its back end. CuPy is imported only when a GPU may be used."""
 
 import logging
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from gpuloader.backends.base import AllocatorHook, Backend, MemoryCap
 from gpuloader.backends.cpu.backend import CpuBackend
 from gpuloader.compiler import Program
+from gpuloader.sources import cache
 
 _log = logging.getLogger("gpuloader")
 
@@ -34,6 +37,10 @@ def choose_device(device: Any, obstacle: str | None = None, current: Callable[[]
 
 
 def _find_gpu(number: int | None) -> int:
+    # Importing CuPy fails if it cannot make its cache folder.
+    own = Path(os.path.expanduser("~/.cupy/kernel_cache"))
+    if "CUPY_CACHE_DIR" not in os.environ and not os.access(next(filter(os.path.exists, (own, *own.parents))), os.W_OK):
+        os.environ["CUPY_CACHE_DIR"] = str(cache.folder("cupy"))
     try:
         from gpuloader.backends.cuda.device import find_gpu
     except ImportError as error:

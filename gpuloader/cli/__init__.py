@@ -11,11 +11,17 @@ import gpuloader as gl
 from gpuloader.cli.check import check_images
 from gpuloader.cli.check_source import open_data_set
 from gpuloader.cli.demo import run_demo
+from gpuloader.cli.doctor import examine
+from gpuloader.cli.preview import save_preview
 from gpuloader.cli.throughput import measure
 
 app = typer.Typer(help=gl.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-Config = Annotated[Path, typer.Argument(help="A pipeline in TOML.")]
+Config = Annotated[
+    Path, typer.Argument(help="A pipeline in TOML, or the name of a shipped one, such as imagenet_train.")
+]
+Settings = Annotated[list[str] | None, typer.Option("--set", help="Override a value, as batch.size=64.")]
+Seed = Annotated[int, typer.Option(help="Decides order and augmentation.")]
 Data = Annotated[str | None, typer.Option(help="The path or URL of the data; overrides the config's.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
@@ -33,24 +39,53 @@ def _plain_errors() -> Iterator[None]:
 def run(
     config: Config,
     data: Data = None,
+    settings: Settings = None,
     device: Device = "auto",
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the data.")] = 1,
     batches: Annotated[int | None, typer.Option(min=1, help="Stop after this many batches.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Host threads.", show_default="all cores")] = None,
-    seed: Annotated[int, typer.Option(help="Decides order and augmentation.")] = 0,
+    seed: Seed = 0,
 ) -> None:
     """Run a pipeline and report its speed."""
     with _plain_errors():
-        pipeline = gl.load_config(config, data)
+        pipeline = gl.load_config(config, data, settings or ())
         with gl.Loader(pipeline, device, seed, threads=threads or gl.AUTOTUNE) as loader:
             typer.echo(measure(loader, epochs, batches))
 
 
 @app.command()
-def explain(config: Config, data: Data = None) -> None:
-    """Show a pipeline's stages, kernels and output."""
+def explain(config: Config, data: Data = None, settings: Settings = None) -> None:
+    """Show a pipeline's stages, kernels, output and memory."""
     with _plain_errors():
-        typer.echo(gl.load_config(config, data).explain())
+        typer.echo(gl.load_config(config, data, settings or ()).explain())
+
+
+@app.command()
+def preview(
+    config: Config,
+    data: Data = None,
+    settings: Settings = None,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The picture to write.")] = Path("preview.png"),
+    count: Annotated[int, typer.Option(min=1, help="The most samples to draw.")] = 24,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Draw the first batch as the model would see it, with its labels."""
+    with _plain_errors():
+        drawn = save_preview(gl.load_config(config, data, settings or ()), out, device, seed, count)
+    typer.echo(f"Saved {drawn} samples as {out}")
+
+
+@app.command()
+def doctor() -> None:
+    """Report the driver, GPU, CuPy and frameworks, and check the pixels. Exits with 1 if a GPU cannot be used."""
+    with _plain_errors():
+        findings = examine()
+    for finding in findings:
+        typer.echo(
+            f"{finding.subject:<11} {finding.state}" + (f"\n{'':<11} To fix: {finding.fix}" if finding.fix else "")
+        )
+    raise typer.Exit(any(finding.failed for finding in findings))
 
 
 @app.command()

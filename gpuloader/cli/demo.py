@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 import gpuloader as gl
-from gpuloader.cli.contact_sheet import contact_sheet
+from gpuloader.cli.preview import save_preview
 from gpuloader.cli.shapes import draw_data_set
 from gpuloader.cli.throughput import measure
 
@@ -22,9 +22,6 @@ def run_demo(folder: Path, device: str) -> None:
     typer.echo(f"{pipeline.explain()}\n")
     with gl.Loader(pipeline, device) as loader:
         typer.echo(measure(loader, epochs=2))
-        batch = next(iter(loader))
-        if loader.device != "cpu":
-            batch = {name: array.get() for name, array in batch.items()}
-    classes = pipeline.classes or ()
-    contact_sheet(batch["image"], [classes[label] for label in batch["label"]]).save(sheet)
+        device = loader.device
+    save_preview(pipeline, sheet, device, seed=0, count=32)
     typer.echo(f"Saved one batch as {sheet}")

@@ -1,4 +1,4 @@
-"""The disposable folder that indexes and unpacked shards lie in. All processes of a machine share it."""
+"""The disposable folder of indexes, unpacked shards and passed checks. All processes of a machine share it."""
 
 import contextlib
 import fcntl

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.base import MemoryCap
+from gpuloader.backends.base import TYPICAL_WORKING_BYTES, MemoryCap
 from gpuloader.backends.byte_buffer import with_headroom
 from gpuloader.backends.cuda.records import ENTRY, FRAME, PIECE, SCAN, SECTION, SURVEY
 from gpuloader.backends.cuda.tuning import Tuning
@@ -17,8 +17,6 @@ from gpuloader.effects import EFFECT, ERASURE
 from gpuloader.jit import i64, jit
 
 ARENA_ALIGNMENT = 256
-# About what a training crop of an ImageNet file needs.
-_TYPICAL_NEED = 1 << 20
 _LATER_TABLES = 1 << 13
 _ENTRY, _FRAME, _PIECE, _SCAN = ENTRY.itemsize, FRAME.itemsize, PIECE.itemsize, SCAN.itemsize
 _SECTION = SECTION.itemsize + SURVEY.itemsize
@@ -47,7 +45,7 @@ def plan_budget(program: Program, cap: MemoryCap, most_depth: int) -> Budget:
     # The least that any image needs: the host has finished it, and the passes only copy it.
     finished = passes * (height * rgb_pitch(width) + 4 * 3 * (height + width) + _FRAME) + 64
     # Without image kernels, all that can be needed is the keys of synthetic images.
-    finished, typical = (finished, _TYPICAL_NEED) if passes else (8 * size, 0)
+    finished, typical = (finished, TYPICAL_WORKING_BYTES) if passes else (8 * size, 0)
     # Besides the batches under way, one that the consumer has dropped waits for its fence.
     least = 2 * batch + fixed + finished
     if max_memory < least:

@@ -1,11 +1,14 @@
 """Finding a GPU, and making it current."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import cupy
+
+from gpuloader.backends.cuda import sources, tuning
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
@@ -34,6 +37,28 @@ def on_gpu(gpu: int) -> Iterator[None]:
     finally:
         if before:
             cupy.cuda.driver.ctxSetCurrent(before)
+
+
+def describe_gpu(gpu: int) -> str:
+    card = cupy.cuda.runtime.getDeviceProperties(gpu)
+    return f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {card['totalGlobalMem'] / 2**30:.0f} GiB"
+
+
+def nvrtc_version() -> str:
+    return ".".join(map(str, cupy.cuda.nvrtc.getVersion()))
+
+
+def runtime_major() -> int:
+    return int(cupy.cuda.runtime.runtimeGetVersion()) // 1000
+
+
+@functools.cache
+def toolchain(gpu: int) -> str:
+    """All that decides the code that runs on this GPU."""
+    kernels = (
+        variant.code for variant in (*sources.decoder(tuning.TUNING), sources.resample(tuning.TUNING, "NHWC", 1))
+    )
+    return " ".join([describe_gpu(gpu), str(cupy.cuda.runtime.driverGetVersion()), nvrtc_version(), *kernels])
 
 
 def nearby_cores(gpu: int) -> set[int] | None:

@@ -1,6 +1,6 @@
 from cupy._memory import Memory, MemoryPointer, PinnedMemory, PinnedMemoryPointer, UnownedMemory
 from cupy._streams import Device, Event, Stream, get_current_stream
-from cupy.cuda import driver, nvtx, runtime
+from cupy.cuda import driver, nvrtc, nvtx, runtime
 
 __all__ = [
     "Device",
@@ -13,6 +13,7 @@ __all__ = [
     "UnownedMemory",
     "driver",
     "get_current_stream",
+    "nvrtc",
     "nvtx",
     "runtime",
 ]

@@ -9,14 +9,17 @@ from cupy._streams import current_device, from_handle, set_device
 __all__ = [
     "CUDARuntimeError",
     "deviceGetPCIBusId",
+    "driverGetVersion",
     "getDevice",
     "getDeviceCount",
+    "getDeviceProperties",
     "memGetInfo",
     "memcpyAsync",
     "memcpyDeviceToDevice",
     "memcpyDeviceToHost",
     "memcpyHostToDevice",
     "memsetAsync",
+    "runtimeGetVersion",
     "setDevice",
 ]
 
@@ -31,6 +34,18 @@ def getDeviceCount():
     if not emulation.device_count:
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
     return emulation.device_count
+
+
+def driverGetVersion():
+    return 13000
+
+
+def runtimeGetVersion():
+    return 13000
+
+
+def getDeviceProperties(device):
+    return {"name": b"Emulator, no real GPU", "major": 0, "minor": 0, "totalGlobalMem": emulation.free_memory}
 
 
 def getDevice():

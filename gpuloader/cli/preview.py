@@ -1,0 +1,55 @@
+"""One batch as a picture: what the model would see, with normalizing undone."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import gpuloader as gl
+from gpuloader import tree
+from gpuloader.cli.contact_sheet import contact_sheet
+from gpuloader.outline import Outline
+
+_LEAST_SHARE = 0.02  # above what label smoothing gives a class
+
+
+def save_preview(pipeline: gl.Pipeline, path: Path, device: str, seed: int, count: int) -> int:
+    """Returns the number of samples drawn."""
+    definition = pipeline._definition
+    if not definition.batching:
+        raise ValueError("preview draws a batch, but the pipeline has no batch stage; add one")
+    with gl.Loader(pipeline, device, seed) as loader:
+        if (batch := next(iter(loader), None)) is None:
+            raise ValueError("the pipeline gives no batch; lower its size, as with --set batch.size=8")
+        batch = tree.map_leaves(lambda array: array.get() if hasattr(array, "get") else array, batch)
+    axes, views = tuple(map(definition.batching.layout.index, "NHWC")), tree.leaves(tree.get(batch, "image"))
+    if any(view.ndim != 4 or view.shape[axes[3]] != 3 for view in views):
+        raise ValueError(f"preview draws RGB images, but the batch has shape {views[0].shape}")
+    outlines = [chain.outline for chain in definition.recipe.chains] if definition.recipe else [Outline()] * len(views)
+    pictures = [_as_bytes(view.transpose(axes)[:count], each) for view, each in zip(views, outlines, strict=True)]
+    labels = batch["label"] if isinstance(batch, Mapping) and "label" in batch else None
+    captions = [
+        "" if labels is None else _caption(labels[place], pipeline.classes) for place in range(len(pictures[0]))
+    ]
+    contact_sheet(list(zip(*pictures, strict=True)), captions).save(path)
+    return len(captions)
+
+
+def _as_bytes(images: NDArray[Any], outline: Outline) -> NDArray[np.uint8]:
+    if images.dtype == np.uint8:
+        return images
+    # Floats that no op has normalized, such as synthetic ones, are taken to lie in [-1, 1].
+    mean, std = (outline.normalization.mean, outline.normalization.std) if outline.normalization else (0.5, 0.5)
+    return np.rint((images.astype(np.float32) * std + mean) * 255).clip(0, 255).astype(np.uint8)  # type: ignore[no-any-return]
+
+
+def _caption(label: Any, classes: tuple[str, ...] | None) -> str:
+    def name(number: Any) -> str:
+        return classes[number] if classes and 0 <= number < len(classes) else str(number)
+
+    if np.ndim(label) == 0:
+        return name(label)
+    likeliest = [number for number in np.argsort(label)[::-1][:2] if label[number] > _LEAST_SHARE]
+    return " + ".join(f"{label[number]:.0%} {name(number)}" for number in likeliest)

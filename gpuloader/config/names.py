@@ -1,0 +1,83 @@
+"""The names that a config may use, and forgiving ways to match them."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from gpuloader import containers, inputs
+from gpuloader.ops import (
+    auto_augment,
+    center_crop,
+    central_crop,
+    color_jitter,
+    decode,
+    gaussian_blur,
+    mixup,
+    normalize,
+    one_hot,
+    random_color_shift,
+    random_crop,
+    random_erasing,
+    random_flip,
+    random_resized_crop,
+    resize,
+    simple_effects,
+    timm_rand_augment,
+    views,
+)
+
+
+def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {function.__name__: function for function in functions}
+
+
+SOURCES = _by_name(
+    *(inputs.image_folder, inputs.image_files, inputs.synthetic, inputs.range, inputs.from_tensor_slices),
+    *(containers.image_list, containers.webdataset, containers.tfrecord, containers.parquet),
+)
+STAGES = (
+    *("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "filter", "flat_map"),
+    *("map", "batch", "map_and_batch", "prefetch"),
+)
+OPS = _by_name(
+    *(decode.decode, resize.resize, center_crop.center_crop, central_crop.central_crop, random_crop.random_crop),
+    *(random_resized_crop.random_resized_crop, random_flip.random_flip, normalize.normalize, one_hot.one_hot),
+    *(color_jitter.color_jitter, random_color_shift.random_color_shift, gaussian_blur.gaussian_blur),
+    *(simple_effects.random_grayscale, simple_effects.random_solarize, simple_effects.random_posterize),
+    *(simple_effects.random_equalize, simple_effects.random_autocontrast),
+    *(auto_augment.rand_augment, auto_augment.trivial_augment, timm_rand_augment.timm_rand_augment),
+    *(random_erasing.random_erasing, mixup.mixup, views.views),
+)
+
+
+def plain(word: Any) -> str:
+    return str(word).strip().lower().replace("-", "_")
+
+
+def known(kind: str, word: Any, options: Collection[str]) -> str:
+    if plain(word) in options:
+        return plain(word)
+    close = difflib.get_close_matches(plain(word), options, 1)
+    advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(options)}"
+    raise ValueError(f"{word!r} is no {kind}; {advice}" if word else f"the name is missing; {advice}")
+
+
+def table(value: Any) -> dict[str, Any]:
+    """A copy with plain keys."""
+    if not isinstance(value, dict):
+        raise ValueError(f'{value!r} is no table; write name = "..." under its heading')
+    copy = {plain(key): item for key, item in value.items()}
+    if len(copy) < len(value):
+        raise ValueError(f"two of the keys {', '.join(value)} mean the same; keep one")
+    return copy
+
+
+def call(function: Callable[..., Any], arguments: dict[str, Any], name: str = "") -> Any:
+    parameters, name = inspect.signature(function).parameters, name or function.__name__
+    for key in arguments:
+        known(f"argument of {name}", key, parameters)
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in arguments:
+            raise ValueError(f"{name} needs a value for {key!r}")
+    return function(**arguments)

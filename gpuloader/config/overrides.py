@@ -1,0 +1,29 @@
+"""--set key=value."""
+
+import tomllib
+from typing import Any
+
+from gpuloader.config import names
+
+
+def override(source: dict[str, Any], stages: list[dict[str, Any]], setting: str) -> None:
+    """The key is source.ARGUMENT, or STAGE.ARGUMENT with a stage's name or its number."""
+    key, equals, text = setting.partition("=")
+    owner, _, argument = names.plain(key).rpartition(".")
+    if not (equals and owner and argument):
+        raise ValueError("that is no setting; write STAGE.ARGUMENT=VALUE, such as batch.size=64")
+    numbered = {str(number): stage for number, stage in enumerate(stages, 1)}
+    owners = {number: names.plain(stage.get("name", "")) for number, stage in numbered.items()}
+    if owner not in numbered:
+        owner = names.known("stage of this config", owner, dict.fromkeys(["source", *owners.values()]))
+    matches = [number for number, name in owners.items() if owner in (number, name)]
+    if len(matches) > 1:
+        raise ValueError(f"stages {' and '.join(matches)} are {owner}; name one by number, as {matches[0]}.{argument}")
+    (numbered[matches[0]] if matches else source)[argument] = _value(text.strip())
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
+    except tomllib.TOMLDecodeError:  # a shell takes the quotes off a word
+        return text

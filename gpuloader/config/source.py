@@ -1,0 +1,54 @@
+"""A config's [source]."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuloader import inputs
+from gpuloader.config import names
+from gpuloader.pipeline import Pipeline
+from gpuloader.sources.store import absolute
+
+# The argument that a data path stands in for.
+_DATA = {"image_folder": "root", "image_list": "path", "webdataset": "shards", "tfrecord": "files", "parquet": "files"}
+_DATA["from_tensor_slices"] = "path"
+
+
+def _range(stop: int, start: int = 0, step: int = 1) -> Pipeline:
+    return inputs.range(start, stop, step)
+
+
+def _arrays(path: str) -> Pipeline:
+    if not os.fspath(path).lower().endswith(".npz"):
+        raise ValueError(f"{os.fspath(path)!r} is no .npz file; save one with numpy.savez(path, image=..., label=...)")
+    with np.load(path) as arrays:
+        return inputs.from_tensor_slices(dict(arrays))
+
+
+# These take what TOML can write.
+_SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {"range": _range, "from_tensor_slices": _arrays}
+
+
+def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str] | None) -> Pipeline:
+    name = names.known("source", table.pop("name", ""), _SOURCES)
+    if data is not None and name not in _DATA:
+        raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
+    for key in {"paths", *_DATA.values()}.intersection(table):
+        table[key] = _located(table[key], folder)
+    if table.get("label") is False:  # TOML has no None
+        table["label"] = None
+    if data is not None:
+        table[_DATA[name]] = data
+    elif name in _DATA and _DATA[name] not in table and set(table) <= set(inspect.signature(_SOURCES[name]).parameters):
+        raise ValueError(f'there is no data path; pass --data PATH, or write {_DATA[name]} = "PATH"')
+    return names.call(_SOURCES[name], table, name)  # type: ignore[no-any-return]
+
+
+def _located(value: Any, folder: str) -> Any:
+    """Paths in the file count from the file's folder."""
+    if isinstance(value, list):
+        return [_located(each, folder) for each in value]
+    return absolute(value, folder) if isinstance(value, str) else value

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class Program:
         if one_hot := self.definition.one_hot:
             columns = tree.change(columns, "label", lambda labels: one_hot.encode(on_host(labels)))
         if self.batching.layout != "NHWC" and not self.recipe:
-            columns = tree.change(columns, "image", functools.partial(laid_out, self.batching.layout))
+            columns = self.with_images(columns, functools.partial(laid_out, self.batching.layout))
         return columns
 
     def completed(self, columns: Tree, step: Step, images: Tree = None, plans: Sequence[Plan] = ()) -> Tree:
@@ -78,6 +78,14 @@ class Program:
                 crops, flips = zip(*(plan.trace() for plan in plans), strict=True)
                 fields["crop"], fields["flipped"] = self.recipe.arranged([*crops]), self.recipe.arranged([*flips])
         return tree.extended(columns, fields)
+
+    def with_images(self, batch: Tree, function: Callable[[Any], Any]) -> Tree:
+        """A delivered batch with `function` applied to its images, or to each view of them."""
+        images = tree.get(batch, "image")
+        if self.recipe and self.recipe.has_views and tree.is_tuple(batch) and not tree.is_tuple(images):
+            count = len(self.recipe.chains)  # the element was a bare image, so the batch starts with its views
+            return (*map(function, batch[:count]), *batch[count:])
+        return tree.put(batch, "image", tree.map_leaves(function, images))
 
     def delivered_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape if self.definition.batching else shape[1:]

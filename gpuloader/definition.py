@@ -22,6 +22,7 @@ class BatchCall(NamedTuple):
     function: Callable[[Tree, Draws], Tree]
     parallel: int = 1
     on_host: bool = False
+    recipe: Recipe | None = None  # if it runs ops
 
 
 @dataclass(frozen=True)

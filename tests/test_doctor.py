@@ -44,6 +44,12 @@ def test_wrong_pixels_are_reported_and_refused(miscompiled, cache, monkeypatch):
             gl.Loader(gl.image_files(["a.jpg"]).map(gl.decode()), device)
 
 
+def test_a_kernel_that_does_not_compile_is_reported(monkeypatch):
+    monkeypatch.setattr(sources, "levels", lambda real=sources.levels: real()._replace(code="nonsense"))
+    result = CliRunner().invoke(app, ["doctor"])
+    assert (result.exit_code, "NVRTC" in result.stdout, "rejects the kernel" in result.stdout) == (1, True, True)
+
+
 def test_the_check_runs_once_for_a_card(cache, monkeypatch):
     launches = []
     for _ in range(2):

@@ -9,6 +9,7 @@ from scipy import stats
 from torchvision.transforms import v2
 
 import gpuloader as gl
+from gpuloader.plugins.torch import DataLoader
 from support import jpegs
 from support.augmenting import augmented, drawn
 from support.reference import assert_same, replay
@@ -128,6 +129,26 @@ def test_ops_before_views_are_shared_and_those_after_apply_to_each(device):
     for view, ops in zip(batch["image"], ([], [gl.resize(4), gl.resize(7)]), strict=True):
         alone = SOURCE.map(gl.random_crop(9), *ops, gl.normalize()).batch(5, layout="HWCN")
         assert_same(view, load(alone, "cpu")[0]["image"])
+
+
+def test_views_of_bare_images_and_through_functions():
+    twice = gl.views(gl.center_crop(9), gl.center_crop(7))
+    loader = DataLoader(gl.from_tensor_slices(IMAGES).map(twice).batch(5, pad=True), channels_last=True, device="cpu")
+    assert [field.shape for field in next(iter(loader))] == [(5, 3, 9, 9), (5, 3, 7, 7), (5,)]
+    swapped = SOURCE.map(twice, lambda one, other: (other, one))
+    assert [view.shape for view in load(swapped.batch(5, layout="NCHW"), "cpu")[0]["image"]] == [
+        (5, 3, 7, 7),
+        (5, 3, 9, 9),
+    ]
+    for pipeline in swapped, SOURCE.map(twice).batch(5).map(dict):
+        with pytest.raises(ValueError, match="put it before that function"):
+            pipeline.map(gl.normalize())
+
+
+def test_a_whole_chain_may_follow_a_function_on_the_batch(device):
+    ops = gl.normalize(), gl.random_erasing(), gl.mixup(5, 1.0)
+    (batch,), (expected,) = load(SOURCE.batch(5).map(dict, *ops), device), load(SOURCE.batch(5).map(*ops), "cpu")
+    assert_same(batch["image"], expected["image"])
 
 
 @pytest.mark.emulator

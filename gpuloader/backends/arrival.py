@@ -77,7 +77,8 @@ def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, ND
             pixels[place] = array
         elif array.dtype != np.uint8 or array.ndim != 1:
             found = f"the text {image!r:.80}" if isinstance(image, str) else f"{array.dtype} of shape {array.shape}"
-            raise UnusableImageError(place, f"its image is {found}; pass encoded bytes or uint8 (height, width, 3)")
+            advice = "pass encoded bytes or uint8 (height, width, 3), and normalize only after your functions"
+            raise UnusableImageError(place, f"its image is {found}; {advice}")
         elif not decodes:
             raise UnusableImageError(place, "its image is encoded; put gl.decode() before the other ops")
         elif len(array) > MAX_FILE_BYTES:

@@ -50,7 +50,10 @@ def with_op(definition: Definition, op: Op | OneHot) -> Definition:
             _require_mixable(definition, op)
         if not batching and _needs_finished_pixels(definition.recipe, op):
             definition = _with_ops_on_host(definition)
-        before = Recipe.starting(Outline(decoded=None)) if batching else definition.recipe or _start(definition, op)
+        if batching and (before := batching.calls[-1].recipe):
+            batching = replace(batching, calls=batching.calls[:-1])
+        else:
+            before = (None if batching else definition.recipe) or _start(definition, op)
         definition, step = _extended(definition, before, op)
     if batching:
         call = on_host.batch_call(step, batching.layout)
@@ -64,6 +67,7 @@ def _extended(definition: Definition, recipe: Recipe, op: Op) -> tuple[Definitio
         if recipe.has_views:
             raise ValueError("the image is already a tuple of views; keep one views()")
         op.outline(recipe.outline)
+        definition, _ = definition.salted(op.name)
         work = [(recipe.chains[0], ops) for ops in op.op_lists]  # type: ignore[misc]
     chains = []
     for chain, ops in work:
@@ -118,7 +122,9 @@ def _call_on_batch(call: Call, batch: Tree, draws: Draws) -> Tree:
 
 
 def _start(definition: Definition, op: Op) -> Recipe:
-    if definition.input_spec is None or definition.image_calls:
+    if Views.name in definition.salted_names:
+        raise ValueError(f"{op} follows a function that follows views(); put it before that function")
+    if definition.input_spec is None or definition.image_calls or (definition.batching and definition.batching.calls):
         return Recipe.starting(Outline(decoded=None))
     if isinstance(definition.source, FileTable):
         return Recipe.starting(Outline(decoded=False))

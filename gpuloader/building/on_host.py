@@ -30,7 +30,7 @@ def label_call(one_hot: OneHot) -> Call:
 def batch_call(op: Recipe | OneHot, layout: str) -> BatchCall:
     if isinstance(op, OneHot):
         return BatchCall(functools.partial(_encode_batch, op), on_host=True)
-    return BatchCall(functools.partial(_render_batch, Renderer(op, layout, spares=0), layout), on_host=True)
+    return BatchCall(functools.partial(_render_batch, Renderer(op, layout, spares=0), layout), on_host=True, recipe=op)
 
 
 def _render_image(renderer: Renderer, image: Any, draw: Draw) -> Any:

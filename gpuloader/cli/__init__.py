@@ -79,13 +79,14 @@ def preview(
 @app.command()
 def doctor() -> None:
     """Report the driver, GPU, CuPy and frameworks, and check the pixels. Exits with 1 if a GPU cannot be used."""
+    failed = False
     with _plain_errors():
-        findings = examine()
-    for finding in findings:
-        typer.echo(
-            f"{finding.subject:<11} {finding.state}" + (f"\n{'':<11} To fix: {finding.fix}" if finding.fix else "")
-        )
-    raise typer.Exit(any(finding.failed for finding in findings))
+        for finding in examine():
+            typer.echo(f"{finding.subject:<11} {finding.state}")
+            if finding.fix:
+                typer.echo(f"{'':<11} To fix: {finding.fix}")
+            failed |= finding.failed
+    raise typer.Exit(failed)
 
 
 @app.command()

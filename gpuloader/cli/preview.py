@@ -24,7 +24,9 @@ def save_preview(pipeline: gl.Pipeline, path: Path, device: str, seed: int, coun
         if (batch := next(iter(loader), None)) is None:
             raise ValueError("the pipeline gives no batch; lower its size, as with --set batch.size=8")
         batch = tree.map_leaves(lambda array: array.get() if hasattr(array, "get") else array, batch)
-    axes, views = tuple(map(definition.batching.layout.index, "NHWC")), tree.leaves(tree.get(batch, "image"))
+    axes = tuple(map(definition.batching.layout.index, "NHWC"))
+    views: list[NDArray[Any]] = []
+    loader._program.with_images(batch, views.append)
     if any(view.ndim != 4 or view.shape[axes[3]] != 3 for view in views):
         raise ValueError(f"preview draws RGB images, but the batch has shape {views[0].shape}")
     outlines = [chain.outline for chain in definition.recipe.chains] if definition.recipe else [Outline()] * len(views)

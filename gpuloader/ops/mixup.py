@@ -46,7 +46,8 @@ class MixUp(Op):
                 mix["top"], mix["left"], mix["bottom"], mix["right"] = top, left, bottom, right
                 share = 1 - (bottom - top) * (right - left) / (height * width)
             else:
-                share = rng.beta(self.alpha, self.alpha)
+                # Rounded, since a GPU would flush the products of a vanishing share to zero, and the CPU would not.
+                share = round(rng.beta(self.alpha, self.alpha), 12)
                 mix["own"], mix["other"] = share, 1 - share
         plan.relabel = functools.partial(self._mixed_labels, share)
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -56,8 +57,11 @@ class DataLoader(Wrapper):
     def _convert(self, batch: Tree) -> Tree:
         batch = tree.map_leaves(self._array, batch)
         if mesh := self._mesh:
-            hwcn = set(map(id, tree.leaves(tree.get(batch, "image")))) if self._layout == "HWCN" else ()
-            batch = tree.map_leaves(lambda leaf: mesh.spread(leaf, 3 if id(leaf) in hwcn else 0), batch)
+            if self._layout == "HWCN":
+                batch = self._loader._program.with_images(batch, lambda images: _Spread(mesh.spread(images, 3)))
+            batch = tree.map_leaves(
+                lambda leaf: leaf.array if isinstance(leaf, _Spread) else mesh.spread(leaf, 0), batch
+            )
         return arrange(batch, self._fields)
 
     def _array(self, value: Any) -> Any:
@@ -65,6 +69,11 @@ class DataLoader(Wrapper):
             on_host = isinstance(value, np.ndarray)
             return jax.device_put(value, jax.local_devices(backend="cpu")[0]) if on_host else self._copier.copy(value)
         return value
+
+
+@dataclass
+class _Spread:
+    array: Any
 
 
 class _MeshLayout:

@@ -106,9 +106,9 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
     def _convert(self, batch: Tree) -> Tree:
         batch = tree.map_leaves(_tensor, batch)
         if axes := self._axes:
-            views = tree.map_leaves(lambda images: images.permute(axes), tree.get(batch, "image"))
-            views = tree.map_leaves(lambda images: images.contiguous(memory_format=torch.channels_last), views)
-            batch = tree.put(batch, "image", views)
+            batch = self._loader._program.with_images(
+                batch, lambda images: images.permute(axes).contiguous(memory_format=torch.channels_last)
+            )
         return arrange(batch, self._fields)
 
 

@@ -55,9 +55,9 @@ def runtime_major() -> int:
 @functools.cache
 def toolchain(gpu: int) -> str:
     """All that decides the code that runs on this GPU."""
-    kernels = (
-        variant.code for variant in (*sources.decoder(tuning.TUNING), sources.resample(tuning.TUNING, "NHWC", 1))
-    )
+    shapes = tuning.TUNING
+    variants = *sources.decoder(shapes), sources.resize_taps(shapes, "bilinear"), sources.resample(shapes, "NHWC", 1)
+    kernels = (variant.code for variant in variants)
     return " ".join([describe_gpu(gpu), str(cupy.cuda.runtime.driverGetVersion()), nvrtc_version(), *kernels])
 
 

@@ -43,6 +43,8 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
                 output_shapes=[spec.shape for spec in specs],
             )
         tf.data.Dataset.__init__(self, variant)
+        if key == _NO_KEY:  # TensorFlow may hold on to the functions, and so to their readers, for much longer
+            weakref.finalize(self, feed.rest).atexit = False
 
     def __iter__(self) -> Any:
         if not tf.executing_eagerly():

@@ -67,9 +67,12 @@ class Feed:
     def drop(self, key: int) -> None:
         self._readers.pop(key).rest()
 
-    def close(self) -> None:
+    def rest(self) -> None:
         for reader in list(self._readers.values()):
             reader.rest()
+
+    def close(self) -> None:
+        self.rest()
         for loader in itertools.chain(*self._idle):
             loader.close()
 

@@ -1,5 +1,6 @@
 """The op that reads a batch. A py_function placed on the GPU that returns DLPack tensors copies nothing."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ def read(feed: Feed, function: Callable[..., list[Any]], *inputs: Any) -> list[A
 class LoaderOp(Resumable):
     def __init__(self, feed: Feed) -> None:
         self._feed, self._reader = feed, feed.reader(feed.open())
+        weakref.finalize(self, feed.rest).atexit = False
 
     @property
     def element_spec(self) -> Any:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/imagenet200
 
-.PHONY: demo test bench lint format gpu-check
+.PHONY: demo test bench lint format gpu-check image-check
 
 demo: .venv/base
 	$(BIN)/gpuloader demo
@@ -28,6 +28,10 @@ format: .venv/dev
 # Installs nothing, since GPU machines often have no network. docs/testing.md lists what it needs.
 gpu-check:
 	$(if $(wildcard .venv/dev),$(BIN)/python,$(PYTHON)) tests/gpu_check.py $(ARGS)
+
+# Needs root, buildah and debootstrap, but no Docker engine. ARGS go to `buildah build`.
+image-check:
+	$(PYTHON) tests/image_check.py $(ARGS)
 
 # Python 3.11's own pip cannot resolve PyTorch's pin of the CUDA toolkit beside ours.
 .venv/pip:

@@ -16,11 +16,12 @@ ARG CUDA=13
 ARG FRAMEWORK=none
 ARG EXTRAS=
 COPY . /src
-# pip only warns about an extra that it does not know, hence the last case.
+# PyPI's PyTorch is for CUDA 13 from 2.11 on. It goes first, or pip takes the newest toolkit and an old PyTorch.
 RUN extras="cuda$CUDA${EXTRAS:+,$EXTRAS}" \
     && case "$CUDA,$FRAMEWORK" in \
         1[23],none) set -- "/src[$extras]" ;; \
-        1[23],torch) set -- "/src[$extras,torch]" ;; \
+        12,torch) set -- "/src[$extras,torch]" "torch<2.11" ;; \
+        13,torch) set -- "/src[$extras,torch]" && /opt/venv/bin/pip install --no-cache-dir torch ;; \
         1[23],jax) set -- "/src[$extras,jax]" "jax[cuda$CUDA]" ;; \
         12,tensorflow) set -- "/src[$extras,tensorflow]" "tensorflow[and-cuda]" ;; \
         *) echo "CUDA is 12 or 13; FRAMEWORK is none, torch, jax or, with CUDA=12, tensorflow" >&2; exit 1 ;; \

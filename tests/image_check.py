@@ -5,6 +5,7 @@ DEBIAN_MIRROR, PIP_INDEX_URL and PIP_CERT are taken from the environment, and pi
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,6 +66,7 @@ def check(scratch, arguments):
     subprocess.run([*buildah, "build", *options, *pip_mounts(scratch), *arguments, ROOT], check=True)
 
     config = json.loads(run(*buildah, "inspect", "--type=image", "gpuloader"))["OCIv1"]["config"]
+    assert any(re.fullmatch(r"NVIDIA_REQUIRE_CUDA=cuda>=1[23]\.0", each) for each in config["Env"]), config
     container = run(*buildah, "from", "--pull-never", "localhost/gpuloader")
     root = Path(run(*buildah, "mount", container))
     print(f"\n== Unpacked size\n{run('du', '-sh', '--apparent-size', root).split()[0]}")

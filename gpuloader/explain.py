@@ -12,6 +12,8 @@ from gpuloader.sources.arrays import Arrays
 from gpuloader.sources.synthetic import Synthetic
 from gpuloader.tree import Tree
 
+_COUNTS = {None: "varying", math.inf: "endless"}
+
 
 def explain(program: Program, spec: Tree, count: Any) -> str:
     definition = program.definition
@@ -21,7 +23,7 @@ def explain(program: Program, spec: Tree, count: Any) -> str:
         "Stages": definition.stages,
         "Python": _python(program),
         "CUDA kernel launches for a batch": [f"{name:<15} {work}" for name, work in _kernels(program)],
-        f"Output, {'a varying number of' if count is None else count} {unit}": fields,
+        f"Output ({unit}: {_COUNTS.get(count, count)})": fields,
         "Memory": _memory(program, spec),
     }
     return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)

@@ -1,6 +1,5 @@
 """Numba decorators whose disk cache notices a change in any module that a function draws on."""
 
-import contextlib
 import functools
 import hashlib
 import logging
@@ -12,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,16 +49,22 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return loaded
 
 
+class _NoCache(NullCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> None:
+        say_compiling("host", "set NUMBA_CACHE_DIR to a writable folder to keep them")
+
+
 @functools.cache
-def say_compiling(kind: str) -> None:
-    logging.getLogger("gpuloader").warning("gpuloader: compiling the %s kernels; later runs find them cached", kind)
+def say_compiling(kind: str, outlook: str = "later runs find them cached") -> None:
+    logging.getLogger("gpuloader").warning("gpuloader: compiling the %s kernels; %s", kind, outlook)
 
 
 def _compile(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    # Numba raises when it finds no writable folder, which only costs a recompile.
-    with contextlib.suppress(RuntimeError):
+    try:
         dispatcher._cache = _Cache(function)
+    except RuntimeError:  # Numba finds no writable folder, which only costs a recompile
+        dispatcher._cache = _NoCache()
     return cast(Function, dispatcher)
 
 

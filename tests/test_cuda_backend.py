@@ -76,6 +76,18 @@ def test_close_frees_what_a_function_left_in_cupy_s_pool():
     assert cupy.emulation.log[-1][0] == "free pool"
 
 
+def test_a_batch_that_dies_in_a_reference_cycle_is_reused_whole():
+    expected = np.arange(40).reshape(20, 2).tolist()
+    seen = []
+    for batch in gl.Loader(gl.range(40).batch(2), "cuda"):
+        seen.append(batch.get().tolist())
+        cycle = [batch]
+        cycle.append(cycle)
+        del batch, cycle
+        gc.collect(1)
+    assert seen == expected
+
+
 def test_a_plugin_can_supply_the_memory(small_files):
     class Supplied:
         def __init__(self):

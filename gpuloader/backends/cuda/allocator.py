@@ -31,12 +31,14 @@ class _Loan:
     """Owns a buffer for as long as any array or DLPack capsule uses it."""
 
     def __init__(self, buffer: _Buffer, released: deque[_Buffer]) -> None:
-        self._buffer, self._released = buffer, weakref.ref(released)
+        # Not __del__: if the loan ends in a reference cycle, the buffer must not be finalized along with it.
+        weakref.finalize(self, _give_back, buffer, weakref.ref(released)).atexit = False
 
-    def __del__(self) -> None:
-        # This can run on any thread at any moment, so it takes no lock.
-        if (released := self._released()) is not None and len(released) < (released.maxlen or 0):
-            released.append(self._buffer)
+
+def _give_back(buffer: _Buffer, queue: "weakref.ref[deque[_Buffer]]") -> None:
+    # This can run on any thread at any moment, so it takes no lock.
+    if (released := queue()) is not None and len(released) < (released.maxlen or 0):
+        released.append(buffer)
 
 
 class RecyclingAllocator:

@@ -54,12 +54,9 @@ class User:
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The tracked files as they are now, since building writes beside them."""
-    copy = tmp_path_factory.mktemp("repository")
-    for name in run("git", "ls-files", "-z", cwd=ROOT).stdout.split("\0")[:-1]:
-        if os.path.lexists(ROOT / name):
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    """A copy of the checkout, since building writes beside the files."""
+    copy, made = tmp_path_factory.mktemp("repository"), (".*", "__pycache__", "*.egg-info", "build", "dist", "*-demo")
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(*made), dirs_exist_ok=True)
     git = "git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid"
     for step in ("init",), ("add", "--all"), ("commit", "--message=Copy"):
         run(*git, *step, cwd=copy, env={"PATH": os.environ["PATH"]})
@@ -110,6 +107,7 @@ def test_the_wheel_runs_the_demo_with_a_read_only_install_and_home(wheel, tmp_pa
     finally:
         run("chmod", "-R", "u+w", user.prefix, user.home)
     assert (user.work / "gpuloader-demo" / "contact_sheet.png").stat().st_size
+    assert "set NUMBA_CACHE_DIR" in messages
     # This is the real CuPy, which makes its cache folder on import.
     assert "fails to import" not in messages
     assert "is not installed" not in messages

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuloader import tree
 from gpuloader.errors import UnusableImageError
-from gpuloader.outline import FLOAT_TYPES, image_shape
+from gpuloader.outline import image_shape
 from gpuloader.tree import Tree
 
 Positions = NDArray[np.int64]
@@ -59,7 +59,7 @@ def on_host(column: Any) -> NDArray[Any]:
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     """Other values, such as text, stay on the host."""
-    return dtype.kind in "biufc" or dtype == FLOAT_TYPES["bfloat16"]
+    return dtype.kind in "biufc" or dtype.name == "bfloat16"
 
 
 def objects(values: Iterable[Any]) -> NDArray[Any]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,11 +10,7 @@ from gpuloader.effects import Kind, needs_table
 
 FILTERS = ("nearest", "bilinear", "bicubic")
 LAYOUTS = ("NHWC", "NCHW", "HWCN")
-FLOAT_TYPES: dict[str, np.dtype[Any]] = {
-    "float32": np.dtype(np.float32),
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-}
+FLOAT_TYPES = ("float32", "float16", "bfloat16")
 OUTPUT_TYPES = ("uint8", *FLOAT_TYPES)
 DECODER_KERNELS = (
     ("survey", "count the data and markers in each section of a scan"),
@@ -25,6 +20,14 @@ DECODER_KERNELS = (
     ("huffman_decode", "decode the coefficients of the crop's blocks"),
     ("idct", "turn those blocks into Y, Cb and Cr planes"),
 )
+
+
+def output_type(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # only here, since loading it would add a third to the time to the first batch
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Normalization:
 
     def table(self) -> NDArray[Any]:
         """For each channel and byte, the bits of the result."""
-        results = self.levels().astype(FLOAT_TYPES[self.dtype])
+        results = self.levels().astype(output_type(self.dtype))
         return results.view(f"u{results.itemsize}")
 
 
@@ -58,7 +61,7 @@ class Outline:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return FLOAT_TYPES[self.normalization.dtype] if self.normalization else np.dtype(np.uint8)
+        return output_type(self.normalization.dtype if self.normalization else "uint8")
 
     @property
     def pass_filters(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from gpuloader import effects
 from gpuloader.backends.cuda.records import declarations
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.effects import Kind
-from gpuloader.outline import FILTERS, FLOAT_TYPES, LAYOUTS, OUTPUT_TYPES
+from gpuloader.outline import FILTERS, LAYOUTS, OUTPUT_TYPES, output_type
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Resize weights must round as Pillow's do, so no multiply and add may be fused.
@@ -107,7 +107,7 @@ def finish(layout: str, dtype: str) -> Variant:
     constants |= {"COPY_THREADS": COPY_THREADS, "NORMAL_BITS": effects.NORMAL_BITS, "FLIP": effects.FLIP}
     parameters = (Address, *(np.int32,) * 3, Address, Address, np.int32, *(Address,) * 3)
     variant = _variant("finish", constants, parameters, COPY_THREADS)
-    return _with_element(variant, FLOAT_TYPES[dtype].itemsize if dtype in FLOAT_TYPES else 1)
+    return _with_element(variant, output_type(dtype).itemsize)
 
 
 def _with_element(variant: Variant, element_bytes: int) -> Variant:

@@ -7,8 +7,9 @@ DATA ?= ../shared/data/imagenet200
 demo: .venv/base
 	$(BIN)/gpuloader demo
 
+# Each core has a test process, so OpenMP's further threads would only spin.
 test: lint
-	$(BIN)/pytest -n auto --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks "$(DATA)" $(ARGS)

@@ -23,11 +23,10 @@ DECODER_KERNELS = (
 
 
 def output_type(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    import ml_dtypes  # only here, since loading it would add a third to the time to the first batch
-
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        # This teaches NumPy the name. Done always, it would add half to the time to the first batch.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
 
 
 @dataclass(frozen=True)

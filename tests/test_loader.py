@@ -161,7 +161,7 @@ def test_only_bfloat16_pays_for_its_library(small_files):
 import sys, gpuloader as gl
 for dtype in "float32", "bfloat16":
     pipeline = gl.image_files(sys.argv[1:]).map(gl.decode(), gl.normalize(dtype=dtype))
-    print(next(iter(gl.Loader(pipeline, "cpu"))).dtype, "ml_dtypes" in sys.modules)
+    print(next(iter(gl.Loader(pipeline, "cpu")))["image"].dtype, "ml_dtypes" in sys.modules)
 """
     assert python("-c", code, small_files[0]).stdout.splitlines() == ["float32 False", "bfloat16 True"]
 

@@ -66,7 +66,7 @@ def host_work(folder: str, threads: int, rounds: int = 15) -> str:
     definition = pipeline(Job(folder, True, True, threads, BATCH))._definition
     program, schedule, lap, recipe = Program(definition), Schedule(definition), Lap(), definition.recipe
     assert recipe
-    files, buffer, native, workers = reader.Reader(), ByteBuffer(), _native_reader(), Workers(threads, 1)
+    files, buffer, native, workers = reader.Reader(), ByteBuffer(), _native_reader(), Workers(threads)
     stager = Stager(recipe, program.batching.layout, TUNING)
 
     def ours() -> None:

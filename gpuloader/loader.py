@@ -182,7 +182,7 @@ class Loader:
         self._end_pass()
         start = self._next
         schedule, lap = self._schedule(start.position), self._lap(start)
-        workers = Workers(self._threads, self._backend.depths[-1], self._cores, self._calls)
+        workers = Workers(self._threads, self._cores, self._calls)
         run = Pass(self._program, self._backend, schedule, lap, workers, self._depth, self._tally, self._bad)
         self._running, self._reached = own_reference(), start
 
@@ -197,6 +197,7 @@ class Loader:
             while run.delivered < run.steps:
                 yield deliver()
             self._next = self._reached = self._next if run.delivered else start.following
+            run.close()  # here too, so that the second call finishes what Ctrl-C cuts short
         finally:
             self._running = None
             run.close()

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, deque
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from gpuloader.autotune import DepthTuner
@@ -11,6 +10,7 @@ from gpuloader.bad_samples import MOST_ATTEMPTS, BadSamples
 from gpuloader.compiler import Program
 from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
+from gpuloader.outcome import Outcome
 from gpuloader.schedule import Schedule
 from gpuloader.stopwatch import Tally
 from gpuloader.ticket import Ticket
@@ -38,7 +38,7 @@ class Pass:
     ) -> None:
         self._program, self._backend, self._schedule, self._lap = program, backend, schedule, lap
         self._workers, self._depth, self._tally, self._bad = workers, depth, tally, bad
-        self._under_way: deque[Future[_Made]] = deque()
+        self._under_way: deque[Outcome[_Made]] = deque()
         self._ticket: Ticket | None = None
         self._started, self._handed = 0, 0.0
         self.steps, self.delivered = schedule.steps(lap), 0
@@ -69,13 +69,14 @@ class Pass:
 
     def _top_up(self) -> None:
         while len(self._under_way) < self._depth.depth and self._started < self.steps:
+            self._workers.hire(len(self._under_way) + 1)
             self._ticket = Ticket(self._workers, self._ticket)
             self._under_way.append(self._workers.start_batch(self._produce, self._started, self._ticket))
-            self._under_way[-1].add_done_callback(self._ticket.leave)
             self._started += 1
 
     def _produce(self, index: int, ticket: Ticket) -> _Made:
-        with self._backend.stopwatch() as watch:
+        with ticket, self._backend.stopwatch() as watch:
+            self._workers.require_open()
             with ticket.in_order():
                 watch.begin("plan")
                 step = self._schedule.step(index, self._lap)

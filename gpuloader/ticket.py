@@ -4,7 +4,6 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from typing import TypeVar
 
 from gpuloader.checks import AUTOTUNE
@@ -45,8 +44,7 @@ class Ticket:
         """A stage of at most `parallel` calls at once, counted over all batches. With 1 they run in order."""
 
         def unless_closed(item: Item) -> Result:
-            if self.workers.closed:
-                raise CancelledError
+            self.workers.require_open()
             return function(item)
 
         if parallel == 1:
@@ -62,7 +60,10 @@ class Ticket:
         self._advance()
         return results
 
-    def leave(self, *_: object) -> None:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
         """The batch is done, has failed or was cancelled."""
         self._before = None
         self._reach(math.inf)

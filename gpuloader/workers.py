@@ -1,36 +1,51 @@
 """The threads of one pass."""
 
+import atexit
 import functools
 import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from gpuloader.outcome import Outcome, shielded
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Workers:
-    """Up to `depth` threads that each steer one batch, and a pool that they share.
+    """A thread to steer each batch under way, and a pool that they share.
 
     Work is cut up for `threads`, and only as many work at once, unless the user's functions ask for more `calls`.
+    The pass's caller uses `hire`, `start_batch` and `close`, which Ctrl-C may cut short at any point.
     """
 
-    def __init__(self, threads: int, depth: int, cores: set[int] | None = None, calls: int = 0) -> None:
-        self.threads, self.closed = threads, False
+    def __init__(self, threads: int, cores: set[int] | None = None, calls: int = 0) -> None:
+        self.threads, self.closed, self._cores = threads, False, cores
         threads = max(threads, calls)
         self._idents: set[int] = set()
         self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(threads):
             self._turns.put(None)
         self._pending: list[None] = []  # an entry for each call that waits on the pool
-        self._batches = ThreadPoolExecutor(depth, "gpuloader-batch", _enrol, (self._idents, cores))
-        self._pool = ThreadPoolExecutor(threads, "gpuloader-work", _enrol, (self._idents, cores))
+        self._batches: queue.SimpleQueue[Outcome[Any] | None] = queue.SimpleQueue()  # None ends the threads
+        self._steering: list[threading.Thread] = []
+        self._hiring = threading.Lock()
+        self._pool = ThreadPoolExecutor(threads, "gpuloader-work", self._enrol)
 
-    def start_batch(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        return self._batches.submit(function, *arguments)
+    def hire(self, batches: int) -> None:
+        """Have threads for this many batches at once."""
+        if len(self._steering) < batches:
+            shielded(self._start_threads, batches)
+
+    def start_batch(self, function: Callable[..., Result], *arguments: Any) -> Outcome[Result]:
+        outcome = Outcome(function, *arguments)
+        self._batches.put(outcome)
+        if self.closed:  # asked afterwards, so a batch that passes is in line before the end
+            raise RuntimeError("the pass has ended, because the process is exiting")
+        return outcome
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Results in order; the first item that fails raises."""
@@ -46,9 +61,14 @@ class Workers:
     def in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
         self._turns.get()
         try:
+            self.require_open()
             return function(item)
         finally:
             self._turns.put(None)
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise CancelledError
 
     def close(self) -> None:
         if threading.get_ident() in self._idents:
@@ -56,9 +76,36 @@ class Workers:
             threading.Thread(target=self.close, name="gpuloader-close").start()
             return
         self.closed = True
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        self._batches.shutdown(cancel_futures=True)
+        self._batches.put(None)
+        with self._hiring:
+            steering = list(self._steering)
+        for thread in steering:
+            thread.join()
         self._pool.shutdown()
+        atexit.unregister(self.close)
+
+    def _start_threads(self, batches: int) -> None:
+        if self._cores:
+            # This binds the calling thread and those descended from it. What they allocate comes from their NUMA node.
+            os.sched_setaffinity(0, self._cores)
+        with self._hiring:
+            while len(self._steering) < batches and not self.closed:
+                if not self._steering:
+                    atexit.register(self.close)
+                # A daemon, since Python waits for other threads before it calls what atexit holds.
+                thread = threading.Thread(target=self._steer, name="gpuloader-batch", daemon=True)
+                thread.start()
+                self._steering.append(thread)
+
+    def _steer(self) -> None:
+        self._enrol()
+        while batch := self._batches.get():
+            batch.run()
+            del batch  # an idle thread must not keep an abandoned pass alive
+        self._batches.put(None)
+
+    def _enrol(self) -> None:
+        self._idents.add(threading.get_ident())
 
 
 class Inline(Workers):
@@ -72,10 +119,3 @@ class Inline(Workers):
 
     def in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
         return function(item)
-
-
-def _enrol(idents: set[int], cores: set[int] | None) -> None:
-    idents.add(threading.get_ident())
-    if cores:
-        # This binds the calling thread alone. Memory that it then allocates comes from its own NUMA node.
-        os.sched_setaffinity(0, cores)

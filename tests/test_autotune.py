@@ -66,7 +66,8 @@ def test_a_given_depth_is_kept(pipeline, device):
 
 
 def test_threads_is_a_budget():
-    workers, working, most = Workers(threads=2, depth=6), [], []
+    workers, working, most = Workers(threads=2), [], []
+    workers.hire(6)
 
     def work(item):
         working.append(item)

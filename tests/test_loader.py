@@ -102,7 +102,7 @@ def test_batches_and_their_views_are_safe_to_keep(pipeline, device):
         assert_same(on_host({"image": view})["image"].view(np.uint8), expected[step]["image"])
 
 
-@pytest.mark.parametrize("leave", ["break", "exception", "interrupt", "close"])
+@pytest.mark.parametrize("leave", ["break", "exception", "close"])
 def test_leaving_a_loop_leaves_no_thread(pipeline, device, leave):
     loader = gl.Loader(pipeline.repeat().batch(4), device, threads=3)
     try:
@@ -111,18 +111,39 @@ def test_leaving_a_loop_leaves_no_thread(pipeline, device, leave):
             next(held)
             loader.close()
         else:
-            for step, _ in enumerate(loader):
+            for _ in loader:
                 assert loader_threads()
                 if leave == "break":
                     break
-                if leave == "exception":
-                    raise ZeroDivisionError
-                if step == 3:
-                    threading.Timer(0.02, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-    except (ZeroDivisionError, KeyboardInterrupt):
+                raise ZeroDivisionError
+    except ZeroDivisionError:
         assert not loader_threads()
     assert not loader_threads()
     assert labels(itertools.islice(loader, 1)) == [[0, 1, 2, 3]]
+
+
+def test_ctrl_c_ends_the_wait_for_a_batch(device):
+    def interrupting(value):
+        if not value:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return value
+
+    with pytest.raises(KeyboardInterrupt):
+        list(gl.Loader(gl.range(100).map(interrupting).batch(4), device))
+    assert not loader_threads()
+
+
+def test_ctrl_c_at_any_point_leaves_no_thread_and_a_working_loader(small_files, device):
+    assert int(python("-m", "support.interrupts", device, *small_files[:3]).stdout) > 100
+
+
+def test_a_thread_that_cannot_start_is_an_error(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(RuntimeError, match="can't start"):
+        list(gl.Loader(gl.range(3), "cpu"))
 
 
 def test_the_garbage_collector_may_end_a_pass_on_its_own_thread():

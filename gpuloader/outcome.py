@@ -1,0 +1,44 @@
+"""A call's result, handed from one thread to another in a way that Ctrl-C cannot break.
+
+KeyboardInterrupt strikes the main thread between any two calls. Futures, conditions and `Thread.start` are written in
+Python, and can be left holding a lock for good. Queues and locks that are written in C cannot.
+"""
+
+import _thread
+import queue
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Outcome(Generic[Result]):
+    """One thread runs it, and one takes the result."""
+
+    def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:
+        self._call = [(function, arguments)]
+        self._errors: list[BaseException] = []
+        self._results: list[Result] = []
+        self._done: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run(self) -> None:
+        function, arguments = self._call.pop()
+        try:
+            self._results.append(function(*arguments))
+        except BaseException as error:
+            self._errors.append(error)
+        self._done.put(None)
+        del self  # an error's traceback holds this frame, and a cycle would keep the batch's buffers
+
+    def result(self) -> Result:
+        self._done.get()
+        if self._errors:
+            raise self._errors.pop()
+        return self._results.pop()
+
+
+def shielded(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Ctrl-C ends the wait for the call, but not the call."""
+    outcome = Outcome(function, *arguments)
+    _thread.start_new_thread(outcome.run, ())
+    return outcome.result()

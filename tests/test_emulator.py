@@ -1,5 +1,6 @@
 """The emulator catches the mistakes that it is there for, and is true to CuPy."""
 
+import gc
 import inspect
 import json
 import re
@@ -135,3 +136,20 @@ print(json.dumps({{name: describe(eval(name)) for name in {list(ours)}}}))
             assert re.search(r"\b.*\b".join(parameters), listed), f"{name}: {parameters} is not in {listed}"
             compared += 1
     assert compared > 20
+
+
+def test_a_collection_may_free_memory_while_the_allocations_are_listed():
+    kept, usual = [cupy.cuda.Memory(1) for _ in range(30)], gc.get_threshold()
+    try:
+        for allocations_until_collection in range(10):
+            gc.collect(0)
+            cycle = [cupy.cuda.Memory(1)]
+            cycle.append(cycle)
+            del cycle
+            _ = [{} for _ in range(100)]  # uses up Python's spare dicts, which start no collection
+            gc.set_threshold(gc.get_count()[0] + allocations_until_collection)
+            listed = cupy._memory.live_allocations()
+            gc.set_threshold(*usual)
+            assert {memory.ptr for memory in kept} <= {allocation.ptr for allocation in listed}
+    finally:
+        gc.set_threshold(*usual)

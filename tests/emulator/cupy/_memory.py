@@ -43,7 +43,8 @@ def find(address, size, device):
 
 
 def live_allocations():
-    return list(_live.copy().values())
+    # Not from a copy, which a finalizer leaves broken if a collection starts inside dict.copy().
+    return list(_live.values())
 
 
 def _own(owner, size, device):

@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/imagenet200
 
+# The frameworks are installed without bytecode, which saves minutes. The modules in use get theirs at first import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test bench lint format gpu-check image-check
 
 demo: .venv/base
@@ -9,7 +12,7 @@ demo: .venv/base
 
 # Each core has a test process, so OpenMP's further threads would only spin.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks "$(DATA)" $(ARGS)
@@ -45,5 +48,5 @@ image-check:
 	touch $@
 
 .venv/dev .venv/bench: pyproject.toml | .venv/pip
-	$(BIN)/pip install --quiet -e ".[$(@F)]"
+	$(BIN)/pip install --quiet --no-compile -e ".[$(@F)]"
 	touch $@

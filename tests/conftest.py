@@ -7,8 +7,13 @@ from support import DATA, REAL_GPU, jpegs
 from support.running import loader_threads
 from support.shards import write_all
 
+# These start first, so that no process is left alone with one at the end.
+SLOW_FILES = "cpu_kernels", "sanitizers", "packaging", "examples", "torch_trainers", "tensorflow_graphs", "nvrtc"
+
 
 def pytest_collection_modifyitems(config, items):
+    places = {f"test_{name}": place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
     if REAL_GPU:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("emulator")])
         items[:] = [item for item in items if not item.get_closest_marker("emulator")]

@@ -9,7 +9,8 @@ pytestmark = pytest.mark.emulator
 
 
 def test_no_access_is_out_of_bounds():
-    result = python("-m", "support.exercise", "cpu", 1, 1500, NUMBA_BOUNDSCHECK="1")
+    # Optimising takes longer than it saves here.
+    result = python("-m", "support.exercise", "cpu", 1, 1500, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
     assert result.stdout.split() == tour("cpu", 1, 1500)
 
 

@@ -13,7 +13,7 @@ from cupy.emulation import EmulationError
 
 _HERE = Path(__file__).parent
 _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", "-fcf-protection=none")
-_SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+_SANITIZERS = ("-O1", "-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _HOOKS = (
     "-fsanitize=thread",
     "--param=tsan-instrument-func-entry-exit=0",

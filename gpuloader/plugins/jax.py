@@ -1,5 +1,6 @@
 """Batches as JAX arrays, on one device or spread over a mesh."""
 
+import functools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -131,7 +132,7 @@ class _Copier:
             self._held.popleft()[1].block_until_ready()
 
 
-@jax.jit(static_argnums=1)  # type: ignore[untyped-decorator]
+@functools.partial(jax.jit, static_argnums=1)
 def _copy(array: Any, bfloat16: bool) -> tuple[Any, Any]:
     return jnp.copy(array.view(jnp.bfloat16) if bfloat16 else array), array.ravel()[:1] != 0
 

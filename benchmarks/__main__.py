@@ -73,7 +73,7 @@ def main() -> None:
         job = Job(options.folder, True, gpu, options.threads, options.batch or (256 if gpu else 64))
         print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
     if "host" in options.parts:
-        print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads)}", flush=True)
+        print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads, gpu=gpu)}", flush=True)
     if "startup" in options.parts:
         print(f"\nFirst batch in a new process: {footprint.first_batch(options.folder, device)}", flush=True)
     if "memory" in options.parts:

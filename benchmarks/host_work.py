@@ -1,58 +1,42 @@
-"""The CUDA back end's work on the host (order, read, parse, plan, stage), beside only reading the files in C.
+"""The CPU time that the training recipe costs the host with the CUDA back end, and how much of it holds the GIL.
 
-It needs no GPU, so the staging buffer is ordinary memory and nothing is launched.
+It counts all threads of a real loader, from the order to the hand-over: `python -m benchmarks.host_work FOLDER`.
 """
 
-import contextlib
+import argparse
 import ctypes
+import dataclasses
+import json
 import os
+import random
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
-
-import numpy as np
 
 from benchmarks.job import Job
-from benchmarks.peers.ours import pipeline
-from gpuloader.backends import arrival
-from gpuloader.backends.byte_buffer import ByteBuffer
-from gpuloader.backends.cuda.staging import Stager
-from gpuloader.backends.cuda.tuning import TUNING
-from gpuloader.backends.intake import take_in
-from gpuloader.compiler import Program
-from gpuloader.order.base import Lap
-from gpuloader.schedule import Schedule
-from gpuloader.sources import reader
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.ticket import Ticket
-from gpuloader.workers import Workers
+from gpuloader.backends.devices import choose_device
 
-BATCH, _BATCHES = 256, 20
+BATCH, _BATCHES, _PASSES = 256, 80, 3
+_HERE = Path(__file__).parent.parent
 
 
-@contextlib.contextmanager
-def _timing_nogil() -> Iterator[list[float]]:
-    """Collects the CPU time of the calls that release the GIL. All the rest is counted as holding it."""
-    seconds: list[float] = []
+def measure(folder: str, threads: int, batch: int, batches: int) -> dict[str, float]:
+    """Microseconds of CPU an image with the importable CuPy: "host" in all, and "gil" at most while holding the GIL."""
+    return _run(Job(folder, True, True, threads, batch), batches, 1, _HERE)
 
-    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            began = time.thread_time()
-            result = function(*arguments)
-            seconds.append(time.thread_time() - began)
-            return result
 
-        return call
-
-    with contextlib.ExitStack() as stack:
-        for module, name in (reader, "_read_pending"), (arrival, "parse_headers"):
-            stack.enter_context(mock.patch.object(module, name, timed(getattr(module, name))))
-        yield seconds
+def _run(job: Job, batches: int, passes: int, checkout: Path) -> dict[str, float]:
+    """The least of the passes, in a new process. Without `job.gpu`, CuPy is one that does nothing."""
+    options = {"job": dataclasses.asdict(job), "batches": batches, "passes": passes, "checkout": str(checkout)}
+    command = [sys.executable, "-m", "benchmarks.host_run", json.dumps(options)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(_HERE), *sys.path])}
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+    figures = json.loads(output.splitlines()[-1])
+    return {key: min(each[key] for each in figures) for key in figures[0]}
 
 
 def _native_reader() -> Any:
@@ -62,38 +46,60 @@ def _native_reader() -> Any:
         return ctypes.CDLL(library).read_files
 
 
-def host_work(folder: str, threads: int, rounds: int = 15) -> str:
-    definition = pipeline(Job(folder, True, True, threads, BATCH))._definition
-    program, schedule, lap, recipe = Program(definition), Schedule(definition), Lap(), definition.recipe
-    assert recipe
-    files, buffer, native, workers = reader.Reader(), ByteBuffer(), _native_reader(), Workers(threads)
-    stager = Stager(recipe, program.batching.layout, TUNING)
+def _only_reading(job: Job, read_files: Any, batches: int) -> float:
+    """Microseconds of CPU an image for a C loop that reads batches of the same files."""
+    paths = random.Random(0).choices(job.files()[0], k=job.batch)
+    names = (ctypes.c_char_p * job.batch)(*map(os.fsencode, paths))
+    buffer = ctypes.create_string_buffer(sum(os.path.getsize(path) + 64 for path in paths))
+    began = time.thread_time()
+    for _ in range(batches):
+        if read_files(names, job.batch, buffer) < 0:
+            raise OSError(f"cannot read the files in {job.folder}")
+    return (time.thread_time() - began) * 1e6 / (batches * job.batch)
 
-    def ours() -> None:
-        for index in range(_BATCHES):
-            with Stopwatch() as watch:
-                columns = program.gather(step := schedule.step(index, lap), Ticket(workers), watch)
-                arrived = arrival.arrive(columns["image"], recipe.outline, files, buffer, workers, watch)
-                stager.whole(take_in(arrived, recipe, step.draws, buffer), buffer)
-                buffer.append(columns["label"])
 
-    ours()
-    rows = (schedule.step(index, lap).picks for index in range(_BATCHES))
-    paths = [(ctypes.c_char_p * BATCH)(*(os.fsencode(definition.source.name(row)) for row in each)) for each in rows]
-    samples = []
+def host_work(
+    folder: str, threads: int, rounds: int = 5, gpu: bool = False, against: Path | None = None, batches: int = _BATCHES
+) -> str:
+    """Medians over the rounds. Each round also runs the gpuloader of the checkout `against`."""
+    job, read_files = Job(folder, True, gpu, threads, BATCH), _native_reader()
+    own, other, reading = [], [], []
     for _ in range(rounds):
-        began = time.process_time()
-        for batch in paths:
-            assert native(batch, BATCH, ctypes.c_void_p(buffer.data.ctypes.data)) > 0
-        between = time.process_time()
-        with _timing_nogil() as released:
-            ours()
-        total = time.process_time() - between
-        samples.append(np.array([between - began, total, total - sum(released)]) * 1e6 / (_BATCHES * BATCH))
-    workers.close()
-    reading, whole, held = np.median(samples, axis=0)
-    ratio = statistics.median(sample[1] / sample[0] for sample in samples)
-    return (
-        f"{whole:.1f} µs of CPU an image, {ratio:.2f}x the {reading:.1f} µs of only reading; "
-        f"at most {held:.2f} µs of it holding the GIL (batch {BATCH})"
+        reading.append(_only_reading(job, read_files, batches))
+        own.append(_run(job, batches, _PASSES, _HERE))
+        other += [_run(job, batches, _PASSES, against)] if against else []
+
+    def median(runs: list[dict[str, float]], key: str) -> float:
+        return statistics.median(run[key] for run in runs)
+
+    ratio = statistics.median(run["host"] / least for run, least in zip(own, reading, strict=True))
+    report = (
+        f"{median(own, 'host'):.1f} µs of CPU an image, {ratio:.2f}x the {statistics.median(reading):.1f} µs of only "
+        f"reading; at most {median(own, 'gil'):.2f} µs of it holding the GIL "
+        f"(batch {BATCH}, {'on a GPU' if gpu else 'no GPU: with a CuPy that does nothing'})"
     )
+    if against:
+        ratios = sorted(ours["gil"] / theirs["gil"] for ours, theirs in zip(own, other, strict=True))
+        report += (
+            f"\n{against}: {median(other, 'host'):.1f} µs and {median(other, 'gil'):.2f} µs; we hold the GIL "
+            f"{statistics.median(ratios):.2f}x as long ({ratios[0]:.2f}x to {ratios[-1]:.2f}x over {rounds} rounds)"
+        )
+    return report
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.host_work", description=__doc__)
+    parser.add_argument("folder", type=os.path.abspath)
+    parser.add_argument("--against", type=Path, help="another checkout, which is measured alike and in turns")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batches", type=int, default=_BATCHES, help="in each pass")
+    options = parser.parse_args()
+    if options.against and not (options.against / "gpuloader").is_dir():
+        parser.error(f"{options.against} is no checkout of gpuloader")
+    gpu = choose_device("auto") is not None
+    print(host_work(options.folder, options.threads, options.rounds, gpu, options.against, options.batches))
+
+
+if __name__ == "__main__":
+    main()

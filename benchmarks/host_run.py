@@ -1,0 +1,44 @@
+"""The process that `benchmarks.host_work` starts for each run. It prints the figures of each pass as JSON."""
+
+import json
+import sys
+import time
+from unittest import mock
+
+from benchmarks import null_cupy
+from benchmarks.job import Job
+
+
+def run(job: Job, batches: int, passes: int) -> list[dict[str, float]]:
+    # Imported late, since main() chooses which gpuloader and which CuPy these are.
+    import cupy
+
+    import gpuloader as gl
+    from benchmarks.gil_clock import GilClock
+    from benchmarks.peers.ours import pipeline
+
+    clock, figures = GilClock(cupy), []
+    with gl.Loader(pipeline(job).take(batches), "cuda", threads=job.threads) as loader:
+        for _ in range(1 + passes):
+            # Whole passes, so that no batch is under way when the clocks are read.
+            began, without = time.process_time(), clock.seconds_without()
+            for _batch in loader:
+                pass
+            host, without = time.process_time() - began, clock.seconds_without() - without
+            scale = 1e6 / (batches * job.batch)
+            figures.append({"host": host * scale, "gil": (host - without) * scale})
+    return figures[1:]  # the first pass loads code and grows buffers
+
+
+def main() -> None:
+    options = json.loads(sys.argv[1])
+    job = Job(**options["job"])
+    sys.path.insert(0, options["checkout"])
+    if not job.gpu:
+        null_cupy.install()
+        mock.patch("gpuloader.loader.require_right_pixels").start()
+    print(json.dumps(run(job, options["batches"], options["passes"])))
+
+
+if __name__ == "__main__":
+    main()

@@ -12,7 +12,7 @@ demo: .venv/base
 
 # Each core has a test process, so OpenMP's further threads would only spin.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks "$(DATA)" $(ARGS)

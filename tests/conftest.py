@@ -3,9 +3,13 @@ import gc
 import pytest
 
 from gpuloader.self_check import require_right_pixels
-from support import DATA, REAL_GPU, jpegs
+from support import REAL_GPU, jpegs
+from support.photos import write_photos
 from support.running import loader_threads
 from support.shards import write_all
+from support.skips import public_data
+
+pytest_plugins = ["support.skips"]
 
 # These start first, so that no process is left alone with one at the end.
 SLOW_FILES = "cpu_kernels", "sanitizers", "packaging", "examples", "torch_trainers", "tensorflow_graphs", "nvrtc"
@@ -63,9 +67,20 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
+def photo_folder(tmp_path_factory):
+    """23 real photos in 4 class folders, which need no outside data."""
+    return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def photos(photo_folder):
+    return sorted(photo_folder.glob("*/*"))
+
+
+@pytest.fixture(scope="session")
 def imagenet():
-    paths = sorted((DATA / "imagenet200").glob("*/*.JPEG"))
-    assert len(paths) == 200, f"the test data is missing from {DATA}; see docs/testing.md"
+    paths = sorted(public_data("imagenet200").glob("*/*.JPEG"))
+    assert len(paths) == 200
     return paths
 
 

@@ -9,14 +9,13 @@ from benchmarks.chart import draw_chart
 from benchmarks.host_work import host_work
 from benchmarks.job import Job
 from gpuloader.backends.cuda.tuning import TUNING
-from support import DATA, jpegs
+from support import jpegs
 
 pytestmark = pytest.mark.emulator
-FOLDER = str(DATA / "imagenet200")
 
 
-def test_a_run_becomes_a_table_and_a_chart(tmp_path):
-    run = compare.run_worker("ours", Job(FOLDER, True, False, 1, 2), {}, 0.01)
+def test_a_run_becomes_a_table_and_a_chart(tmp_path, photo_folder):
+    run = compare.run_worker("ours", Job(str(photo_folder), True, False, 1, 2), {}, 0.01)
     figures = [run[key] for key in ("cpu", "host", "device", "first_batch")]
     results = [compare.Result(name, {}, [run["rate"] / share], *figures) for name, share in (("ours", 1), ("peer", 4))]
     assert "| 4.0x |" in compare.table(results)
@@ -24,8 +23,8 @@ def test_a_run_becomes_a_table_and_a_chart(tmp_path):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_host_work_follows_the_back_end():
-    whole, held = map(float, re.findall(r"([\d.]+) µs of (?:CPU|it)", host_work(FOLDER, 1, rounds=1)))
+def test_host_work_follows_the_back_end(photo_folder):
+    whole, held = map(float, re.findall(r"([\d.]+) µs of (?:CPU|it)", host_work(str(photo_folder), 1, rounds=1)))
     assert 0 < held < whole
 
 

@@ -7,8 +7,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from gpuloader.cli import app
-from support import DATA, jpegs
-from support.shards import KINDS, image, write_tfrecord
+from support import jpegs
+from support.shards import KINDS, image, write_tar, write_tfrecord
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -53,7 +53,8 @@ def test_usual_fields_lists_and_single_images_are_found(tmp_path, small_files):
     assert "labels from 3 to 3" in check(tmp_path / "tfds").stdout
     assert "labels from 4 to 4" in check(tmp_path / "tfds", "--label", "other").stdout
     assert "pass --image or --label from image, label, other" in check(tmp_path / "tfds", "--label", "x").stderr
-    assert "classes: none" in check(DATA / "containers/croissant_PASS.0.tar").stdout
+    write_tar(tmp_path / "unlabelled.tar", [{"__key__": "a", "jpg": image(0)}])
+    assert "classes: none" in check(tmp_path / "unlabelled.tar").stdout
     (tmp_path / "list.CSV").write_text("0001.jpg;cat\n")
     assert ": cat 1" in check(tmp_path / "list.CSV", "--root", small_files[0].parent).stdout
     assert "1 images, 0 bad" in check(small_files[0]).stdout

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import gpuloader as gl
 from gpuloader import tree
 from gpuloader.cli import app
-from support import DATA, ROOT
+from support import ROOT
 from support.processes import python
 
 
@@ -26,25 +26,26 @@ def test_the_demo_draws_the_same_sheet_on_both_back_ends(tmp_path):
     assert sheets[0].std() > 20
 
 
-@pytest.mark.parametrize(("limit", "images"), [(["--epochs", 2], 400), (["--batches", 1], 128)])
-def test_run_shows_progress_and_speed(limit, images):
-    result = invoke("run", ROOT / "configs/imagenet_eval.toml", "--data", DATA / "imagenet200", "--device=cpu", *limit)
+@pytest.mark.parametrize(("limit", "images"), [(["--epochs", 2], 46), (["--batches", 1], 16)])
+def test_run_shows_progress_and_speed(photo_folder, limit, images):
+    options = "--data", photo_folder, "--set", "batch.size=16", "--device=cpu"
+    result = invoke("run", ROOT / "configs/imagenet_eval.toml", *options, *limit)
     assert re.match(rf"{images} images in [\d.]+ s on cpu: [\d,]+ images/s", result.stdout)
     assert re.search(r"batches .* (\d)/\1", result.stderr)
 
 
-def test_explain():
-    result = invoke("explain", ROOT / "configs/imagenet_hwcn.toml", "--data", DATA / "imagenet200")
-    assert "float32 (224, 224, 3, 128)" in result.stdout
-    assert "77.1 MB a batch" in result.stdout
+def test_explain(photo_folder):
+    result = invoke("explain", ROOT / "configs/imagenet_hwcn.toml", "--data", photo_folder, "--set", "batch.size=16")
+    assert "float32 (224, 224, 3, 16)" in result.stdout
+    assert "9.6 MB a batch" in result.stdout
 
 
 @pytest.mark.parametrize(("config", "views"), [("amoebanet_eval", 1), ("deit_train", 1), ("simclr_train", 2)])
-def test_preview_shows_the_batch_with_normalizing_undone(tmp_path, config, views):
+def test_preview_shows_the_batch_with_normalizing_undone(tmp_path, photo_folder, config, views):
     settings, sheet = ["batch.size=3"], tmp_path / "sheet.png"
-    result = invoke("preview", config, "--data", DATA / "imagenet200", "--set", *settings, "-o", sheet, "--device=cpu")
+    result = invoke("preview", config, "--data", photo_folder, "--set", *settings, "-o", sheet, "--device=cpu")
     assert result.stdout.startswith("Saved 3 samples")
-    pipeline = gl.load_config(config, DATA / "imagenet200", settings)
+    pipeline = gl.load_config(config, photo_folder, settings)
     first = tree.leaves(next(iter(gl.Loader(pipeline, "cpu")))["image"])[0]
     if "amoebanet" in config:
         expected = first[..., 0] * 0.5 + 0.5

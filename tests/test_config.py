@@ -5,15 +5,14 @@ import pytest
 
 import gpuloader as gl
 from gpuloader.config import names
-from support import DATA, ROOT
+from support import ROOT
 from support.running import values
 
-IMAGES = DATA / "imagenet200"
 MINIMAL = '[source]\nname = "image_files"\npaths = ["a.jpg"]\n'
 
 
-def test_the_shipped_configs_equal_their_python_form():
-    source = gl.image_folder(IMAGES)
+def test_the_shipped_configs_equal_their_python_form(photo_folder):
+    source = gl.image_folder(photo_folder)
     train = source.shuffle().map(gl.decode()).map(gl.random_resized_crop(224)).map(gl.random_flip()).map(gl.normalize())
     evaluate = source.map(gl.decode()).map(gl.resize(256)).map(gl.center_crop(224)).map(gl.normalize())
     expected = {
@@ -22,17 +21,17 @@ def test_the_shipped_configs_equal_their_python_form():
         "imagenet_eval": evaluate.batch(128, layout="NCHW"),
     }
     for name, pipeline in expected.items():
-        assert gl.load_config(name, IMAGES).explain() == pipeline.explain()
+        assert gl.load_config(name, photo_folder).explain() == pipeline.explain()
 
 
-def test_every_recipe_s_config_equals_its_preset(tmp_path):
+def test_every_recipe_s_config_equals_its_preset(tmp_path, photo_folder):
     arrays = {"image": np.zeros((3, 32, 32, 3), np.uint8), "label": np.arange(3)}
     np.savez(tmp_path / "cifar.npz", **arrays)
     sources = {"cifar": (tmp_path / "cifar.npz", gl.from_tensor_slices(arrays)), "synthetic": (None, gl.synthetic(299))}
     stems = {path.stem for path in (ROOT / "configs").iterdir() if "imagenet" not in path.stem}
     assert stems > {f"{preset}_{mode}" for preset in gl.presets.__all__ for mode in ("train", "eval")}
     for preset, _, mode in (name.rpartition("_") for name in stems):
-        data, source = sources.get(preset) or sources.get(mode) or (IMAGES, gl.image_folder(IMAGES))
+        data, source = sources.get(preset) or sources.get(mode) or (photo_folder, gl.image_folder(photo_folder))
         expected = getattr(gl.presets, preset)(source, train=mode != "eval")
         assert repr(gl.load_config(f"{preset}_{mode}", data)).replace(").map(", ", ") == repr(expected).replace(
             ").map(", ", "
@@ -59,15 +58,15 @@ def test_functions_are_named_by_their_import_path(tmp_path):
         gl.load_config(config, settings=["map.fn=numpy:abz"])
 
 
-def test_settings_override_by_name_or_number():
+def test_settings_override_by_name_or_number(photo_folder):
     settings = [
-        "Batch.size = 8",
+        "Batch.size = 23",
         "batch.layout=hwcn",
         "3.size=[5, 7]",
         "batch.drop-remainder=False",
-        f"source.root={IMAGES}",
+        f"source.root={photo_folder}",
     ]
-    assert gl.load_config("imagenet_train", settings=settings).element_spec["image"].shape == (5, 7, 3, 8)
+    assert gl.load_config("imagenet_train", settings=settings).element_spec["image"].shape == (5, 7, 3, 23)
 
 
 @pytest.mark.parametrize(
@@ -79,26 +78,26 @@ def test_settings_override_by_name_or_number():
         ("views.view=[{ops=[{name='resiz'}]}]", "stage 3: view 1: 'resiz' is no op; did you mean 'resize'"),
     ],
 )
-def test_a_wrong_setting_is_named(setting, message):
+def test_a_wrong_setting_is_named(photo_folder, setting, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        gl.load_config("dino_train", IMAGES, [setting])
+        gl.load_config("dino_train", photo_folder, [setting])
     with pytest.raises(ValueError, match="did you mean 'dino_train'"):
         gl.load_config("dino-trian")
 
 
-def test_paths_count_from_the_file_and_data_overrides_them(tmp_path, small_files):
+def test_paths_count_from_the_file_and_data_overrides_them(tmp_path, small_files, photo_folder):
     (tmp_path / "images").symlink_to(small_files[0].parent)
     config = tmp_path / "own.toml"
     config.write_text('[source]\nname = "image_folder"\nroot = "images"')
-    assert (gl.load_config(config).cardinality, gl.load_config(config, IMAGES).cardinality) == (11, 200)
+    assert (gl.load_config(config).cardinality, gl.load_config(config, photo_folder).cardinality) == (11, 23)
 
 
-def test_a_file_as_windows_saves_it_and_people_type_it(tmp_path):
+def test_a_file_as_windows_saves_it_and_people_type_it(tmp_path, photo_folder):
     clean = ROOT / "configs" / "imagenet_hwcn.toml"
     typed = re.sub("(?<=\n)[a-z_]+", lambda key: key[0].title(), clean.read_text()).replace("HWCN", "hwcn")
     typed = typed.replace("random_flip", "Random-Flip").replace("\n", "\r\n\r\n")
     (tmp_path / "typed.toml").write_bytes(typed.encode("utf-8-sig"))
-    assert repr(gl.load_config(tmp_path / "typed.toml", IMAGES)) == repr(gl.load_config(clean, IMAGES))
+    assert repr(gl.load_config(tmp_path / "typed.toml", photo_folder)) == repr(gl.load_config(clean, photo_folder))
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,8 @@ def test_the_work_queued_does_not_depend_on_batch_size_and_is_what_explain_says(
     assert len(explained) == 6 + 2 * max(resizes, 1)
 
 
-def test_only_compressed_bytes_cross_the_bus(imagenet):
-    paths = imagenet[:8]
+def test_only_compressed_bytes_cross_the_bus(photos):
+    paths = photos[:8]
     log = logged(gl.image_files(paths).map(gl.decode(), gl.random_resized_crop(224)).batch(8))
     (uploaded,) = (size for kind, size in log if kind == "upload")
     assert 0 < uploaded - sum(path.stat().st_size for path in paths) < 8 * 512

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 
 import gpuloader as gl
-from support import DATA, jpegs
+from support import jpegs
 from support.reference import assert_same, replay, upright
 from support.running import load, outcome, samples
+from support.skips import public_data
 
 
 def assert_decoded(paths, device, host_decoded=0):
@@ -135,9 +136,8 @@ def test_other_formats_join_the_batch(tmp_path, device):
         assert_same(sample["image"], replay(path, sample, (40, 40)), path.name)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_public_format_files(device):
-    paths = sorted([*(DATA / "jpeg").iterdir(), *(DATA / "other").iterdir()])
+def decode_or_refuse_as_pillow_does(paths, device):
+    """The names of the refused files."""
     refused = []
     for path in paths:
         result = outcome(path, [gl.decode()], device)
@@ -149,5 +149,39 @@ def test_public_format_files(device):
         with Image.open(path) as image:
             deep = np.dstack([np.asarray(image) >> 8] * 3).astype(np.uint8) if image.mode == "I;16" else None
         assert_same(result, upright(path) if deep is None else deep, path.name)
+    return set(refused)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_formats_and_modes_that_pillow_writes(tmp_path, device):
+    image = Image.fromarray(jpegs.picture(21, 34))
+    modes = {"png": "1 L LA P RGBA", "tif": "1 L CMYK RGBA", "bmp": "1 P", "webp": "RGBA", "avif": "RGB", "jpg": "CMYK"}
+    for suffix, names in modes.items():
+        for mode in names.split():
+            image.convert(mode).save(tmp_path / f"{mode}.{suffix}")
+    for suffix in "gif", "mpo", "tif", "webp":
+        image.save(tmp_path / f"frames.{suffix}", save_all=True, append_images=[image.rotate(180)])
+    for suffix in "png", "tif":
+        Image.fromarray(np.asarray(image)[..., 0] * np.uint16(251)).save(tmp_path / f"16-bit.{suffix}")
+    image.save(tmp_path / "rgb.jpg", keep_rgb=True)
+    image.save(tmp_path / "16-bit tables.jpg", qtables=[[300] * 64] * 2)
+    data = jpegs.encode(jpegs.picture(32, 32))
+    frame, tables, scan = (jpegs.find_segment(data, marker) for marker in (0xC0, 0xC4, 0xDA))
+    changed = {
+        "4-1-1.jpg": data[: frame + 11] + b"\x41" + data[frame + 12 :],  # as many blocks as 4:2:0 has
+        "no huffman tables.jpg": data[:tables] + data[scan:],
+        "junk between segments.jpg": data[:frame] + b"junk" + data[frame:],
+        "12-bit.jpg": data[: frame + 4] + b"\x0c" + data[frame + 5 :],
+        "truncated.jpg": data[:-100],
+    }
+    for name, content in changed.items():
+        (tmp_path / name).write_bytes(content)
+    assert decode_or_refuse_as_pillow_does(sorted(tmp_path.iterdir()), device) == {"12-bit.jpg", "truncated.jpg"}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_public_format_files(device):
+    paths = sorted([*public_data("jpeg").iterdir(), *public_data("other").iterdir()])
     assert len(paths) > 80
-    assert {"ljt_monkey12.jpg", "wuffs_peacock.default.truncated.jpeg"} <= set(refused)
+    refused = decode_or_refuse_as_pillow_does(paths, device)
+    assert {"ljt_monkey12.jpg", "wuffs_peacock.default.truncated.jpeg"} <= refused

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import gpuloader as gl
-from support import DATA
 from support.reference import assert_same, upright
 from support.running import load, samples, values
 from support.shards import (
@@ -25,8 +24,10 @@ from support.shards import (
     pixels,
     source,
     write_parquet,
+    write_tar,
     write_tfrecord,
 )
+from support.skips import public_data
 
 pytestmark = pytest.mark.usefixtures("cache")
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -60,7 +61,7 @@ def test_functions_see_bytes_and_filters_see_fields(shards, kind):
 
 @pytest.mark.parametrize("name", ["clipretrieval_image3.tar", "croissant_PASS.0.tar", "wds_sample.tgz"])
 def test_public_tars(name, device):
-    path, labelled = DATA / "containers" / name, name.endswith("tgz")
+    path, labelled = public_data(f"containers/{name}"), name.endswith("tgz")
     pipeline = gl.webdataset(path, label="cls" if labelled else None, fields=["__key__"])
     with tarfile.open(path) as archive:
         members = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
@@ -75,13 +76,30 @@ def test_public_tars(name, device):
 def test_public_tfrecords(device):
     import tensorflow as tf
 
-    path, box = DATA / "containers/datumaro_tf_detection_api_dataset_train.tfrecord", "image/object/bbox/xmin"
+    folder = public_data("containers")
+    path, box = folder / "datumaro_tf_detection_api_dataset_train.tfrecord", "image/object/bbox/xmin"
     features = tf.train.Example.FromString(path.read_bytes()[12:-4]).features.feature
     (element,) = load(gl.tfrecord(path, label=None, fields=[box]).map(gl.decode()), device)
     assert_same(element["image"], upright(io.BytesIO(features["image/encoded"].bytes_list.value[0])))
     assert element[box].reshape(-1).tolist() == list(features[box].float_list.value)
     with pytest.raises(gl.SampleError, match=r"record 0: .*empty"):
-        load(cropped(gl.tfrecord(DATA / "containers/*roboflow*", label=None)), device)
+        load(cropped(gl.tfrecord(folder / "*roboflow*", label=None)), device)
+
+
+def test_unlabelled_samples_of_any_format_keep_their_keys(tmp_path, device):
+    pixels(1).save(png := io.BytesIO(), "PNG")
+    write_tar(tmp_path / "a.tar", [{"__key__": "in/a", "jpg": image(0)}, {"__key__": "b", "png": png.getvalue()}])
+    pipeline = gl.webdataset(tmp_path / "a.tar", label=None, fields=["__key__"]).map(gl.decode())
+    elements = load(pipeline, device, host_decoded=1)
+    assert [element["__key__"] for element in elements] == ["in/a", "b"]
+    for row, element in enumerate(elements):
+        assert_same(element["image"], pixels(row))
+
+
+def test_a_record_with_an_empty_image_is_named(tmp_path, device):
+    write_tfrecord(tmp_path / "a.tfrecord", [example(0), example(1) | {"image/encoded": [b""]}])
+    with pytest.raises(gl.SampleError, match=r"record 1: .*empty"):
+        load(cropped(gl.tfrecord(tmp_path)), device)
 
 
 def test_a_tar_packed_by_hand(tmp_path):

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import timm
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchvision import datasets, transforms
 
 import gpuloader as gl
 from gpuloader.plugins.torch import DataLoader
-from support import DATA
 from support.processes import torchrun
 
 
@@ -95,13 +96,31 @@ def test_stateful_dataloader_wraps_it():
         list(wrapped(num_workers=1, multiprocessing_context="spawn"))
 
 
-def test_a_pretrained_model_predicts_as_through_torchvision(imagenet):
-    model, root = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), DATA / "imagenet200"
+def evaluation_loaders(root):
     ops = gl.decode(exif_orientation=False), gl.resize(235, "bicubic"), gl.center_crop(224), gl.normalize()
     ours = DataLoader(gl.image_folder(root).map(*ops).batch(25, layout="NCHW"), channels_last=True, device="cpu")
     steps = transforms.Resize(235, transforms.InterpolationMode.BICUBIC), transforms.CenterCrop(224)
     normalize = transforms.ToTensor(), transforms.Normalize(gl.IMAGENET_MEAN, gl.IMAGENET_STD)
     theirs = torch.utils.data.DataLoader(datasets.ImageFolder(root, transforms.Compose([*steps, *normalize])), 25)
+    return ours, theirs
+
+
+def test_evaluation_batches_equal_torchvision_s(photo_folder):
+    ours, theirs = ([tuple(batch) for batch in loader] for loader in evaluation_loaders(photo_folder))
+    assert len(ours[0][0]) == 23
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def pretrained(name):
+    try:
+        weights = hf_hub_download(f"timm/{name}", "model.safetensors")
+    except LocalEntryNotFoundError:
+        pytest.skip(f"needs the network once, to fetch a model; run .venv/bin/hf download timm/{name}")
+    return timm.create_model(name, checkpoint_path=weights).eval()
+
+
+def test_a_pretrained_model_predicts_as_through_torchvision(imagenet):
+    model, (ours, theirs) = pretrained("resnet18.a1_in1k"), evaluation_loaders(imagenet[0].parents[1])
     with torch.inference_mode():
         mine, other = (
             torch.cat([torch.stack([model(images).argmax(1), labels], 1) for images, labels in loader])

@@ -4,12 +4,12 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gpuloader import checkpoint, checks
 from gpuloader.autotune import DepthTuner, thread_budget
-from gpuloader.backends.base import Allocator, MemoryCap
-from gpuloader.backends.devices import choose_device, create_backend
+from gpuloader.backends.base import Allocator, Backend, MemoryCap
+from gpuloader.backends.devices import call_on, choose_device, create_backend, require_room
 from gpuloader.bad_samples import BadSamples
 from gpuloader.checkpoint import Place
 from gpuloader.compiler import Program
@@ -28,6 +28,15 @@ from gpuloader.workers import Workers
 _Batches = Generator[Tree, None, None]
 
 
+class _Engine(NamedTuple):
+    """What a loader makes at its first use, since making it initialises CUDA."""
+
+    backend: Backend
+    cores: set[int] | None
+    threads: int
+    depth: DepthTuner
+
+
 class Loader:
     """Iterates a pipeline, one epoch a pass, as CuPy arrays (NumPy arrays on the CPU) in its elements' structure.
 
@@ -36,6 +45,8 @@ class Loader:
     `on_error="replace"` puts another sample in a bad one's place, for up to `max_errors` distinct ones.
     `max_memory` caps the bytes of GPU memory held, delivered batches aside. `trace` adds the fields "index", "crop"
     and "flipped".
+
+    It leaves CUDA uninitialised until its first batch, so a launcher may fork after building it.
     """
 
     def __init__(
@@ -61,22 +72,20 @@ class Loader:
         self._schedule(0).require_equal_steps()
         # Where the next pass starts, and where a saved state would. They differ once a pass has taken a batch.
         self._next = self._reached = Place(checks.seed("seed", seed), 0, 0)
-        threads, numa = checks.parallelism("threads", threads, 1024), checks.flag("numa", numa)
+        self._threads, self._numa = checks.parallelism("threads", threads, 1024), checks.flag("numa", numa)
         max_memory = None if max_memory is None else checks.integer("max_memory, in bytes,", max_memory, 0)
 
         bad = BadSamples(checks.integer("max_errors", max_errors, 0))
         self._bad = bad if checks.choice("on_error", on_error, ("raise", "replace")) == "replace" else None
 
         self._gpu = choose_device(device)
-        if self._gpu is not None and program.recipe:
-            require_right_pixels(self._gpu)
-        cap = None if max_memory is None or self._gpu is None else MemoryCap(max_memory, batch_bytes(program))
-        self._backend = create_backend(program, self._gpu, self._allocator, cap)
-        self._cores = self._backend.nearby_cores() if numa else None
-        self._threads = thread_budget(self._cores) if threads == checks.AUTOTUNE else threads
-        self._calls = program.parallel_calls if threads == checks.AUTOTUNE else 0
+        self._cap = None if max_memory is None or self._gpu is None else MemoryCap(max_memory, batch_bytes(program))
+        if self._cap:
+            require_room(program, self._cap)
+        self._calls = program.parallel_calls if self._threads == checks.AUTOTUNE else 0
         self._spec = functools.cache(functools.partial(element_spec, program, gpu=self._gpu))
-        self._depth, self._tally, self._tables = DepthTuner(self._backend.depths), Tally(), Memo()
+        self._tally, self._tables = Tally(), Memo()
+        self._engine: _Engine | None = None
         self._running: weakref.ref[_Batches] | None = None
 
     @property
@@ -118,7 +127,8 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """What was delivered so far, where the time went, and whether the loader is the bottleneck."""
-        return self._tally.report() | {"threads": self._threads, "prefetch": self._depth.depth}
+        engine = self._started()
+        return self._tally.report() | {"threads": engine.threads, "prefetch": engine.depth.depth}
 
     def __iter__(self) -> Iterator[Tree]:
         # Only the caller holds the pass, so leaving a loop in any way ends it and joins its threads.
@@ -129,7 +139,8 @@ class Loader:
     def close(self) -> None:
         """End the running pass and free the loader's memory. Delivered batches stay valid."""
         self._end_pass()
-        self._backend.release()
+        if self._engine:
+            self._engine.backend.release()
         self._tables.clear()
 
     def __enter__(self) -> Self:
@@ -141,6 +152,23 @@ class Loader:
     def _allocator(self, gpu: int, spares: int) -> Allocator | None:
         """A plugin overrides this to have batches on a GPU written into its framework's memory."""
         return None
+
+    @property
+    def _backend(self) -> Backend:
+        return self._started().backend
+
+    def _started(self) -> _Engine:
+        if self._engine is None:
+            self._engine = call_on(self._gpu, self._make_engine)
+        return self._engine
+
+    def _make_engine(self) -> _Engine:
+        if self._gpu is not None and self._program.recipe:
+            require_right_pixels(self._gpu)
+        backend = create_backend(self._program, self._gpu, self._allocator, self._cap)
+        cores = backend.nearby_cores() if self._numa else None
+        threads = thread_budget(cores) if self._threads == checks.AUTOTUNE else self._threads
+        return _Engine(backend, cores, threads, DepthTuner(backend.depths))
 
     def _lap(self, place: Place) -> Lap:
         return Lap(place.seed, derive(0, place.epoch), tables=self._tables)
@@ -182,8 +210,9 @@ class Loader:
         self._end_pass()
         start = self._next
         schedule, lap = self._schedule(start.position), self._lap(start)
-        workers = Workers(self._threads, self._cores, self._calls)
-        run = Pass(self._program, self._backend, schedule, lap, workers, self._depth, self._tally, self._bad)
+        backend, cores, threads, depth = self._started()
+        workers = Workers(threads, cores, self._calls)
+        run = Pass(self._program, backend, schedule, lap, workers, depth, self._tally, self._bad)
         self._running, self._reached = own_reference(), start
 
         def deliver() -> Tree:  # a function, so that no variable here holds on to the batch

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from gpuloader import inputs, tree
-from gpuloader.backends.devices import create_backend
+from gpuloader.backends.devices import call_on, create_backend
 from gpuloader.compiler import Program
 from gpuloader.digest import digest
 from gpuloader.errors import UnusableImageError
@@ -88,6 +88,10 @@ def agrees_with_cpu(pipeline: Pipeline, gpu: int) -> bool:
 
 
 def _first_batch(pipeline: Pipeline, gpu: int | None) -> list[Any]:
+    return call_on(gpu, lambda: _produce(pipeline, gpu))
+
+
+def _produce(pipeline: Pipeline, gpu: int | None) -> list[Any]:
     backend = create_backend(Program(pipeline._definition), gpu, lambda *_: None, None)
     try:
         fields = backend.produce(Schedule(pipeline._definition).step(0, Lap()), Ticket(Inline()), Stopwatch()).fields

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader import tree
-from gpuloader.backends.devices import create_backend
+from gpuloader.backends.devices import call_on, create_backend
 from gpuloader.columns import as_array
 from gpuloader.compiler import Program, has_class_numbers
 from gpuloader.order.base import Lap
@@ -25,7 +25,8 @@ def element_spec(program: Program, batch_sizes: frozenset[int], gpu: int | None 
     definition, recipe = program.definition, program.recipe
     sized = recipe and recipe.sized
     if definition.input_spec is None or program.batching.calls or (definition.image_calls and not sized):
-        return _tried(program, batch_sizes, gpu if program.batching.calls else None)
+        gpu = gpu if program.batching.calls else None
+        return call_on(gpu, lambda: _tried(program, batch_sizes, gpu))
     return _derived(program, program.batching.size if len(batch_sizes) == 1 else None)
 
 

@@ -41,7 +41,7 @@ def test_wrong_pixels_are_reported_and_refused(miscompiled, cache, monkeypatch):
     monkeypatch.setattr(self_check, "_trusted", set())
     for device in "cuda", "auto":
         with pytest.raises(RuntimeError, match=r"other bytes than Pillow's.*gpuloader doctor"):
-            gl.Loader(gl.image_files(["a.jpg"]).map(gl.decode()), device)
+            next(iter(gl.Loader(gl.image_files(["a.jpg"]).map(gl.decode()), device)))
 
 
 def test_a_kernel_that_does_not_compile_is_reported(monkeypatch):
@@ -55,7 +55,7 @@ def test_the_check_runs_once_for_a_card(cache, monkeypatch):
     for _ in range(2):
         monkeypatch.setattr(self_check, "_trusted", set())
         cupy.emulation.log.clear()
-        gl.Loader(gl.image_files(["a.jpg"]).map(gl.decode()), "cuda")
+        list(gl.Loader(gl.image_files(["a.jpg"]).take(0).map(gl.decode()), "cuda"))
         launches.append(sum(kind == "launch" for kind, _ in cupy.emulation.log))
     assert launches == [8, 0]
 

@@ -114,6 +114,7 @@ def test_ranks_follow_the_launcher_also_if_it_starts_later(monkeypatch):
 @pytest.mark.parametrize(("current", "local_rank", "expected"), [(0, 1, 1), (0, 5, 0), (1, 0, 1)])
 def test_the_gpu_is_the_current_one_or_torchrun_s(monkeypatch, current, local_rank, expected):
     monkeypatch.setenv("LOCAL_RANK", str(local_rank))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert _own_gpu() == expected

@@ -5,20 +5,25 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpuloader.backends.base import AllocatorHook, Backend, MemoryCap
 from gpuloader.backends.cpu.backend import CpuBackend
 from gpuloader.compiler import Program
 from gpuloader.sources import cache
 
+Result = TypeVar("Result")
+
 _log = logging.getLogger("gpuloader")
 
 
-def choose_device(device: Any, obstacle: str | None = None, current: Callable[[], int] | None = None) -> int | None:
-    """The GPU's number, or None for the CPU.
+def choose_device(
+    device: Any, obstacle: str | None = None, current: Callable[[], int] | None = None, cuda_major: int = 0
+) -> int | None:
+    """The GPU's number, or None for the CPU. It does not initialise CUDA.
 
-    A plugin passes its framework's `obstacle` to using any GPU, or the way to ask it for the `current` one.
+    A plugin passes its framework's `obstacle` to using any GPU, the way to ask it for the `current` one, and the
+    `cuda_major` version that it is built for.
     """
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device).lower())
     if not match:
@@ -28,7 +33,7 @@ def choose_device(device: Any, obstacle: str | None = None, current: Callable[[]
     try:
         if obstacle:
             raise RuntimeError(obstacle)
-        return _find_gpu(int(match[1]) if match[1] else current() if current else None)
+        return _find_gpu(int(match[1]) if match[1] else current() if current else None, cuda_major)
     except RuntimeError as error:
         if match[0] != "auto":
             raise RuntimeError(f"device {match[0]!r} cannot be used: {error}") from error
@@ -36,7 +41,7 @@ def choose_device(device: Any, obstacle: str | None = None, current: Callable[[]
         return None
 
 
-def _find_gpu(number: int | None) -> int:
+def _find_gpu(number: int | None, cuda_major: int) -> int:
     # Importing CuPy fails if it cannot make its cache folder.
     own = Path(os.path.expanduser("~/.cupy/kernel_cache"))
     if "CUPY_CACHE_DIR" not in os.environ and not os.access(next(filter(os.path.exists, (own, *own.parents))), os.W_OK):
@@ -46,7 +51,23 @@ def _find_gpu(number: int | None) -> int:
     except ImportError as error:
         problem = "is not installed" if error.name == "cupy" else "fails to import"
         raise RuntimeError(f"CuPy {problem} (install gpuloader's cuda13 or cuda12 extra)") from error
-    return find_gpu(number)
+    return find_gpu(number, cuda_major)
+
+
+def call_on(gpu: int | None, function: Callable[[], Result]) -> Result:
+    """For work on a device outside a pass. It leaves the caller's current GPU as it is."""
+    if gpu is None:
+        return function()
+    from gpuloader.backends.cuda.device import call_aside
+
+    return call_aside(gpu, function)
+
+
+def require_room(program: Program, cap: MemoryCap) -> None:
+    """Refuses a cap that the CUDA back end would, without touching a GPU."""
+    from gpuloader.backends.cuda.budget import plan_budget
+
+    plan_budget(program, cap, 1)
 
 
 def create_backend(program: Program, gpu: int | None, allocator: AllocatorHook, cap: MemoryCap | None) -> Backend:

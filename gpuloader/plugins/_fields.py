@@ -10,7 +10,8 @@ DEFAULT: Any = ...
 
 
 def check_fields(loader: Loader, fields: Sequence[str] | None) -> None:
-    if fields is not DEFAULT and fields is not None:
+    """What functions on batches return on a GPU is checked at the first batch, as trying them would initialise CUDA."""
+    if fields is not DEFAULT and fields is not None and (loader._gpu is None or not loader._program.batching.calls):
         arrange(loader.element_spec, fields)
 
 

@@ -16,6 +16,7 @@ from gpuloader.backends.devices import choose_device
 from gpuloader.columns import is_numeric
 from gpuloader.loader import Loader
 from gpuloader.pipeline import Pipeline
+from gpuloader.plugins._dlpack import Complete
 from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
 from gpuloader.plugins._wrapper import Wrapper
 from gpuloader.tree import Tree
@@ -121,15 +122,16 @@ class _Copier:
     def copy(self, array: Any) -> Any:
         while self._held and self._held[0][1].is_ready():
             self._held.popleft()
-        bfloat16 = array.dtype.name == "bfloat16"
+        bfloat16 = array.dtype == jnp.bfloat16
         # Narrowing 64-bit values is a queued copy too, but one that ours follows.
-        copy, token = _copy(jax.dlpack.from_dlpack(array.view(np.uint16) if bfloat16 else array), bfloat16)
+        copy, token = _copy(jax.dlpack.from_dlpack(Complete(array.view(np.uint16) if bfloat16 else array)), bfloat16)
         self._held.append((array, token))
         return copy
 
     def wait(self) -> None:
         while self._held:
-            self._held.popleft()[1].block_until_ready()
+            self._held[0][1].block_until_ready()
+            self._held.popleft()
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -43,7 +43,7 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
         self._pipeline, self._axes = pipeline, None
         if checks.flag("channels_last", channels_last):
             self._pipeline, self._axes = _for_channels_last(pipeline)
-        self._on_gpu = choose_device(device, _obstacle(), _own_gpu) is not None
+        self._on_gpu = choose_device(device, _obstacle(), _own_gpu, _cuda_major()) is not None
         self._build()
         check_fields(self._loader, fields)
 
@@ -147,13 +147,19 @@ def _for_channels_last(pipeline: Pipeline) -> tuple[Pipeline, tuple[int, ...]]:
 
 
 def _obstacle() -> str | None:
-    return None if torch.cuda.is_available() else "PyTorch finds no GPU"
+    # is_available() would initialise CUDA. The count comes from NVML, which does not.
+    return None if torch.cuda.device_count() else "PyTorch finds no GPU"
+
+
+def _cuda_major() -> int:
+    return int((torch.version.cuda or "0").partition(".")[0])
 
 
 def _own_gpu() -> int:
     """The current one, unless that is still the default and torchrun has another in mind."""
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    return torch.cuda.current_device() or (local_rank if 0 <= local_rank < torch.cuda.device_count() else 0)
+    current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # asking would initialise CUDA
+    return current or (local_rank if 0 <= local_rank < torch.cuda.device_count() else 0)
 
 
 def _tensor(array: Any) -> Any:

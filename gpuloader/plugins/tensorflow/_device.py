@@ -12,6 +12,7 @@ from gpuloader.backends.base import Allocator
 from gpuloader.backends.devices import choose_device
 from gpuloader.columns import is_numeric
 from gpuloader.loader import Loader
+from gpuloader.plugins._dlpack import Complete
 from gpuloader.tree import Spec, Tree
 
 
@@ -85,5 +86,5 @@ def as_tensor(array: Any, spec: Any) -> Any:
             "give all elements one shape and type, and batch with drop_remainder=True or pad=True"
         )
     if array.dtype.name != "bfloat16":
-        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
-    return tf.bitcast(tf.experimental.dlpack.from_dlpack(array.view(np.uint16).__dlpack__()), tf.bfloat16)
+        return tf.experimental.dlpack.from_dlpack(Complete(array).__dlpack__())
+    return tf.bitcast(tf.experimental.dlpack.from_dlpack(Complete(array.view(np.uint16)).__dlpack__()), tf.bfloat16)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cupy import emulation
 from cupy._memory import Memory, MemoryPointer, find
-from cupy._streams import Device, get_current_stream
+from cupy._streams import Device, Event, get_current_stream
 
 _CUDA = 2  # DLPack's device type
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -52,7 +52,8 @@ class ndarray:
 
     def get(self, stream=None):
         emulation.log.append(("download", self.nbytes))
-        (stream or get_current_stream(self.device.id)).synchronize()
+        with Device(self.device.id):
+            (stream or get_current_stream()).synchronize()
         return self._alias().copy()
 
     def astype(self, dtype):
@@ -68,6 +69,8 @@ class ndarray:
 
     def __dlpack__(self, *, stream=None):
         """The memory as it is now, labelled as a GPU's. Queued work is not waited for."""
+        if stream != -1 and (stream or 1) != (get_current_stream().ptr or 1):
+            Event()  # CuPy orders the two streams by an event on the current GPU, which need not be the array's
         capsule = self._alias().__dlpack__()
         device = (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, b"dltensor") + 8)
         device[:] = self.__dlpack_device__()

@@ -2,7 +2,9 @@
 
 import collections
 import itertools
+import os
 import threading
+import types
 import weakref
 
 from cupy import emulation
@@ -12,47 +14,100 @@ _handles = itertools.count(1)
 _by_handle = weakref.WeakValueDictionary()
 
 
+class _CudaError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(self._texts[status])
+        self.status = status
+
+
+class CUDARuntimeError(_CudaError):
+    _texts = types.MappingProxyType(
+        {
+            3: "cudaErrorInitializationError: initialization error",
+            100: "cudaErrorNoDevice: no CUDA-capable device is detected",
+        }
+    )
+
+
+class CUDADriverError(_CudaError):
+    _texts = types.MappingProxyType({3: "CUDA_ERROR_NOT_INITIALIZED: initialization error"})
+
+
 class _ThreadState(threading.local):
     def __init__(self):
-        self.device = None  # a new thread has no context, and falls to GPU 0
+        self.context = None  # the GPU whose context is bound
+        self.chosen = 0  # the GPU that the runtime falls to without one
         self.streams = collections.defaultdict(list)
 
 
 _thread = _ThreadState()
 
 
+def initialise():
+    """What nearly every call of CUDA's runtime does first."""
+    if emulation.forked_too_late:
+        raise CUDARuntimeError(3)
+    if not emulation.device_count or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        raise CUDARuntimeError(100)
+    emulation.initialised = True
+
+
+def _after_fork():
+    emulation.forked_too_late |= emulation.initialised
+    emulation.initialised = False
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def get_device():
+    if not emulation.initialised:
+        initialise()
+    return _thread.chosen if _thread.context is None else _thread.context
+
+
 def current_device():
-    return _thread.device or 0
+    """For calls that need a context: a thread without one is given one."""
+    device = get_device()
+    if _thread.context is None:
+        set_device(device)
+    return device
 
 
 def set_device(device):
     """Like cudaSetDevice, this creates the device's context, which costs hundreds of megabytes."""
+    initialise()
     if not 0 <= device < emulation.device_count:
         raise EmulationError(f"there is no GPU {device}")
-    emulation.contexts.add(device)
-    _thread.device = device
+    if device != _thread.context:
+        emulation.contexts.add(device)
+    _thread.context = _thread.chosen = device
 
 
 def get_context():
-    return 0 if _thread.device is None else _thread.device + 1
+    if not emulation.initialised:
+        raise CUDADriverError(3)
+    return 0 if _thread.context is None else _thread.context + 1
 
 
 def set_context(handle):
-    if not handle:
+    if not handle and _thread.context == _thread.chosen == 0:
         raise EmulationError("CuPy binds a context to a thread only once, so its next launch would fail")
-    _thread.device = handle - 1
+    _thread.context = handle - 1 if handle else None
 
 
 class Device:
     def __init__(self, device=None):
-        self.id = current_device() if device is None else device
+        self.id = get_device() if device is None else device
 
     def __enter__(self):
-        self._before = current_device()
+        self._before, self._had_context = get_device(), _thread.context is not None
         set_device(self.id)
         return self
 
     def __exit__(self, *exception):
+        if self._had_context:  # which is not created anew
+            _thread.context = self._before
         set_device(self._before)
 
 
@@ -100,7 +155,7 @@ Stream.null = Stream(null=True)
 
 
 def get_current_stream(device_id=-1):
-    entered = _thread.streams[current_device() if device_id < 0 else device_id]
+    entered = _thread.streams[get_device() if device_id < 0 else device_id]
     return entered[-1] if entered else Stream.null
 
 
@@ -111,6 +166,10 @@ def from_handle(handle):
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._mark, self._device = None, current_device()
+
+    @property
+    def done(self):
+        return not self._mark or self._mark[0]._finished >= self._mark[1]
 
     def record(self, stream=None):
         stream = stream or get_current_stream()

@@ -14,6 +14,9 @@ traffic = None
 TRAFFIC_KINDS = ("global load", "global store", "shared load", "shared store")
 device_count = 2
 free_memory = 8 << 30
+driver_version = 13000
+# Whether this process has initialised CUDA, and whether one that it was forked from had, which makes CUDA unusable.
+initialised = forked_too_late = False
 # The GPUs that have been made current.
 contexts = set()
 

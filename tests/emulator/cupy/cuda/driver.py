@@ -1,6 +1,6 @@
-from cupy._streams import get_context, set_context
+from cupy._streams import CUDADriverError, get_context, set_context
 
-__all__ = ["ctxGetCurrent", "ctxSetCurrent"]
+__all__ = ["CUDADriverError", "ctxGetCurrent", "ctxSetCurrent"]
 
 
 def ctxGetCurrent():

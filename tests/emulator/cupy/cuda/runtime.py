@@ -4,7 +4,7 @@ import ctypes
 
 from cupy import emulation
 from cupy._memory import find
-from cupy._streams import current_device, from_handle, set_device
+from cupy._streams import CUDARuntimeError, current_device, from_handle, get_device, initialise, set_device
 
 __all__ = [
     "CUDARuntimeError",
@@ -26,18 +26,14 @@ __all__ = [
 memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
 
 
-class CUDARuntimeError(RuntimeError):
-    pass
-
-
 def getDeviceCount():
-    if not emulation.device_count:
-        raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    initialise()
     return emulation.device_count
 
 
 def driverGetVersion():
-    return 13000
+    initialise()
+    return emulation.driver_version
 
 
 def runtimeGetVersion():
@@ -45,11 +41,12 @@ def runtimeGetVersion():
 
 
 def getDeviceProperties(device):
+    initialise()
     return {"name": b"Emulator, no real GPU", "major": 0, "minor": 0, "totalGlobalMem": emulation.free_memory}
 
 
 def getDevice():
-    return current_device()
+    return get_device()
 
 
 def setDevice(device):
@@ -57,6 +54,7 @@ def setDevice(device):
 
 
 def deviceGetPCIBusId(device):
+    initialise()
     return f"0000:{0xFA + device:X}:00.0"
 
 

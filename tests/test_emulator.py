@@ -98,6 +98,15 @@ def test_the_two_orders_reveal_a_missing_barrier(monkeypatch):
     assert results == [True, True, False]
 
 
+def test_events_have_a_time_once_the_device_has_reached_them():
+    stream = cupy.cuda.Stream(non_blocking=True)
+    start, end = stream.record(), stream.record()
+    with pytest.raises(cupy.emulation.EmulationError, match="no time"):
+        cupy.cuda.get_elapsed_time(start, end)
+    cupy.cuda.runtime.deviceSynchronize()
+    assert cupy.cuda.get_elapsed_time(start, end) > 0
+
+
 def public_names():
     for module in cupy, cupy.cuda, cupy.cuda.runtime, cupy.cuda.driver, cupy.cuda.nvrtc, cupy.cuda.nvtx:
         for name in set(module.__all__) - {"emulation"}:

@@ -4,6 +4,7 @@ import collections
 import itertools
 import os
 import threading
+import time
 import types
 import weakref
 
@@ -140,6 +141,9 @@ class Stream:
     def _enqueue(self, work):
         if self.device_id not in (-1, current_device()):
             raise EmulationError(f"a stream of GPU {self.device_id} is used while GPU {current_device()} is current")
+        self._append(work)
+
+    def _append(self, work):
         with emulation.lock:
             self._queue.append(work)
             self._queued += 1
@@ -159,6 +163,12 @@ def get_current_stream(device_id=-1):
     return entered[-1] if entered else Stream.null
 
 
+def synchronize_device():
+    for reference in _by_handle.valuerefs():
+        if (stream := reference()) and stream.device_id in (-1, current_device()):
+            stream.synchronize()
+
+
 def from_handle(handle):
     return _by_handle[handle]
 
@@ -166,6 +176,7 @@ def from_handle(handle):
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._mark, self._device = None, current_device()
+        self._timed, self._times = not disable_timing, []
 
     @property
     def done(self):
@@ -175,8 +186,18 @@ class Event:
         stream = stream or get_current_stream()
         if stream.device_id not in (-1, self._device):
             raise EmulationError("an event is recorded on a stream of another GPU")
+        if self._timed:
+            self._times = times = []
+            stream._append(lambda: times.append(time.perf_counter()))
         self._mark = stream, stream._queued
 
     def synchronize(self):
         if self._mark:
             self._mark[0]._run(self._mark[1])
+
+
+def get_elapsed_time(start_event, end_event):
+    """The milliseconds that the CPU took."""
+    if not (start_event._times and end_event._times):
+        raise EmulationError("an event has no time: it is not reached yet, or was made with disable_timing")
+    return 1e3 * (end_event._times[0] - start_event._times[0])

@@ -1,5 +1,5 @@
 from cupy._memory import Memory, MemoryPointer, PinnedMemory, PinnedMemoryPointer, UnownedMemory
-from cupy._streams import Device, Event, Stream, get_current_stream
+from cupy._streams import Device, Event, Stream, get_current_stream, get_elapsed_time
 from cupy.cuda import driver, nvrtc, nvtx, runtime
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "UnownedMemory",
     "driver",
     "get_current_stream",
+    "get_elapsed_time",
     "nvrtc",
     "nvtx",
     "runtime",

@@ -4,11 +4,20 @@ import ctypes
 
 from cupy import emulation
 from cupy._memory import find
-from cupy._streams import CUDARuntimeError, current_device, from_handle, get_device, initialise, set_device
+from cupy._streams import (
+    CUDARuntimeError,
+    current_device,
+    from_handle,
+    get_device,
+    initialise,
+    set_device,
+    synchronize_device,
+)
 
 __all__ = [
     "CUDARuntimeError",
     "deviceGetPCIBusId",
+    "deviceSynchronize",
     "driverGetVersion",
     "getDevice",
     "getDeviceCount",
@@ -56,6 +65,10 @@ def setDevice(device):
 def deviceGetPCIBusId(device):
     initialise()
     return f"0000:{0xFA + device:X}:00.0"
+
+
+def deviceSynchronize():
+    synchronize_device()
 
 
 def memGetInfo():

@@ -103,7 +103,7 @@ def test_events_have_a_time_once_the_device_has_reached_them():
     start, end = stream.record(), stream.record()
     with pytest.raises(cupy.emulation.EmulationError, match="no time"):
         cupy.cuda.get_elapsed_time(start, end)
-    cupy.cuda.runtime.deviceSynchronize()
+    end.synchronize()
     assert cupy.cuda.get_elapsed_time(start, end) > 0
 
 

@@ -45,7 +45,7 @@ class _View:
 
 class _Array:
     def __init__(self, shape: Any, dtype: Any, memptr: Any) -> None:
-        self.data = memptr
+        self.data, self.nbytes = memptr, 0
 
 
 def _copy(target: int, source: int, size: int, kind: int, stream: int) -> None:
@@ -68,10 +68,10 @@ def _module(name: str, **members: Any) -> Any:
 
 def install() -> None:
     stream = _Handle()
-    runtime = {"getDeviceCount": lambda: 1, "memcpyAsync": _copy, "memcpyDeviceToHost": _DEVICE_TO_HOST}
+    runtime = {"memcpyAsync": _copy, "memcpyDeviceToHost": _DEVICE_TO_HOST, "memGetInfo": lambda: (1 << 40, 1 << 40)}
     cuda = _module(
         "cupy.cuda",
-        runtime=_module("cupy.cuda.runtime", CUDARuntimeError=RuntimeError, **runtime),
+        runtime=_module("cupy.cuda.runtime", CUDARuntimeError=RuntimeError, getDeviceCount=lambda: 1, **runtime),
         driver=_module("cupy.cuda.driver"),
         nvtx=_module("cupy.cuda.nvtx"),
         Stream=_Handle,

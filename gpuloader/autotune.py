@@ -1,6 +1,7 @@
 """What AUTOTUNE stands for: a share of the machine's cores, and a prefetch depth found by trying."""
 
 import contextlib
+import logging
 import math
 import os
 from collections.abc import Iterator
@@ -55,6 +56,20 @@ class DepthTuner:
         self._steps, self._waited, self._seconds = 0, 0.0, 0.0
         self._seconds_before_trial: float | None = None
         self._rest, self._next_rest = 0, self._REST
+        self._lowered = False
+
+    def limit(self, depth: int) -> None:
+        """Go to this depth, and never above it again."""
+        self.depth, self._most, self._seconds_before_trial = depth, depth, None
+
+    def lower(self) -> None:
+        """For lack of memory."""
+        if self.depth > 1 and not self._lowered:
+            self._lowered = True
+            logging.getLogger("gpuloader").warning(
+                "gpuloader: the GPU has no room for %d batches under way, so it goes on with fewer", self.depth
+            )
+        self.limit(max(self.depth * 3 // 4, 1))
 
     def observe(self, waited: float, away: float) -> None:
         """One step: how long the consumer waited for its batch, and how long it had been away before."""

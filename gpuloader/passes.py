@@ -1,17 +1,18 @@
 """One pass: batches are started ahead on threads, and delivered in order."""
 
+import contextlib
 import time
 from collections import Counter, deque
 from typing import NamedTuple
 
 from gpuloader.autotune import DepthTuner
-from gpuloader.backends.base import Backend, Batch
+from gpuloader.backends.base import Backend, Batch, DeviceMemoryError
 from gpuloader.bad_samples import MOST_ATTEMPTS, BadSamples
 from gpuloader.compiler import Program
 from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
 from gpuloader.outcome import Outcome
-from gpuloader.schedule import Schedule
+from gpuloader.schedule import Schedule, Step
 from gpuloader.stopwatch import Tally
 from gpuloader.ticket import Ticket
 from gpuloader.tree import Tree
@@ -39,14 +40,16 @@ class Pass:
         self._program, self._backend, self._schedule, self._lap = program, backend, schedule, lap
         self._workers, self._depth, self._tally, self._bad = workers, depth, tally, bad
         self._under_way: deque[Outcome[_Made]] = deque()
+        self._picked: dict[int, Step] = {}  # of the batches under way, since a generator cannot go back
         self._ticket: Ticket | None = None
-        self._started, self._handed = 0, 0.0
+        self._started, self._handed, self._started_over = 0, 0.0, False
         self.steps, self.delivered = schedule.steps(lap), 0
 
     def deliver(self) -> Tree:
         self._top_up()
         asked = time.perf_counter()
-        batch, stages, errors = self._under_way.popleft().result()
+        batch, stages, errors = self._take_oldest()
+        del self._picked[self.delivered]
         if self._bad:
             self._bad.record(errors)
         if batch is None:
@@ -57,7 +60,11 @@ class Pass:
         if self.delivered:  # the first wait is start-up, and says nothing of the pace
             waited, away = time.perf_counter() - asked, asked - self._handed
             self._tally.add_step(waited, away)
+            depth = self._depth.depth
             self._depth.observe(waited, away)
+            # Memory that lies idle in a framework's cache is what the model's next step needs.
+            if self._depth.depth > depth and not self._backend.has_room_for(batch):
+                self._depth.limit(depth)
         self._top_up()
         self.delivered, self._handed = self.delivered + 1, time.perf_counter()
         return batch.fields
@@ -65,7 +72,37 @@ class Pass:
     def close(self) -> None:
         self._workers.close()
         self._under_way.clear()
+        self._picked.clear()
         self._lap.replays.clear()
+
+    def _take_oldest(self) -> _Made:
+        alone = False
+        while True:
+            try:
+                return self._under_way.popleft().result()
+            except DeviceMemoryError as error:
+                cause = str(error)
+            if alone:
+                raise MemoryError(
+                    f"the GPU has no room for even one batch ({cause}); lower the batch size, or set the loader's "
+                    "max_memory to what the model leaves free, which splits a batch's work"
+                )
+            self._start_over()
+            alone = self._depth.depth == 1
+
+    def _start_over(self) -> None:
+        """Memory ran out, so the batches under way are made anew: the first time as many, and then fewer.
+
+        None is kept, since a later batch may hold the very memory that the oldest needs.
+        """
+        while self._under_way:
+            with contextlib.suppress(Exception):  # the new try raises it again
+                self._under_way.popleft().result()
+        self._backend.shrink()
+        if self._started_over:
+            self._depth.lower()
+        self._started, self._ticket, self._started_over = self.delivered, None, True
+        self._top_up()
 
     def _top_up(self) -> None:
         while len(self._under_way) < self._depth.depth and self._started < self.steps:
@@ -79,7 +116,7 @@ class Pass:
             self._workers.require_open()
             with ticket.in_order():
                 watch.begin("plan")
-                step = self._schedule.step(index, self._lap)
+                step = self._picked[index] = self._picked.get(index) or self._schedule.step(index, self._lap)
             ticket.mark()
             errors: list[SampleError] = []
             attempts: Counter[int] = Counter()

@@ -1,18 +1,19 @@
 """The threads of one pass."""
 
 import atexit
-import functools
+import contextlib
 import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from gpuloader.outcome import Outcome, shielded
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Queue = queue.SimpleQueue[Outcome[Any] | None]  # None ends the threads that serve it
 
 
 class Workers:
@@ -24,16 +25,17 @@ class Workers:
 
     def __init__(self, threads: int, cores: set[int] | None = None, calls: int = 0) -> None:
         self.threads, self.closed, self._cores = threads, False, cores
-        threads = max(threads, calls)
+        self._most = max(threads, calls)
         self._idents: set[int] = set()
         self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(threads):
+        for _ in range(self._most):
             self._turns.put(None)
-        self._pending: list[None] = []  # an entry for each call that waits on the pool
-        self._batches: queue.SimpleQueue[Outcome[Any] | None] = queue.SimpleQueue()  # None ends the threads
+        self._pending = 0  # the items that were given to the pool, by calls that have yet to return
+        self._batches: _Queue = queue.SimpleQueue()
+        self._items: _Queue = queue.SimpleQueue()
         self._steering: list[threading.Thread] = []
+        self._pool: list[threading.Thread] = []
         self._hiring = threading.Lock()
-        self._pool = ThreadPoolExecutor(threads, "gpuloader-work", self._enrol)
 
     def hire(self, batches: int) -> None:
         """Have threads for this many batches at once."""
@@ -48,15 +50,33 @@ class Workers:
         return outcome
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Results in order; the first item that fails raises."""
+        """Results in order; the first item that fails raises, once no other is still running."""
         if len(items) == 1 and not self._pending:
             # Handing one item to another thread costs two wake-ups, and two more fights for the GIL.
             return [self.in_turn(function, items[0])]
-        self._pending.append(None)
+        wanted = True
+
+        def run(item: Item) -> Any:
+            return self.in_turn(function, item) if wanted else None
+
+        with self._hiring:
+            missing = min(self._pending + len(items), self._most) - len(self._pool)
+            for _ in range(missing):
+                self._pool.append(self._start_thread("gpuloader-work", self._items))
+            self._pending += len(items)
+        outcomes = [Outcome(run, item) for item in items]
+        for outcome in outcomes:
+            self._items.put(outcome)
+        remaining = iter(outcomes)
         try:
-            return list(self._pool.map(functools.partial(self.in_turn, function), items))
+            return [outcome.result() for outcome in remaining]
         finally:
-            self._pending.pop()
+            wanted = False
+            for outcome in remaining:
+                with contextlib.suppress(BaseException):
+                    outcome.result()
+            with self._hiring:
+                self._pending -= len(items)
 
     def in_turn(self, function: Callable[[Item], Result], item: Item) -> Result:
         self._turns.get()
@@ -76,12 +96,12 @@ class Workers:
             threading.Thread(target=self.close, name="gpuloader-close").start()
             return
         self.closed = True
-        self._batches.put(None)
-        with self._hiring:
-            steering = list(self._steering)
-        for thread in steering:
-            thread.join()
-        self._pool.shutdown()
+        for work, threads in (self._batches, self._steering), (self._items, self._pool):
+            work.put(None)
+            with self._hiring:
+                started = list(threads)
+            for thread in started:
+                thread.join()
         atexit.unregister(self.close)
 
     def _start_threads(self, batches: int) -> None:
@@ -92,20 +112,20 @@ class Workers:
             while len(self._steering) < batches and not self.closed:
                 if not self._steering:
                     atexit.register(self.close)
-                # A daemon, since Python waits for other threads before it calls what atexit holds.
-                thread = threading.Thread(target=self._steer, name="gpuloader-batch", daemon=True)
-                thread.start()
-                self._steering.append(thread)
+                self._steering.append(self._start_thread("gpuloader-batch", self._batches))
 
-    def _steer(self) -> None:
-        self._enrol()
-        while batch := self._batches.get():
-            batch.run()
-            del batch  # an idle thread must not keep an abandoned pass alive
-        self._batches.put(None)
+    def _start_thread(self, name: str, work: _Queue) -> threading.Thread:
+        # A daemon, since Python waits for other threads before it calls what atexit holds.
+        thread = threading.Thread(target=self._serve, args=(work,), name=name, daemon=True)
+        thread.start()
+        return thread
 
-    def _enrol(self) -> None:
+    def _serve(self, work: _Queue) -> None:
         self._idents.add(threading.get_ident())
+        while outcome := work.get():
+            outcome.run()
+            del outcome  # an idle thread must not keep an abandoned pass alive
+        work.put(None)
 
 
 class Inline(Workers):

@@ -131,3 +131,24 @@ def test_compiling_is_announced_once_and_then_cached(tmp_path):
     code = "import numpy; from gpuloader import plan; plan.Plan(numpy.ones((1, 2), int)).sizes"
     cold, warm = (python("-c", code, NUMBA_CACHE_DIR=str(tmp_path)).stderr for _ in range(2))
     assert (cold, warm) == ("gpuloader: compiling the host kernels; later runs find them cached\n", "")
+
+
+def test_a_failed_map_returns_only_once_no_item_runs():
+    # Its caller reuses the buffer that the items work on.
+    workers, began, ended = Workers(threads=2), threading.Event(), []
+
+    def work(item):
+        if item == 0:
+            began.wait()
+            raise KeyError(item)
+        began.set()
+        time.sleep(0.05)
+        ended.append(item)
+
+    with pytest.raises(KeyError):
+        workers.map(work, range(100))
+    at_return = list(ended)
+    workers.close()
+    assert 1 in at_return
+    assert at_return == ended
+    assert len(ended) < 99

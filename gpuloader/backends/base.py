@@ -15,6 +15,10 @@ DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
 TYPICAL_WORKING_BYTES = 1 << 20
 
 
+class DeviceMemoryError(MemoryError):
+    """A batch found no room, although idle memory had been freed."""
+
+
 class Batch(NamedTuple):
     fields: Tree
     images: int
@@ -31,7 +35,13 @@ class Backend(Protocol):
     depths: range  # how many batches may be under way, from the least that keeps it busy
 
     def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
-        """Make one batch, on a background thread. It is complete when this returns."""
+        """Make one batch, on a background thread. It is complete when this returns. Raises DeviceMemoryError."""
+
+    def has_room_for(self, batch: Batch) -> bool:
+        """Whether one more batch like this could be under way, from memory that nobody else has claimed."""
+
+    def shrink(self) -> None:
+        """After a DeviceMemoryError: free all that can be, and keep less from now on. No batch is under way."""
 
     def stopwatch(self) -> Stopwatch: ...
 
@@ -49,10 +59,16 @@ class Allocator(Protocol):
     """The source of the GPU memory that batches are written into."""
 
     def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
-        """A contiguous array and its address, safe to write in work queued on the CuPy `stream` from now on."""
+        """A contiguous array and its address, safe to write in work queued on the CuPy `stream` from now on.
+
+        Raises MemoryError, or CuPy's own error, if there is no room.
+        """
 
     def hand_over(self, arrays: Sequence[Any]) -> None:
         """Called on the consumer's thread: its current stream is about to read these arrays."""
+
+    def reclaim(self) -> None:
+        """Memory has run out: give what lies idle, also in the framework's cache, back to the driver. Any thread."""
 
     def release(self) -> None:
         """Free the memory that is kept for reuse."""

@@ -1,5 +1,6 @@
 """Working memory that is taken for a while and put back."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -7,7 +8,7 @@ Item = TypeVar("Item")
 
 
 class Spares(Generic[Item]):
-    """The last put back is taken first, while it is still in the cache. What failed is simply not put back."""
+    """The last put back is taken first, while it is still in the cache."""
 
     def __init__(self, make: Callable[[], Item]) -> None:
         self._make = make
@@ -23,5 +24,9 @@ class Spares(Generic[Item]):
         self._idle.append(item)
 
     def clear(self) -> list[Item]:
-        idle, self._idle = self._idle, []
-        return idle
+        """Other threads may take and put meanwhile."""
+        cleared = []
+        with contextlib.suppress(IndexError):
+            while True:
+                cleared.append(self._idle.pop())
+        return cleared

@@ -36,6 +36,12 @@ class CpuBackend:
             fields = tree.map_leaves(lambda value: self._array(as_array(value)), result)
         return Batch(fields, len(step.picks), intake.host_decoded if intake else 0)
 
+    def has_room_for(self, batch: Batch) -> bool:
+        return True
+
+    def shrink(self) -> None:
+        self.release()
+
     def stopwatch(self) -> Stopwatch:
         return Stopwatch()
 

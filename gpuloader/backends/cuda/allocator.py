@@ -18,6 +18,8 @@ import numpy as np
 from gpuloader.backends.cuda.device import on_gpu
 
 _Queues = defaultdict[int, deque["_Buffer"]]
+# Each batch under way may have yet to take its buffer. Freeing that and allocating it anew would stall the device.
+_LEAST_IDLE = 8
 
 
 class _Buffer:
@@ -44,7 +46,7 @@ def _give_back(buffer: _Buffer, queue: "weakref.ref[deque[_Buffer]]") -> None:
 class RecyclingAllocator:
     """`drain` is for consumers whose stream is unknown: it blocks until their queued work is done.
 
-    For each field, `spares` buffers may wait for a fence and as many for reuse. More are freed.
+    For each field, `spares` buffers may wait for a fence, and about as many for reuse. More are freed.
     """
 
     def __init__(self, gpu: int, spares: int, drain: Callable[[], None] | None = None) -> None:
@@ -52,7 +54,7 @@ class RecyclingAllocator:
         self._lock = threading.Lock()
         self._lent: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
         self._released: _Queues = defaultdict(lambda: deque(maxlen=spares))
-        self._idle: _Queues = defaultdict(lambda: deque(maxlen=spares))
+        self._idle: _Queues = defaultdict(lambda: deque(maxlen=max(spares, _LEAST_IDLE)))
 
     def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
         size = max(math.prod(shape) * dtype.itemsize, 1)  # so that an empty array too has an address
@@ -82,10 +84,14 @@ class RecyclingAllocator:
                     buffer.fences = fences
                     self._idle[field].append(buffer)
 
-    def release(self) -> None:
+    def reclaim(self) -> None:
         # Buffers still on loan find no queue to return to, and are freed. cudaFree waits for the device.
-        self._released.clear()
-        self._idle.clear()
+        with self._lock:
+            self._released.clear()
+            self._idle.clear()
+
+    def release(self) -> None:
+        self.reclaim()
 
     def _fence(self, streams: list[Any]) -> list[Any]:
         if self._drain:

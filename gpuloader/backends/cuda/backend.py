@@ -11,13 +11,14 @@ import cupy
 from cupy.cuda import nvtx
 
 from gpuloader import tree
-from gpuloader.backends.base import DAMAGED_SCAN, AllocatorHook, Batch, MemoryCap
+from gpuloader.backends.base import DAMAGED_SCAN, TYPICAL_WORKING_BYTES, AllocatorHook, Batch, MemoryCap
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
 from gpuloader.backends.cuda.budget import plan_budget
 from gpuloader.backends.cuda.device import nearby_cores, on_gpu
 from gpuloader.backends.cuda.fields import Staged, stage_field
 from gpuloader.backends.cuda.images import ImageStager
 from gpuloader.backends.cuda.resident import Resident
+from gpuloader.backends.cuda.shortage import once, retrying
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.spares import Spares
 from gpuloader.compiler import Program
@@ -27,6 +28,7 @@ from gpuloader.schedule import Step
 from gpuloader.stopwatch import Stopwatch
 from gpuloader.ticket import Ticket
 from gpuloader.tree import Tree
+from gpuloader.workers import Workers
 
 # One batch is read while one is copied and one is decoded.
 _DEPTHS = range(3, 9)
@@ -41,28 +43,37 @@ class CudaBackend:
         spares = 1 if budget else self.depths[-1] + 2
         self._allocator = allocator(gpu, spares) or RecyclingAllocator(gpu, spares)
         self._resident, layout = Resident(allowed=not budget), program.batching.layout
-        self._images = program.recipe and ImageStager(program.recipe, layout, gpu, budget, self._resident)
         self._slots = Spares(functools.partial(Slot, budget.arena_bytes if budget else None))
+        self._images: ImageStager | None = None
+        if program.recipe:  # loading kernels takes device memory too
+            self._images = retrying(self._reclaim, ImageStager, program.recipe, layout, gpu, budget, self._resident)
 
     def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
-        columns, calls = self._program.gather(step, ticket, watch), self._program.batching.calls
+        columns = self._program.gather(step, ticket, watch)
         with on_gpu(self._gpu):
-            slot, staged, intake, verdicts = self._slots.take(), None, None, slice(0)
-            slot.staging.used = 0
-            if self._images:
-                images = tree.get(columns, "image")
-                staged, intake, verdicts = self._images.stage(images, step.draws, slot, ticket.workers, watch)
-            columns = self._program.completed(columns, step, staged, intake.plans if intake else ())
-            watch.begin("decode")
-            fields, arrays = self._write(columns, slot, final=not calls)
-            if (damaged := slot.staging.data[verdicts].tobytes().find(1)) >= 0:
-                raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
-            for index in range(len(calls)):
-                watch.begin("python")
-                run = functools.partial(self._call, index, slot, step.draws)
-                ((fields, arrays),) = ticket.map(run, [fields], calls[index].parallel)
-            self._slots.put(slot)
-        return Batch(fields, len(step.picks), intake.host_decoded if intake else 0, arrays)
+            slot = retrying(self._reclaim, self._slots.take)
+            try:
+                batch = retrying(self._reclaim, self._make, columns, step, slot, ticket.workers, watch)
+                for index, call in enumerate(self._program.batching.calls):
+                    watch.begin("python")
+                    run = functools.partial(self._call, index, slot, step.draws)
+                    (batch,) = ticket.map(run, [batch], call.parallel)
+                return batch
+            finally:
+                # Also after a bad sample, since freeing its buffers and allocating them anew would stall the device.
+                self._slots.put(slot)
+
+    def has_room_for(self, batch: Batch) -> bool:
+        working = batch.images * TYPICAL_WORKING_BYTES if self._images else 0
+        with on_gpu(self._gpu):
+            free: int = cupy.cuda.runtime.memGetInfo()[0]
+        return free > 2 * (working + sum(array.nbytes for array in batch.device_arrays))
+
+    def shrink(self) -> None:
+        self._resident.forbid()
+        with on_gpu(self._gpu):
+            self._resident.release()
+        self._reclaim()
 
     def stopwatch(self) -> Stopwatch:
         return Stopwatch(nvtx.RangePush, nvtx.RangePop)
@@ -81,13 +92,35 @@ class CudaBackend:
             self._resident.release()
             self._allocator.release()
 
-    def _call(self, index: int, slot: Slot, draws: Draws, fields: Tree) -> tuple[Tree, list[Any]]:
-        calls = self._program.batching.calls
+    def _reclaim(self) -> None:
+        with on_gpu(self._gpu):
+            self._slots.clear()
+            cupy.get_default_memory_pool().free_all_blocks()
+            self._allocator.reclaim()
+
+    def _make(self, columns: Tree, step: Step, slot: Slot, workers: Workers, watch: Stopwatch) -> Batch:
+        """The batch before any function on batches."""
+        staged, intake, verdicts = None, None, slice(0)
+        slot.staging.used = 0
+        if self._images:
+            staged, intake, verdicts = self._images.stage(tree.get(columns, "image"), step.draws, slot, workers, watch)
+        columns = self._program.completed(columns, step, staged, intake.plans if intake else ())
+        watch.begin("decode")
+        fields, arrays = self._write(columns, slot, final=not self._program.batching.calls)
+        if (damaged := slot.staging.data[verdicts].tobytes().find(1)) >= 0:
+            raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
+        return Batch(fields, len(step.picks), intake.host_decoded if intake else 0, arrays)
+
+    def _call(self, index: int, slot: Slot, draws: Draws, batch: Batch) -> Batch:
+        calls, fields = self._program.batching.calls, batch.fields
         with on_gpu(self._gpu), slot.stream:
             if calls[index].on_host:
                 fields = tree.map_leaves(lambda leaf: leaf.get() if isinstance(leaf, cupy.ndarray) else leaf, fields)
             slot.staging.used = 0
-            return self._write(calls[index].function(fields, draws), slot, final=index + 1 == len(calls))
+            # The function may have changed its input before it ran out, so only a new batch can be tried again.
+            results = once(calls[index].function, fields, draws)
+            fields, arrays = retrying(self._reclaim, self._write, results, slot, index + 1 == len(calls))
+        return batch._replace(fields=fields, device_arrays=arrays)
 
     def _write(self, columns: Tree, slot: Slot, final: bool) -> tuple[Tree, list[Any]]:
         """The batch's fields, complete, and those of them that are on the device. Only `final` ones are delivered."""

@@ -7,6 +7,8 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.base import DeviceMemoryError
+from gpuloader.backends.cuda.shortage import once
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.rgb import rgb_pitch, rgb_rows
 
@@ -23,11 +25,17 @@ class Resident:
         """None if the array does not fit. The first call uploads it."""
         with self._lock:
             if (key := (id(array), as_rgb_rows)) not in self._copies:
-                self._copies[key] = _upload(array, as_rgb_rows) if self._allowed else None
+                try:
+                    self._copies[key] = once(_upload, array, as_rgb_rows) if self._allowed else None
+                except DeviceMemoryError:
+                    self._copies[key] = None
             return None if self._copies[key] is None else int(self._copies[key].ptr)
 
     def release(self) -> None:
         self._copies.clear()
+
+    def forbid(self) -> None:
+        self._allowed = False
 
 
 def _upload(array: NDArray[Any], as_rgb_rows: bool) -> Any:

@@ -8,7 +8,7 @@ import types
 import numpy as np
 
 from cupy import emulation
-from cupy._memory import Memory, MemoryPointer, find
+from cupy._memory import find, pooled
 from cupy._streams import Device, Event, get_current_stream
 
 _CUDA = 2  # DLPack's device type
@@ -39,7 +39,7 @@ class ndarray:
         self.shape, self.dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
-        self.data = memptr or MemoryPointer(Memory(max(self.nbytes, 1)), 0)
+        self.data = memptr or pooled(max(self.nbytes, 1))
         self.flags = types.SimpleNamespace(c_contiguous=True)
         self.device = Device(self.data.device_id)
         find(self.data.ptr, self.nbytes, self.device.id)

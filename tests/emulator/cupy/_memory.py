@@ -1,10 +1,11 @@
 """Device and pinned memory. Each allocation is a malloc of its own, so that ASan guards its ends."""
 
 import ctypes
+import threading
 import weakref
 
 from cupy import emulation
-from cupy._streams import current_device
+from cupy._streams import CUDARuntimeError, current_device
 from cupy.emulation import EmulationError
 
 _libc = ctypes.CDLL(None)
@@ -13,6 +14,7 @@ _libc.free.argtypes = (ctypes.c_void_p,)
 
 FRESH, FREED = 0xCD, 0xDD
 _live = {}
+_allocating = threading.RLock()
 
 
 class Allocation:
@@ -47,10 +49,19 @@ def live_allocations():
     return list(_live.values())
 
 
+def room(device):
+    """The bytes that are left on the GPU `device` or, for None, of pinned memory."""
+    limit = emulation.pinned_limit if device is None else emulation.device_limit
+    return limit - sum(allocation.size for allocation in live_allocations() if allocation.device == device)
+
+
 def _own(owner, size, device):
-    allocation = Allocation(size, device)
+    with _allocating:
+        if size > room(device):
+            raise CUDARuntimeError(2)
+        allocation = Allocation(size, device)
+        _live[allocation.ptr] = allocation
     owner.ptr, owner.size = allocation.ptr, size
-    _live[allocation.ptr] = allocation
     weakref.finalize(owner, _live.pop, allocation.ptr).atexit = False
 
 
@@ -58,6 +69,18 @@ class Memory:
     def __init__(self, size):
         self.device_id = current_device()
         _own(self, size, self.device_id)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def pooled(size):
+    """Unlike Memory, CuPy's pool raises an error of its own."""
+    try:
+        return MemoryPointer(Memory(size), 0)
+    except CUDARuntimeError:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes") from None
 
 
 class UnownedMemory:

@@ -24,6 +24,7 @@ class _CudaError(RuntimeError):
 class CUDARuntimeError(_CudaError):
     _texts = types.MappingProxyType(
         {
+            2: "cudaErrorMemoryAllocation: out of memory",
             3: "cudaErrorInitializationError: initialization error",
             100: "cudaErrorNoDevice: no CUDA-capable device is detected",
         }

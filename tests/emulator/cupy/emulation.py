@@ -19,6 +19,8 @@ driver_version = 13000
 initialised = forked_too_late = False
 # The GPUs that have been made current.
 contexts = set()
+# Allocations beyond these many bytes, on one GPU or of pinned memory, fail as CuPy's do.
+device_limit = pinned_limit = 1 << 62
 
 # What was queued lately: ("launch", kernel name), ("upload", bytes), ("download", bytes), ("copy", bytes),
 # ("memset", bytes), and the NVTX ranges begun: ("range", name).

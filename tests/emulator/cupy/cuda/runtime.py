@@ -2,7 +2,7 @@
 
 import ctypes
 
-from cupy import emulation
+from cupy import _memory, emulation
 from cupy._memory import find
 from cupy._streams import (
     CUDARuntimeError,
@@ -72,7 +72,7 @@ def deviceSynchronize():
 
 
 def memGetInfo():
-    return emulation.free_memory, emulation.free_memory
+    return min(emulation.free_memory, _memory.room(current_device())), emulation.free_memory
 
 
 def memcpyAsync(dst, src, size, kind, stream):

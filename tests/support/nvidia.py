@@ -1,5 +1,10 @@
 """NVIDIA's compiler, called as CuPy calls it."""
 
+import importlib.metadata
+import re
+import subprocess
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 from cuda.bindings import nvrtc
@@ -28,8 +33,8 @@ def variants(tuning):
     ]
 
 
-def compile_variant(variant, architecture):
-    options = [*sources.OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+def compile_variant(variant, architecture, *extra_options):
+    options = [*sources.OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", *extra_options]
     _, program = nvrtc.nvrtcCreateProgram(variant.code.encode(), variant.name.encode(), 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
 
@@ -43,3 +48,20 @@ def compile_variant(variant, architecture):
     compiled = Compiled(log, fetch("PTX").decode(), fetch("CUBIN"))
     nvrtc.nvrtcDestroyProgram(program)
     return compiled
+
+
+def disassemble(cubin):
+    """The SASS, with the source lines if it was compiled with -lineinfo."""
+    (program,) = (file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        return subprocess.check_output([program.locate(), "-c", "-gi", file.name], text=True)
+
+
+def occupancy(log, threads):
+    """The warps that fit an sm_90 multiprocessor, of 64, from the compiler's report."""
+    registers, shared = int(re.search(r"Used (\d+) registers", log)[1]), re.search(r"(\d+) bytes smem", log)
+    # Each quarter has 512 registers a lane, given out in eights. Each block also takes 1 kB of the 228.
+    warps = min(4 * (512 // (-(-registers // 8) * 8)), 64)
+    blocks = min(warps // (threads // 32), 228 * 1024 // (1024 + (int(shared[1]) if shared else 0)), 32)
+    return blocks * threads // 32

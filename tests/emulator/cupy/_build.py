@@ -14,32 +14,34 @@ from cupy.emulation import EmulationError
 _HERE = Path(__file__).parent
 _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", "-fcf-protection=none")
 _SANITIZERS = ("-O1", "-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
-_HOOKS = (
-    "-fsanitize=thread",
-    "--param=tsan-instrument-func-entry-exit=0",
-    "-fno-tree-vectorize",
-    "-fno-threadsafe-statics",
-)
+# The flags that make g++ call each probe's hooks.
+_PROBES = {
+    "traffic": (
+        "-fsanitize=thread",
+        "--param=tsan-instrument-func-entry-exit=0",
+        "-fno-tree-vectorize",
+        "-fno-threadsafe-statics",
+    ),
+    "trips": ("-O0", "-g", "-fsanitize-coverage=trace-pc"),
+}
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((.*?)\)\s+)?(\w+)\s*\(")
 
 
 @functools.cache
-def build_kernels(code, sanitize, count_traffic):
+def build_kernels(code, sanitize, probe):
     exports = "".join(
         f'EMULATOR_EXPORT({name})\nextern "C" int bound_{name}() {{ return {bound.split(",")[0] or 1024}; }}\n'
         for bound, name in _KERNEL.findall(code)
     )
     source = f'{(_HERE / "shim.h").read_text()}\n#line 1 "kernel.cu"\n{code}\n{exports}'
-    if count_traffic:
-        return _library(source, _HOOKS, (traffic_counter()._name,))
+    if probe:
+        return _library(source, ("-DEMULATOR_PROBE", *_PROBES[probe]), (build_probe(probe)._name,))
     return _library(source, *[_SANITIZERS if sanitize else ()] * 2)
 
 
 @functools.cache
-def traffic_counter():
-    counter = _library((_HERE / "traffic.cc").read_text(), (), ())
-    counter.traffic_totals.restype = ctypes.POINTER(ctypes.c_uint64)
-    return counter
+def build_probe(name):
+    return _library((_HERE / f"{name}.cc").read_text(), (), ())
 
 
 def _library(source, compile_flags, link_flags):

@@ -7,8 +7,9 @@ import numpy as np
 
 from cupy import emulation
 from cupy._array import ndarray
-from cupy._build import build_kernels, traffic_counter
+from cupy._build import build_kernels
 from cupy._memory import find
+from cupy._probes import active_probe
 from cupy._streams import current_device, get_current_stream
 from cupy.emulation import EmulationError
 
@@ -26,8 +27,8 @@ class RawModule:
 
 class RawKernel:
     def __init__(self, code, name, options=()):
-        self._traffic = emulation.traffic
-        library = build_kernels(code, emulation.sanitize, self._traffic is not None)
+        self._probe = active_probe(code, name)
+        library = self._probe.library if self._probe else build_kernels(code, emulation.sanitize, None)
         self.name, self._launch = name, library[f"launch_{name}"]
         self._max_threads = library[f"bound_{name}"]()
         text = ctypes.create_string_buffer(256)
@@ -47,22 +48,12 @@ class RawKernel:
 
         def run(held=held):
             pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-            with self._counting(held) if self._traffic is not None else contextlib.nullcontext():
+            with self._probe.counting(held) if self._probe else contextlib.nullcontext():
                 if fault := self._launch(pointers, shape, emulation.backwards):
                     raise EmulationError(f"{self.name}: {_FAULTS[fault]}")
 
         emulation.log.append(("launch", self.name))
         get_current_stream()._enqueue(run)
-
-    @contextlib.contextmanager
-    def _counting(self, allocations):
-        counter = traffic_counter()
-        ranges = np.array([(block.ptr, block.ptr + block.size) for block in allocations if block], np.uint64)
-        counter.traffic_begin(ctypes.c_void_p(ranges.ctypes.data), len(ranges))
-        yield
-        own = self._traffic.setdefault(self.name, dict.fromkeys(emulation.TRAFFIC_KINDS, 0))
-        for kind, totals in zip(own, np.reshape(counter.traffic_totals()[:12], (4, 3)), strict=True):
-            own[kind] = own[kind] + totals
 
     def _check(self, index, argument):
         """The argument's bytes as CuPy would pass them, and the allocation that it points into."""

@@ -12,6 +12,8 @@ sanitize = os.environ.get("GPULOADER_EMULATOR_SANITIZE") == "1"
 # TRAFFIC_KINDS, an array of requests, their cost in sectors or passes through the banks, and the least possible cost.
 traffic = None
 TRAFFIC_KINDS = ("global load", "global store", "shared load", "shared store")
+# Likewise: by kernel name, an object that holds how often warps ran each basic block.
+trips = None
 device_count = 2
 free_memory = 8 << 30
 driver_version = 13000

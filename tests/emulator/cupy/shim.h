@@ -13,7 +13,7 @@
 
 #define __global__
 #define __device__
-#define __forceinline__ inline
+#define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
 
@@ -29,12 +29,12 @@ extern char __start_shared_memory[] __attribute__((visibility("hidden")));
 extern char __stop_shared_memory[] __attribute__((visibility("hidden")));
 #endif
 
-#ifdef __SANITIZE_THREAD__
-// In traffic.cc.
-extern "C" void traffic_lane(unsigned lane), traffic_settle(), traffic_shared(char* start, char* end);
-#define TRAFFIC(call) traffic_##call
+#ifdef EMULATOR_PROBE
+// In traffic.cc or trips.cc.
+extern "C" void probe_lane(unsigned thread), probe_settle(), probe_shared(char* start, char* end);
+#define PROBE(call) probe_##call
 #else
-#define TRAFFIC(call)
+#define PROBE(call)
 #endif
 
 struct dim3 {
@@ -78,6 +78,21 @@ static inline int __popc(unsigned value) { return __builtin_popcount(value); }
 static inline int __ffs(int value) { return __builtin_ffs(value); }
 static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return ((uint64_t)high << 32 | low) << (shift & 31) >> 32;
+}
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; i++) {
+    if (selector >> 4 * i & 8) __builtin_trap();  // CUDA leaves this bit unspecified
+    result |= (((uint64_t)high << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  }
+  return result;
+}
+// CUDA also has a signed one, and refuses a mix of the two.
+template <class T>
+static T __dp4a(T a, T b, T sum) {
+  static_assert(std::is_same_v<T, unsigned>);
+  for (int i = 0; i < 32; i += 8) sum += (a >> i & 255) * (b >> i & 255);
+  return sum;
 }
 static inline int atomicMin(int* address, int value) { return std::exchange(*address, min(*address, value)); }
 template <class T>
@@ -138,7 +153,7 @@ static void arrived([[maybe_unused]] void* fake_stack) {
 __attribute__((noinline)) static void switch_to(Fiber* target) {
   Fiber* self = std::exchange(running, target);
   threadIdx.x = target->thread;
-  TRAFFIC(lane(target->thread));
+  PROBE(lane(target->thread));
   void* fake_stack = nullptr;
 #ifdef __SANITIZE_ADDRESS__
   __sanitizer_start_switch_fiber(self->state == FINISHED ? nullptr : &fake_stack, target->stack,
@@ -192,7 +207,7 @@ static bool agree(const Fiber& a, const Fiber& b) { return a.state == b.state &&
 static Outcome run_warp(Fiber* lanes, int count, bool backwards) {
   for (;;) {
     switch_to(&lanes[backwards ? count - 1 : 0]);
-    TRAFFIC(settle());
+    PROBE(settle());
     bool voting = false, together = count == 32;
     any_value = 0;
     for (int lane = 0; lane < count; lane++) {
@@ -236,7 +251,7 @@ static Outcome run_block(int threads, bool backwards) {
 static Outcome run_grid(void (*body)(void**), void** arguments, const unsigned* shape, bool backwards) {
   kernel_body = body, kernel_arguments = arguments;
   scheduler.stack = nullptr;
-  TRAFFIC(shared(__start_shared_memory, __stop_shared_memory));
+  PROBE(shared(__start_shared_memory, __stop_shared_memory));
   gridDim = {shape[0], shape[1], shape[2]}, blockDim = {shape[3], 1, 1};
   const uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
   for (uint64_t i = 0; i < blocks; i++) {
@@ -256,6 +271,11 @@ static inline uint32_t shuffle_up(int line, uint32_t value, unsigned distance) {
   pause(AT_WARP_OPERATION, line, value);
   const unsigned lane = threadIdx.x % 32;
   return lane_values[lane >= distance ? lane - distance : lane];
+}
+
+static inline uint32_t shuffle(int line, uint32_t value, unsigned lane) {
+  pause(AT_WARP_OPERATION, line, value);
+  return lane_values[lane % 32];
 }
 
 template <class... Parameters, size_t... Index>
@@ -287,6 +307,7 @@ static void describe(void (*)(Parameters...), char* text) {
   [] { static_assert((mask) == 0xffffffffu, "only whole warps are emulated"); }()
 #define __any_sync(mask, value) \
   (EMULATOR_FULL_MASK(mask), emulator::any(emulator::AT_WARP_OPERATION, __LINE__, value))
+#define __shfl_sync(mask, value, lane) (EMULATOR_FULL_MASK(mask), emulator::shuffle(__LINE__, value, lane))
 #define __shfl_up_sync(mask, value, distance) \
   (EMULATOR_FULL_MASK(mask), emulator::shuffle_up(__LINE__, value, distance))
 

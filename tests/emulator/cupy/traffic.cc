@@ -65,9 +65,9 @@ static void count(const Access* first, const Access* end) {
 
 }  // namespace traffic
 
-extern "C" void traffic_lane(unsigned lane) { traffic::lane = lane; }
+extern "C" void probe_lane(unsigned lane) { traffic::lane = lane; }
 
-extern "C" void traffic_settle() {
+extern "C" void probe_settle() {
   using namespace traffic;
   auto by = [](auto key) { std::stable_sort(pending.begin(), pending.end(), [&](auto& a, auto& b) { return key(a) < key(b); }); };
   auto of_lane = [](const Access& access) { return std::tuple(access.instruction, access.lane); };
@@ -84,7 +84,7 @@ extern "C" void traffic_settle() {
   pending.clear();
 }
 
-extern "C" void traffic_shared(char* start, char* end) {
+extern "C" void probe_shared(char* start, char* end) {
   traffic::shared_start = (uintptr_t)start, traffic::shared_end = (uintptr_t)end;
 }
 

@@ -1,0 +1,135 @@
+"""An estimate of the warp instructions that each kernel issues for an image of the training recipe.
+
+It multiplies the lengths of the loops and branches in the sm_90 SASS by how often the emulator's warps ran the same
+source lines. It knows nothing of latency or memory, and is no measurement of a GPU.
+"""
+
+import argparse
+import contextlib
+import re
+import statistics
+from typing import NamedTuple
+
+import cupy
+
+import gpuloader as gl
+from gpuloader.backends.cuda.launch import compile_kernel
+from gpuloader.backends.cuda.sources import Variant
+from gpuloader.backends.cuda.tuning import TUNING
+from gpuloader.self_check import require_right_pixels
+from support.listings import read_emulated, read_sass
+from support.nvidia import compile_variant, disassemble, occupancy, variants
+
+
+class Part(NamedTuple):
+    """A loop without its inner loops, or what lies outside all loops."""
+
+    source: str
+    length: int
+    trips: float
+    instructions: float
+
+
+@contextlib.contextmanager
+def counting():
+    require_right_pixels(0)  # its launches must not count
+    compile_kernel.cache_clear()
+    cupy.emulation.trips = {}
+    try:
+        yield cupy.emulation.trips
+    finally:
+        cupy.emulation.trips = None
+        compile_kernel.cache_clear()
+
+
+def _sass(name, source):
+    return read_sass(disassemble(compile_variant(Variant(name, "\n".join(source), (), 0), 90, "-lineinfo").cubin))
+
+
+def _twins(sass, emulated):
+    """For each loop of the SASS, the emulated loop that has most nearly the same lines."""
+    known = {line for block in sass.blocks for line in block.lines}
+
+    def likeness(loop, other):
+        return len(loop.lines & other.lines) / len(loop.lines | other.lines & known)
+
+    return {loop: max(emulated.loops, key=lambda other: likeness(loop, other)) for loop in sass.loops}
+
+
+def estimate(trips):
+    """The parts of one of `cupy.emulation.trips`."""
+    emulated, source = read_emulated(trips), trips.code.split("\n")
+
+    def pragma(loop):
+        return re.match(r"#pragma unroll ?(\d*)", source[loop.header[0] - 2])
+
+    # How far the compiler has unrolled a loop of its own accord cannot be read, so such loops are compiled plain.
+    plain = list(source)
+    for loop in _twins(_sass(trips.name, source), emulated).values():
+        if not pragma(loop) and (line := source[loop.header[0] - 1].lstrip()).startswith(("for", "while")):
+            plain[loop.header[0] - 1] = f'_Pragma("unroll 1") {line}'
+    sass = _sass(trips.name, plain)
+    twins = _twins(sass, emulated)
+
+    # In an unrolled loop, a line's count is shared among its copies.
+    counts = [block.count for block in emulated.blocks]
+    for loop in emulated.loops:
+        before, first = (emulated.blocks[loop.blocks[0] + step].count for step in (-1, 0))
+        copies = first / max(before, 1) if loop not in twins.values() else int(pragma(loop) and pragma(loop)[1] or 1)
+        for index in loop.blocks:
+            counts[index] /= max(copies, 1)
+    by_line = {}
+    for block, count in zip(emulated.blocks, counts, strict=True):
+        by_line |= {line: max(by_line.get(line, 0), count) for line in block.lines}
+
+    def runs(line):
+        return next((by_line[line[depth:]] for depth in range(len(line)) if line[depth:] in by_line), 0)
+
+    parts = {}
+    for index, block in enumerate(sass.blocks):
+        loop = next((loop for loop in sass.loops if index in loop.blocks), None)
+        most = counts[twins[loop].blocks[0] if loop else 1]
+        text = source[twins[loop].header[0] - 1].strip() if loop else "outside loops"
+        _, length, _, total = parts.get(loop, (text, 0, most, 0))
+        count = min(statistics.median_high([*map(runs, block.lines)] or [0]), most)
+        parts[loop] = Part(text, length + len(block.lines), most, total + count * len(block.lines))
+
+    # Copies of a loop all run if a loop around it was unrolled. Otherwise they are alternatives, or a remainder.
+    for twin in set(twins.values()):
+        around = [loop for loop in emulated.loops if twin.blocks[0] in loop.blocks]
+        if all(loop in twins.values() for loop in around):
+            for loop in sorted((loop for loop in twins if twins[loop] == twin), key=lambda loop: parts[loop][-1])[:-1]:
+                del parts[loop]
+    return list(parts.values())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="JPEG files in class folders")
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--layout", default="NHWC")
+    parser.add_argument("--loops", action="store_true", help="list each kernel's costly loops")
+    options = parser.parse_args()
+    ops = gl.decode(), gl.random_resized_crop(224), gl.random_flip(), gl.normalize()
+    images = gl.image_folder(options.folder).shuffle().repeat().take(options.batch)
+    with counting() as kernels:
+        list(gl.Loader(images.map(*ops).batch(options.batch, layout=options.layout), "cuda"))
+
+    print("An estimate for sm_90, not a measurement of a GPU.")
+    print(f"{'kernel':<16}{'warp instructions an image':>28}{'resident warps':>16}{'spilled bytes':>15}")
+    total, by_code = 0, {variant.code: variant for variant in variants(TUNING)}
+    for name, trips in kernels.items():
+        parts, log = estimate(trips), compile_variant(by_code[trips.code], 90).log
+        own, warps = sum(part.instructions for part in parts), occupancy(log, by_code[trips.code].threads)
+        total += own
+        spilled = re.search(r"(\d+) bytes spill", log)[1]
+        print(f"{name:<16}{own / options.batch:>28,.0f}{warps:>16}{spilled:>15}")
+        for part in parts:
+            if options.loops and part.instructions > own / 100:
+                count, turns = part.instructions / options.batch, part.trips / options.batch
+                print(f"  {count:>9,.0f}: {turns:>8,.0f} trips, {part.length:>4} long: {part.source[:80]}")
+    print(f"{'all':<16}{total / options.batch:>28,.0f}")
+
+
+if __name__ == "__main__":
+    main()

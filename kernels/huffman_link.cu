@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(HUFFMAN_THREADS, 1024 / HUFFMAN_THR
   const int thread = threadIdx.x, count = count_pieces(scan, entries);
   if (count <= 1) return;
   const Entry last = entries[1];
-  if (count > HUFFMAN_THREADS) build_tables(tables, scan.header, files + scan.file);
+  if (count > HUFFMAN_THREADS) build_walk_tables(tables, scan.header, files + scan.file);
 
   for (int seam = 1; seam * HUFFMAN_THREADS < count; seam += HUFFMAN_THREADS) {
     bool moved = true;

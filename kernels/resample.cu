@@ -4,24 +4,28 @@
 //          the bits of the normalized value for each channel and byte.
 // Out:     `output`, in LAYOUT, as Element: `count` images of a batch of `batch`.
 // Threads: a block makes one tile, a warp wide and TILE_ROWS high. It streams the tile's source through shared
-//          memory in chunks, so that any scale fits, and each source pixel is converted once. In HWCN,
-//          neighbouring addresses belong to different images, so a block makes the same tile of GROUP images
-//          and stores them together, a whole 32-byte sector at a time.
-// Bound:   by integer instructions: about 7 for each tap of each pixel.
+//          memory in chunks, so that any scale fits, and each source pixel is converted once. A chunk is large
+//          enough that most tiles need just one. In HWCN, neighbouring addresses belong to different images, so a
+//          block makes the same tile of GROUP images and stores them together, a whole 32-byte sector at a time.
+// Bound:   by integer instructions: about 8 for each tap of each pixel.
 
 #include "colour.cuh"
 
 constexpr int WARPS = RESAMPLE_THREADS / WARP;
-constexpr int CHUNK_ROWS = 32, CHUNK_COLUMNS = 128;
-constexpr int CHUNK_ROWS_A_THREAD = CHUNK_ROWS / WARPS, TILE_ROWS_A_THREAD = TILE_ROWS / WARPS;
+constexpr int CHUNK_COLUMNS = 96, CHUNK_ROWS_A_THREAD = CHUNK_ROWS / WARPS;
+// A tile's row is 96 bytes in the output's order. In the vertical pass 8 threads share it, with 3 words each.
+constexpr int ROW_VALUES = 3 * WARP, ROW_THREADS = 8, ROWS_AT_ONCE = RESAMPLE_THREADS / ROW_THREADS;
+constexpr int TILE_ROWS_A_THREAD = (TILE_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 // As many as fit a multiprocessor without spilling registers.
 constexpr int RESIDENT_BLOCKS = GROUP > 1 ? 2 : 3;
-constexpr int TILE_ROW_VALUES = 3 * WARP;
+constexpr int HALF = 1 << (WEIGHT_BITS - 1);
 
 // The extra words spread columns, and images, over the banks.
 typedef u32 Chunk[CHUNK_ROWS][CHUNK_COLUMNS + 4];
-typedef u32 Narrowed[CHUNK_ROWS][WARP];
-typedef u8 Tile[TILE_ROWS * TILE_ROW_VALUES + 4];
+typedef u32 Narrowed[CHUNK_ROWS][ROW_VALUES / 4];
+typedef u32 Tile[TILE_ROWS * ROW_VALUES / 4 + 1];
+// A thread's part of a tile: by row, word and byte.
+typedef int Sums[TILE_ROWS_A_THREAD][3][4];
 
 struct Span {
   int start, end;
@@ -30,45 +34,39 @@ struct Span {
 // One axis's part of `taps`.
 struct Taps {
   const int* values;
-  int length;
+  u32 length;
 
-  __device__ __forceinline__ Span span(int output) const {
-    output = min(output, length - 1);
-    return {values[output], values[output] + values[length + output]};
+  __device__ __forceinline__ const int* of(u32 output) const { return values + min(output, length - 1); }
+
+  __device__ __forceinline__ Span span(u32 output) const {
+    const int start = __ldg(of(output));
+    return {start, start + __ldg(of(output) + length)};
   }
 
-  // The source of `count` outputs. It starts at a multiple of 4, as loads do.
-  __device__ __forceinline__ Span reach(int output, int count) const {
-    const Span first = span(output), last = span(output + count - 1);
-    return {min(first.start, last.start) & ~3, max(first.end, last.end)};
-  }
-
-  __device__ __forceinline__ int weight(int output, int tap) const {
-    return values[(2u + tap) * length + min(output, length - 1)];
-  }
+  // The next tap's weight lies `length` further on.
+  __device__ __forceinline__ const int* weight(u32 output, u32 tap) const { return of(output) + (2 + tap) * length; }
 };
 
-struct Sum {
-  int red = 1 << (WEIGHT_BITS - 1), green = 1 << (WEIGHT_BITS - 1), blue = 1 << (WEIGHT_BITS - 1);
+// The source of a warp's outputs, given each lane's. It starts at a multiple of 4, as loads do.
+__device__ __forceinline__ Span reach(const Span own, int last_lane) {
+  const int first_start = __shfl_sync(ALL_LANES, own.start, 0),
+            last_start = __shfl_sync(ALL_LANES, own.start, last_lane);
+  const int first_end = __shfl_sync(ALL_LANES, own.end, 0), last_end = __shfl_sync(ALL_LANES, own.end, last_lane);
+  return {min(first_start, last_start) & ~3, max(first_end, last_end)};
+}
 
-  __device__ __forceinline__ void add(u32 pixel, int weight) {
-    red += byte_of(pixel, 0) * weight;
-    green += byte_of(pixel, 1) * weight;
-    blue += byte_of(pixel, 2) * weight;
-  }
-
-  __device__ __forceinline__ u32 rounded() const {
-    return pack_rgb(clamp_byte(red >> WEIGHT_BITS), clamp_byte(green >> WEIGHT_BITS), clamp_byte(blue >> WEIGHT_BITS));
-  }
-};
+__device__ __forceinline__ int rounded(int sum) { return clamp_byte(sum >> WEIGHT_BITS); }
 
 // Loads follow the stored rows, which for a transposed image are the chunk's columns.
 __device__ __forceinline__ void load_chunk(Chunk& chunk, const Layout& layout, const u8* source, Span rows,
                                            Span columns) {
   const Span stored_rows = layout.transposed ? columns : rows, stored_columns = layout.transposed ? rows : columns;
-  const u32 groups = (stored_columns.end - stored_columns.start + 3) / 4;
+  const u32 groups = (u32)(stored_columns.end - stored_columns.start + 3) / 4;
+  // For numbers as small as a chunk's, a product with this is an exact division.
+  const u32 reciprocal = 65536 / groups + 1;
+#pragma unroll 1
   for (u32 i = threadIdx.x; i < groups * (stored_rows.end - stored_rows.start); i += RESAMPLE_THREADS) {
-    const int y = i / groups, x = i % groups * 4;
+    const u32 y = i * reciprocal >> 16, x = 4 * (i - y * groups);
     u32 pixels[4];
     load_pixels(layout, source, stored_rows.start + y, stored_columns.start + x, pixels);
     if (layout.transposed) {
@@ -80,54 +78,146 @@ __device__ __forceinline__ void load_chunk(Chunk& chunk, const Layout& layout, c
   }
 }
 
-__device__ __forceinline__ void make_tile(Tile& tile, Chunk& chunk, Narrowed& narrowed, Span* row_spans,
-                                          const Frame& frame, const u8* source, const int* taps, int top, int left) {
-  const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  const Taps vertical = {taps + frame.taps[0], frame.axes[0].output_length};
-  const Taps horizontal = {taps + frame.taps[1], frame.axes[1].output_length};
-  const Span all_rows = vertical.reach(top, TILE_ROWS), all_columns = horizontal.reach(left, WARP);
-  const Span my_columns = horizontal.span(left + lane);
-  const int my_first_row = warp * CHUNK_ROWS_A_THREAD;
+// The horizontal pass over some source rows. A lane makes one column of its warp's rows.
+__device__ __forceinline__ void narrow(Narrowed& narrowed, Chunk& chunk, const Layout& layout, const u8* source,
+                                       const Taps& taps, int output, Span own, Span rows, Span all_columns) {
+  const int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * CHUNK_ROWS_A_THREAD;
+  // Rows past the chunk's end hold leftovers, which no vertical tap reads.
+  const bool busy = rows.start + first_row < rows.end;
+  int sums[CHUNK_ROWS_A_THREAD][3];
+#pragma unroll
+  for (int i = 0; i < 3 * CHUNK_ROWS_A_THREAD; i++) sums[i / 3][i % 3] = HALF;
+  int x = all_columns.start;
+#pragma unroll 1
+  do {
+    const int end = min(x + CHUNK_COLUMNS, all_columns.end);
+    load_chunk(chunk, layout, source, rows, {x, end});
+    __syncthreads();
+    int column = max(own.start, x);
+    const int* weights = taps.weight(output, column - own.start);
+#pragma unroll 1
+    for (; busy && column < min(own.end, end); column++, weights += taps.length) {
+      const int weight = __ldg(weights);
+#pragma unroll
+      for (int i = 0; i < CHUNK_ROWS_A_THREAD; i++) {
+        const u32 pixel = chunk[first_row + i][column - x];
+#pragma unroll
+        for (int channel = 0; channel < 3; channel++) sums[i][channel] += byte_of(pixel, channel) * weight;
+      }
+    }
+    __syncthreads();
+  } while ((x += CHUNK_COLUMNS) < all_columns.end);
+  if (busy) {
+#pragma unroll
+    for (int i = 0; i < 3 * CHUNK_ROWS_A_THREAD; i++) {
+      ((u8*)narrowed[first_row + i / 3])[LAYOUT == NCHW ? i % 3 * WARP + lane : 3 * lane + i % 3] =
+          rounded(sums[i / 3][i % 3]);
+    }
+  }
+}
 
-  if (threadIdx.x < TILE_ROWS) row_spans[threadIdx.x] = vertical.span(top + threadIdx.x);
+__device__ __forceinline__ int tile_row(int index) { return index * ROWS_AT_ONCE + threadIdx.x / ROW_THREADS; }
 
-  Sum results[TILE_ROWS_A_THREAD];
+__device__ __forceinline__ int row_word(int index) { return index * ROW_THREADS + threadIdx.x % ROW_THREADS; }
+
+__device__ __forceinline__ void sum_tile(Sums& sums, Chunk& chunk, Narrowed& narrowed, const Frame& frame,
+                                         const u8* source, const int* taps, int top, int left) {
+  const int lane = threadIdx.x % WARP;
+  const Taps vertical = {in_registers(taps + frame.taps[0]), (u32)frame.axes[0].output_length};
+  const Taps horizontal = {in_registers(taps + frame.taps[1]), (u32)frame.axes[1].output_length};
+  const Span own_columns = horizontal.span(left + lane), all_columns = reach(own_columns, WARP - 1);
+  const Span all_rows = reach(vertical.span(top + lane), TILE_ROWS - 1);
+#pragma unroll
+  for (int i = 0; i < 12 * TILE_ROWS_A_THREAD; i++) sums[i / 12][i / 4 % 3][i % 4] = HALF;
+#pragma unroll 1
   for (int y = all_rows.start; y < all_rows.end && all_columns.start < all_columns.end; y += CHUNK_ROWS) {
     const Span rows = {y, min(y + CHUNK_ROWS, all_rows.end)};
-    Sum across[CHUNK_ROWS_A_THREAD];
-    for (int x = all_columns.start; x < all_columns.end; x += CHUNK_COLUMNS) {
-      const Span columns = {x, min(x + CHUNK_COLUMNS, all_columns.end)};
-      load_chunk(chunk, frame.layout, source, rows, columns);
-      __syncthreads();
-      // Rows past the chunk's end hold leftovers, which no vertical tap reads.
-      const int end = y + my_first_row < rows.end ? min(my_columns.end, columns.end) : 0;
-#pragma unroll 1
-      for (int column = max(my_columns.start, x); column < end; column++) {
-        const int weight = horizontal.weight(left + lane, column - my_columns.start);
-#pragma unroll
-        for (int i = 0; i < CHUNK_ROWS_A_THREAD; i++) across[i].add(chunk[my_first_row + i][column - x], weight);
-      }
-      __syncthreads();
-    }
-#pragma unroll
-    for (int i = 0; i < CHUNK_ROWS_A_THREAD; i++) narrowed[my_first_row + i][lane] = across[i].rounded();
+    narrow(narrowed, chunk, frame.layout, source, horizontal, left + lane, own_columns, rows, all_columns);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < TILE_ROWS_A_THREAD; i++) {
-      const int output = top + warp + i * WARPS;
-      const Span my_rows = row_spans[warp + i * WARPS];
+      if (tile_row(i) >= TILE_ROWS) break;
+      const Span own = vertical.span(top + tile_row(i));
+      int row = max(own.start, y);
+      const int* weights = vertical.weight(top + tile_row(i), row - own.start);
 #pragma unroll 1
-      for (int row = max(my_rows.start, y); row < min(my_rows.end, rows.end); row++) {
-        results[i].add(narrowed[row - y][lane], vertical.weight(output, row - my_rows.start));
+      for (; row < min(own.end, rows.end); row++, weights += vertical.length) {
+        const int weight = __ldg(weights);
+#pragma unroll
+        for (int word = 0; word < 3; word++) {
+          const u32 bytes = narrowed[row - y][row_word(word)];
+#pragma unroll
+          for (int k = 0; k < 4; k++) sums[i][word][k] += byte_of(bytes, k) * weight;
+        }
       }
     }
   }
+}
+
+struct __align__(4 * sizeof(Element)) Quad {
+  Element values[4];
+};
+
+// NHWC and NCHW: each of a thread's words becomes four neighbouring values of the output.
+__device__ __forceinline__ void store_tile(Element* output, const Sums& sums, const Element* levels, const Frame& frame,
+                                           int top, int left) {
+  const int height = frame.axes[0].output_length, width = frame.axes[1].output_length;
+  const u32 pitch = LAYOUT == NCHW ? width : frame.output_pitch, row_end = LAYOUT == NCHW ? width : 3 * width;
+  const bool aligned = ((u32)(u64)output / sizeof(Element) | pitch | row_end) % 4 == 0;
 #pragma unroll
   for (int i = 0; i < TILE_ROWS_A_THREAD; i++) {
-    const u32 pixel = results[i].rounded();
+    const int y = top + tile_row(i);
+    if (tile_row(i) >= TILE_ROWS || y >= height) break;
 #pragma unroll
-    for (int channel = 0; channel < 3; channel++) {
-      tile[(warp + i * WARPS) * TILE_ROW_VALUES + 3 * lane + channel] = byte_of(pixel, channel);
+    for (int word = 0; word < 3; word++) {
+      const u32 x = LAYOUT == NCHW ? left + 4 * row_word(0) : 3 * left + 4 * row_word(word);
+      Quad quad;
+#pragma unroll
+      for (int k = 0; k < 4; k++) {
+        const int channel = LAYOUT == NCHW ? word : (threadIdx.x % ROW_THREADS + (ROW_THREADS * word + k) % 3) % 3;
+        quad.values[k] = NORMALIZED ? (levels + 256 * channel)[rounded(sums[i][word][k])] : rounded(sums[i][word][k]);
+      }
+      Element* target = output + (((LAYOUT == NCHW ? word * height : 0) + y) * pitch + x);
+      if (aligned) {
+        if (x < row_end) *(Quad*)target = quad;
+      } else {
+#pragma unroll
+        for (int k = 0; k < 4; k++) {
+          if (x + k < row_end) target[k] = quad.values[k];
+        }
+      }
+    }
+  }
+}
+
+__device__ __forceinline__ void keep_tile(Tile& tile, const Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < TILE_ROWS_A_THREAD; i++) {
+    if (tile_row(i) >= TILE_ROWS) break;
+#pragma unroll
+    for (int word = 0; word < 3; word++) {
+      u32 bytes = 0;
+#pragma unroll
+      for (int k = 0; k < 4; k++) bytes |= (u32)rounded(sums[i][word][k]) << 8 * k;
+      tile[tile_row(i) * ROW_VALUES / 4 + row_word(word)] = bytes;
+    }
+  }
+}
+
+// HWCN: a thread keeps to one image, and its neighbours store the same value of the next images.
+__device__ __forceinline__ void store_group(Element* output, const Tile* tiles, const Element* levels, int images,
+                                            int batch, const Frame& frame, int top, int left) {
+  const int height = frame.axes[0].output_length, width = frame.axes[1].output_length, image = threadIdx.x % GROUP;
+  if (image >= images) return;
+#pragma unroll 1
+  for (int value = threadIdx.x / GROUP; value < min(ROW_VALUES, 3 * (width - left));
+       value += RESAMPLE_THREADS / GROUP) {
+    const Element* own_levels = levels + 256 * (value % 3);
+    Element* target = output + ((i64)top * frame.output_pitch + 3 * left + value) * batch + image;
+#pragma unroll 4
+    for (int row = 0; row < min(TILE_ROWS, height - top); row++) {
+      const int byte = ((const u8*)tiles[image])[row * ROW_VALUES + value];
+      target[(i64)row * frame.output_pitch * batch] = NORMALIZED ? own_levels[byte] : byte;
     }
   }
 }
@@ -140,45 +230,30 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, RESIDENT_BLOCKS)
   __shared__ Narrowed narrowed;
   __shared__ Tile tiles[GROUP];
   __shared__ Frame frame;
-  __shared__ Span row_spans[TILE_ROWS];
+  // Lookups go all over the table, which shared memory serves faster than the cache.
+  __shared__ Quad levels[3 * 256 / 4];
 
-  const int first_image = blockIdx.y * GROUP, images = min(GROUP, count - first_image);
+  const int first_image = blockIdx.y * GROUP, images = GROUP > 1 ? min(GROUP, count - first_image) : 1;
   frames += first_image;
-  const int height = frames->axes[0].output_length, width = frames->axes[1].output_length;
-  const int tiles_across = (width + WARP - 1) / WARP;
+  const u32 tiles_across = (frames->axes[1].output_length + WARP - 1u) / WARP;
   const int top = blockIdx.x / tiles_across * TILE_ROWS, left = blockIdx.x % tiles_across * WARP;
-  if (top >= height) return;
+  if (top >= frames->axes[0].output_length) return;
+#pragma unroll 1
+  for (u32 i = threadIdx.x; NORMALIZED && i < 3 * 256 / 4; i += RESAMPLE_THREADS) levels[i] = ((const Quad*)table)[i];
 #pragma unroll 1
   for (int image = 0; image < images; image++) {
     // From shared memory its fields are read where needed; from global memory they would all sit in registers.
     if (threadIdx.x < sizeof(Frame) / 4) ((u32*)&frame)[threadIdx.x] = ((const u32*)&frames[image])[threadIdx.x];
     __syncthreads();
-    const u8* source = (frame.layout.components == INTERLEAVED_RGB ? pixels : planes) + frame.source;
-    make_tile(tiles[image], chunk, narrowed, row_spans, frame, source, taps, top, left);
-    __syncthreads();
+    const u8* source = in_registers((frame.layout.components == INTERLEAVED_RGB ? pixels : planes) + frame.source);
+    Sums sums;
+    sum_tile(sums, chunk, narrowed, frame, source, taps, top, left);
+    if (LAYOUT == HWCN) {
+      keep_tile(tiles[image], sums);
+      __syncthreads();
+    } else {
+      store_tile(output + frame.output, sums, (const Element*)levels, frame, top, left);
+    }
   }
-
-  // Lookups go all over the table, which shared memory serves faster than the cache. The chunk is free by now.
-  u32* levels = (u32*)chunk;
-  if (NORMALIZED) {
-    for (int i = threadIdx.x; i < 3 * 256; i += RESAMPLE_THREADS) levels[i] = table[i];
-    __syncthreads();
-  }
-
-  // In every layout, `i` runs through the tile in the order of the output's addresses.
-  const i64 pitch = frames->output_pitch;
-  output += LAYOUT == HWCN ? first_image : frames->output;
-#pragma unroll 4
-  for (u32 i = threadIdx.x; i < GROUP * TILE_ROWS * TILE_ROW_VALUES; i += RESAMPLE_THREADS) {
-    const int image = i % GROUP, value = i / GROUP;
-    const int pixel = LAYOUT == NCHW ? value % (TILE_ROWS * WARP) : value / 3;
-    const int channel = LAYOUT == NCHW ? value / (TILE_ROWS * WARP) : value % 3;
-    const int y = top + pixel / WARP, x = left + pixel % WARP;
-    if (image >= images || y >= height || x >= width) continue;
-    const i64 address = LAYOUT == NHWC   ? y * pitch + (3 * x + channel)
-                        : LAYOUT == NCHW ? (channel * height + y) * width + x
-                                         : (y * pitch + (3 * x + channel)) * batch + image;
-    const int byte = tiles[image][3 * pixel + channel];
-    output[address] = NORMALIZED ? levels[256 * channel + byte] : byte;
-  }
+  if (LAYOUT == HWCN) store_group(output + first_image, tiles, (const Element*)levels, images, batch, frame, top, left);
 }

@@ -9,8 +9,6 @@
 
 #include "scan_bytes.cuh"
 
-constexpr int RING_VECTORS = 2 * UNSTUFF_THREADS;
-
 __device__ __forceinline__ Entry interval_start(const Region& region, int interval, u32 byte) {
   const int block = min(interval * region.interval_blocks, region.image_mcus * region.mcu_blocks);
   return {8 * byte, block, {0, 0, 0}, 0};
@@ -19,14 +17,16 @@ __device__ __forceinline__ Entry interval_start(const Region& region, int interv
 // Where a byte of the stream lies, if words are to be read as big-endian.
 __device__ __forceinline__ u32 swapped(u32 byte) { return byte ^ 3; }
 
-__device__ __forceinline__ u8& ring_byte(uint4* ring, u32 byte) {
-  return ((u8*)ring)[swapped(byte) % (RING_VECTORS * VECTOR)];
+__device__ __forceinline__ uint4 swapped(const uint4 bytes) {
+  return {__byte_perm(bytes.x, 0, 0x0123), __byte_perm(bytes.y, 0, 0x0123), __byte_perm(bytes.z, 0, 0x0123),
+          __byte_perm(bytes.w, 0, 0x0123)};
 }
 
 extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
     unstuff(const Section* __restrict__ sections, const Scan* __restrict__ scans, const u8* __restrict__ files,
             const Survey* __restrict__ surveys, uint4* streams, Entry* __restrict__ entries, int* entry_counts) {
-  __shared__ uint4 ring[RING_VECTORS];
+  // One step's data, from the start of the vector that the step before it left unfinished.
+  __shared__ uint4 packed[UNSTUFF_THREADS + 2];
   __shared__ u32 warp_sums[UNSTUFF_THREADS / WARP];
 
   const Section section = sections[blockIdx.x];
@@ -44,14 +44,14 @@ extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
   const int thread = threadIdx.x, end = surveys[blockIdx.x].end, intervals = scan.region.intervals;
   // The vectors at both ends are shared with the neighbouring sections, and go byte by byte.
   const u32 first_byte = written, first_vector = (written + VECTOR - 1) / VECTOR;
-  u32 flushed = first_vector;
+  u8 unfinished = 0;  // this thread's byte of that vector
   for (int base = section_start(scan, section.index); base < end; base += VECTOR * UNSTUFF_THREADS) {
     const int position = base + VECTOR * thread;
     const ScanBytes bytes = read_scan_bytes(file, position, scan.header.scan_start, end);
     // Both counts fit 16 bits, so one sum serves both.
     u32 totals;
     const u32 before = sum_before(__popc(bytes.data) | __popc(bytes.restart) << 16, warp_sums, totals);
-    u32 target = written + (before & 0xffff);
+    const u32 target = written + (before & 0xffff);
     int interval = restarts + (before >> 16);
     for (u32 left = bytes.restart; left && ++interval <= intervals; left &= left - 1) {
       const int i = __ffs(left) - 1;
@@ -59,20 +59,25 @@ extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
       // Markers count modulo 8. After one that is out of turn, no block's place is known.
       if ((file[position + i] & 7) != ((interval - 1) & 7)) atomicMin(&entry_counts[section.scan], interval);
     }
+    if (thread < written % VECTOR) ((u8*)packed)[thread] = unfinished;
+    u8* next = (u8*)packed + written % VECTOR + (before & 0xffff);
 #pragma unroll
     for (int i = 0; i < VECTOR; i++) {
-      if (bytes.data >> i & 1) ring_byte(ring, target++) = byte_of(bytes.words[i / 4], i % 4);
+      if (bytes.data >> i & 1) *next++ = bytes.words[i / 4] >> i % 4 * 8;
     }
-    const u32 head = first_byte + thread;
-    const bool head_pending = head >= written && head < first_vector * VECTOR;
+    const u32 vector = written / VECTOR;
     written += totals & 0xffff, restarts += totals >> 16;
+    const u32 finished = written / VECTOR - vector;
     __syncthreads();
-    if (head_pending && head < written) ((u8*)stream)[swapped(head)] = ring_byte(ring, head);
-    if (flushed + thread < written / VECTOR) stream[flushed + thread] = ring[(flushed + thread) % RING_VECTORS];
-    flushed = max(flushed, written / VECTOR);
+    if (thread < finished && vector + thread >= first_vector) stream[vector + thread] = swapped(packed[thread]);
+    if (thread < VECTOR) {
+      const u32 head = vector * VECTOR + thread;
+      if (finished && vector < first_vector && head >= first_byte) ((u8*)stream)[swapped(head)] = ((u8*)packed)[thread];
+      unfinished = ((u8*)packed)[finished * VECTOR + thread];
+    }
   }
-  const u32 tail = flushed * VECTOR + thread;
-  if (tail < written) ((u8*)stream)[swapped(tail)] = ring_byte(ring, tail);
+  const u32 tail = written / VECTOR * VECTOR + thread;
+  if (tail >= first_byte && tail < written) ((u8*)stream)[swapped(tail)] = unfinished;
 
   if (section.index == 0 && thread == 0) entries[0] = interval_start(scan.region, 0, 0);
   if (!surveys[blockIdx.x].last) return;

@@ -6,7 +6,7 @@ import pytest
 
 from gpuloader.backends.cuda import sources
 from gpuloader.backends.cuda.tuning import TUNING
-from support.nvidia import compile_variant, variants
+from support.nvidia import compile_variant, occupancy, variants
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
@@ -17,6 +17,14 @@ def test_every_variant_compiles(architecture):
         assert compiled.cubin
         if architecture == 90:
             assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in compiled.log, variant.name
+
+
+def test_the_recipe_keeps_its_occupancy():
+    least = {"survey": 64, "unstuff": 64, "huffman_sync": 48, "huffman_link": 32, "huffman_decode": 32}
+    least |= {"idct": 20, "resize_taps": 40, "resample": 24}
+    resamples = [sources.resample(TUNING, layout, size) for layout in ("NHWC", "NCHW") for size in (1, 2, 4)]
+    for variant in *sources.decoder(TUNING), sources.resize_taps(TUNING, "bilinear"), *resamples:
+        assert occupancy(compile_variant(variant, 90).log, variant.threads) >= least[variant.name], variant.name
 
 
 def test_weights_are_computed_without_fused_multiply_adds():

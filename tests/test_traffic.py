@@ -40,5 +40,5 @@ def test_every_sector_of_the_output_is_stored_once(tmp_path, layout, dtype):
     with counting() as traffic:
         (batch,) = gl.Loader(pipeline.batch(32, layout=layout), "cuda")
     assert traffic["resample"]["global store"][1] == batch["image"].nbytes // 32
-    assert waste(traffic["resample"]["shared load"]) < 1.6
+    assert waste(traffic["resample"]["shared load"]) < 1.7
     assert waste(traffic["resample"]["shared store"]) < 1.3

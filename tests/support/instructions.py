@@ -42,10 +42,6 @@ def counting():
         compile_kernel.cache_clear()
 
 
-def _sass(name, source):
-    return read_sass(disassemble(compile_variant(Variant(name, "\n".join(source), (), 0), 90, "-lineinfo").cubin))
-
-
 def _twins(sass, emulated):
     """For each loop of the SASS, the emulated loop that has most nearly the same lines."""
     known = {line for block in sass.blocks for line in block.lines}
@@ -56,29 +52,41 @@ def _twins(sass, emulated):
     return {loop: max(emulated.loops, key=lambda other: likeness(loop, other)) for loop in sass.loops}
 
 
+def _asked_unrolling(source, loop):
+    found = re.match(r"#pragma unroll ?(\d*)", source[loop.header[0] - 2])
+    return found and int(found[1] or 1)
+
+
+def _plain_sass(name, source, emulated):
+    """How far the compiler unrolls a loop of its own accord cannot be read, so such loops are compiled plain."""
+
+    def compiled(lines):
+        return read_sass(disassemble(compile_variant(Variant(name, "\n".join(lines), (), 0), 90, "-lineinfo").cubin))
+
+    plain = list(source)
+    for loop in _twins(compiled(source), emulated).values():
+        if not _asked_unrolling(source, loop) and source[loop.header[0] - 1].lstrip().startswith(("for", "while")):
+            plain[loop.header[0] - 1] = f'_Pragma("unroll 1") {source[loop.header[0] - 1]}'
+    return compiled(plain)
+
+
+def _counts_of_a_copy(source, emulated, kept_loops):
+    """For each emulated block. In an unrolled loop, its count is shared among its copies."""
+    counts = [block.count for block in emulated.blocks]
+    for loop in emulated.loops:
+        entered, turns = (emulated.blocks[loop.blocks[0] + step].count for step in (-1, 0))
+        copies = _asked_unrolling(source, loop) if loop in kept_loops else turns / max(entered, 1)
+        for index in loop.blocks:
+            counts[index] /= max(copies or 1, 1)
+    return counts
+
+
 def estimate(trips):
     """The parts of one of `cupy.emulation.trips`."""
     emulated, source = read_emulated(trips), trips.code.split("\n")
-
-    def pragma(loop):
-        return re.match(r"#pragma unroll ?(\d*)", source[loop.header[0] - 2])
-
-    # How far the compiler has unrolled a loop of its own accord cannot be read, so such loops are compiled plain.
-    plain = list(source)
-    for loop in _twins(_sass(trips.name, source), emulated).values():
-        if not pragma(loop) and (line := source[loop.header[0] - 1].lstrip()).startswith(("for", "while")):
-            plain[loop.header[0] - 1] = f'_Pragma("unroll 1") {line}'
-    sass = _sass(trips.name, plain)
+    sass = _plain_sass(trips.name, source, emulated)
     twins = _twins(sass, emulated)
-
-    # In an unrolled loop, a line's count is shared among its copies.
-    counts = [block.count for block in emulated.blocks]
-    for loop in emulated.loops:
-        before, first = (emulated.blocks[loop.blocks[0] + step].count for step in (-1, 0))
-        copies = first / max(before, 1) if loop not in twins.values() else int(pragma(loop) and pragma(loop)[1] or 1)
-        for index in loop.blocks:
-            counts[index] /= max(copies, 1)
-    by_line = {}
+    counts, by_line = _counts_of_a_copy(source, emulated, twins.values()), {}
     for block, count in zip(emulated.blocks, counts, strict=True):
         by_line |= {line: max(by_line.get(line, 0), count) for line in block.lines}
 
@@ -88,28 +96,29 @@ def estimate(trips):
     parts = {}
     for index, block in enumerate(sass.blocks):
         loop = next((loop for loop in sass.loops if index in loop.blocks), None)
-        most = counts[twins[loop].blocks[0] if loop else 1]
+        turns = counts[twins[loop].blocks[0] if loop else 1]
         text = source[twins[loop].header[0] - 1].strip() if loop else "outside loops"
-        _, length, _, total = parts.get(loop, (text, 0, most, 0))
-        count = min(statistics.median_high([*map(runs, block.lines)] or [0]), most)
-        parts[loop] = Part(text, length + len(block.lines), most, total + count * len(block.lines))
+        _, length, _, total = parts.get(loop, (text, 0, turns, 0))
+        # The median and the cap discount instructions that the compiler has moved here from elsewhere.
+        count = min(statistics.median_high([*map(runs, block.lines)] or [0]), turns)
+        parts[loop] = Part(text, length + len(block.lines), turns, total + count * len(block.lines))
 
     # Copies of a loop all run if a loop around it was unrolled. Otherwise they are alternatives, or a remainder.
     for twin in set(twins.values()):
-        around = [loop for loop in emulated.loops if twin.blocks[0] in loop.blocks]
-        if all(loop in twins.values() for loop in around):
-            for loop in sorted((loop for loop in twins if twins[loop] == twin), key=lambda loop: parts[loop][-1])[:-1]:
+        if all(loop in twins.values() for loop in emulated.loops if twin.blocks[0] in loop.blocks):
+            copies = [loop for loop in twins if twins[loop] == twin]
+            for loop in sorted(copies, key=lambda loop: parts[loop].instructions)[:-1]:
                 del parts[loop]
     return list(parts.values())
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="JPEG files in class folders")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--layout", default="NHWC")
     parser.add_argument("--loops", action="store_true", help="list each kernel's costly loops")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     ops = gl.decode(), gl.random_resized_crop(224), gl.random_flip(), gl.normalize()
     images = gl.image_folder(options.folder).shuffle().repeat().take(options.batch)
     with counting() as kernels:

@@ -42,13 +42,15 @@ class Variant(NamedTuple):
 
 def decoder(tuning: Tuning) -> list[Variant]:
     huffman = {"HUFFMAN_THREADS": tuning.huffman_threads, "PIECE_BITS": tuning.piece_bits}
+    walk = huffman | {"GUESS_BITS": tuning.guess_bits, "WALK_STEPS": tuning.walk_steps}
+    decode = huffman | {"DECODE_STEPS": tuning.decode_steps}
     unstuff = {"UNSTUFF_THREADS": tuning.unstuff_threads, "SECTION_BYTES": tuning.section_bytes}
     return [
         _variant("survey", unstuff, (Address,) * 5, tuning.unstuff_threads),
         _variant("unstuff", unstuff, (Address,) * 7, tuning.unstuff_threads),
-        _variant("huffman_sync", huffman, (Address,) * 6, tuning.huffman_threads),
-        _variant("huffman_link", huffman, (Address,) * 6, tuning.huffman_threads),
-        _variant("huffman_decode", huffman, (Address,) * 8, tuning.huffman_threads),
+        _variant("huffman_sync", walk, (Address,) * 6, tuning.huffman_threads),
+        _variant("huffman_link", walk, (Address,) * 6, tuning.huffman_threads),
+        _variant("huffman_decode", decode, (Address,) * 8, tuning.huffman_threads),
         _variant("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
     ]
 
@@ -72,6 +74,8 @@ def resample(tuning: Tuning, layout: str, element_bytes: int) -> Variant:
         "NORMALIZED": int(element_bytes > 1),
         "GROUP": group,
         "TILE_ROWS": rows,
+        # Shared memory bounds the first, and registers the second.
+        "CHUNK_ROWS": min(32 if group > 1 else tuning.chunk_rows, tuning.resample_threads // 4),
     }
     variant = _variant("resample", constants, (Address, np.int32, np.int32, *(Address,) * 5), tuning.resample_threads)
     return _with_element(variant, element_bytes)

@@ -74,6 +74,8 @@ static inline unsigned __float_as_uint(float value) {
   memcpy(&bits, &value, sizeof bits);
   return bits;
 }
+static inline int __vimin_s32_relu(int a, int b) { return max(min(a, b), 0); }
+static inline int __viaddmin_s32_relu(int a, int b, int c) { return max(min(a + b, c), 0); }
 static inline int __popc(unsigned value) { return __builtin_popcount(value); }
 static inline int __ffs(int value) { return __builtin_ffs(value); }
 static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
@@ -87,12 +89,13 @@ static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selecto
   }
   return result;
 }
-// CUDA also has a signed one, and refuses a mix of the two.
 template <class T>
-static T __dp4a(T a, T b, T sum) {
-  static_assert(std::is_same_v<T, unsigned>);
-  for (int i = 0; i < 32; i += 8) sum += (a >> i & 255) * (b >> i & 255);
-  return sum;
+static T __ldg(const T* address) {
+  return *address;
+}
+template <class T>
+static void __stwb(T* address, T value) {
+  *address = value;
 }
 static inline int atomicMin(int* address, int value) { return std::exchange(*address, min(*address, value)); }
 template <class T>

@@ -35,7 +35,7 @@ def test_a_warp_takes_as_many_trips_as_its_slowest_lane():
 
 def test_lanes_wait_for_each_other_after_an_inner_loop():
     # In each turn one lane makes five trips, and the others one.
-    inner = f"for (unsigned j = 0; j < (threadIdx.x % 32 == i ? 5 : 1); j++) {{\n{STEPS}\n}}"
+    inner = f"for (unsigned j = 0; j < (threadIdx.x % 32 == i ? gridDim.x + 2 : 1); j++) {{\n{STEPS}\n}}"
     _, outer, inner = parts_of(f"for (unsigned i = 0; i < blockDim.x / 4; i++) {{\n{inner}\n}}")
     assert (outer.trips, inner.trips) == (6 * 16, 6 * 16 * 5)
 

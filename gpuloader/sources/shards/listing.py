@@ -26,10 +26,10 @@ def find_shards(call: str, given: Any, file_names: re.Pattern[str]) -> list[Stor
 
 
 def _without_braces(call: str, pattern: str) -> list[str]:
+    if "{" not in pattern or os.path.exists(pattern):
+        return [pattern]
     from braceexpand import braceexpand
 
-    if os.path.exists(pattern):
-        return [pattern]
     # braceexpand builds a whole range before it gives the first name.
     if all(abs(int(last) - int(first)) < MAX_NAMES for first, last in _RANGE.findall(pattern)):
         names = list(itertools.islice(braceexpand(pattern, escape=False), MAX_NAMES + 1))

@@ -42,4 +42,4 @@ class Peer(Protocol):
         """The ways to set it up, of which a short trial picks the fastest."""
 
     def batches(self, job: Job, **setup: Any) -> Iterator[Any]:
-        """Images, each batch complete when it is yielded."""
+        """Batches of images."""

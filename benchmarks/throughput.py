@@ -1,63 +1,40 @@
-"""The training recipe on the GPU, and a sweep of the launch shapes: `python -m benchmarks.throughput FOLDER`."""
+"""Counts the images that a loader delivers in a given time."""
 
-import argparse
-import dataclasses
 import time
+from collections.abc import Iterator
+from typing import Any
 
-import gpuloader as gl
-from benchmarks.job import Job
-from benchmarks.peers.ours import pipeline
-from gpuloader.backends.cuda import tuning
-
-
-def rate(job: Job, shapes: tuning.Tuning, seconds: float) -> tuple[float, dict[str, float]]:
-    """Images a second, and the milliseconds that a batch spends in each stage."""
-    shipped, tuning.TUNING = tuning.TUNING, shapes
-    loader = gl.Loader(pipeline(job).prefetch(6), "cuda")
-    tuning.TUNING = shipped
-    with loader:
-        batches = iter(loader)
-        for _ in range(12):  # buffers grow to their size
-            next(batches)
-        before, began = loader.stats(), time.perf_counter()
-        for _ in batches:
-            if (elapsed := time.perf_counter() - began) > seconds:
-                break
-        after = loader.stats()
-    count = after["batches"] - before["batches"]
-    stages = {name: (spent - before["seconds"][name]) * 1e3 / count for name, spent in after["seconds"].items()}
-    return count * job.batch / elapsed, stages
+from benchmarks.job import SIZE, Job
 
 
-def sweep(job: Job, seconds: float) -> str:
-    """One shape at a time. A change must win by more than noise, and twice."""
-    best = tuning.TUNING
-    for name, values in tuning.CANDIDATES.items():
-        for value in values:
-            if value != getattr(best, name):
-                candidate = dataclasses.replace(best, **{name: value})
-                gains = [rate(job, candidate, seconds)[0] / rate(job, best, seconds)[0] for _ in range(2)]
-                print(f"{name}={value}: {gains[0]:.2f}x and {gains[1]:.2f}x of {getattr(best, name)}")
-                best = candidate if min(gains) > 1.02 else best
-    changes = dataclasses.asdict(best).items() - dataclasses.asdict(tuning.TUNING).items()
-    verdict = ", ".join(f"{name}={value}" for name, value in sorted(changes)) or "the shipped shapes"
-    return f"{rate(job, best, seconds)[0]:,.0f} images/s with {verdict}"
+def require_shape(batch: Any, job: Job) -> None:
+    images = batch[0] if isinstance(batch, tuple) else batch  # of the views
+    if not isinstance(images, list):
+        shape = images.shape() if callable(images.shape) else images.shape
+        assert sorted(shape) == sorted([job.batch, 3, SIZE, SIZE]), f"the loader gave {shape}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    parser.add_argument("--sweep", action="store_true")
-    parser.add_argument("--seconds", type=float, default=3.0)
-    parser.add_argument("--batch", type=int, default=256)
-    options = parser.parse_args()
-    job = Job(options.folder, train=True, gpu=True, threads=gl.AUTOTUNE, batch=options.batch)
-    if options.sweep:
-        print(sweep(job, options.seconds / 6))
-    else:
-        images, stages = rate(job, tuning.TUNING, options.seconds)
-        print(f"{images:,.0f} images/s; ms a batch:", ", ".join(f"{name} {ms:.1f}" for name, ms in stages.items()))
+def count_images(batches: Iterator[Any], job: Job, seconds: float) -> tuple[int, float]:
+    """The images and the seconds that they took. At both ends it waits for all that is queued on the GPU."""
+    _wait_for_device(job)
+    count, began = 0, time.perf_counter()
+    # Whole rounds of the threads, since a loader with a batch for each worker delivers them in bursts.
+    while not count or time.perf_counter() - began < seconds or count % (1 if job.gpu else job.threads):
+        next(batches)
+        count += 1
+    _wait_for_device(job)
+    return count * job.batch, time.perf_counter() - began
 
 
-if __name__ == "__main__":
-    main()
+def rate(batches: Iterator[Any], job: Job, seconds: float) -> float:
+    """Images a second, after a third as long of warming up, which uses up the batches that were made ahead."""
+    count_images(batches, job, seconds / 3)
+    images, elapsed = count_images(batches, job, seconds)
+    return images / elapsed
+
+
+def _wait_for_device(job: Job) -> None:
+    if job.gpu:
+        import cupy
+
+        cupy.cuda.runtime.deviceSynchronize()

@@ -1,85 +1,54 @@
-"""`make gpu-check`: everything that only a real GPU can tell. It installs nothing and needs no network."""
+"""Checks gpuloader on a real GPU and measures it. It installs nothing and needs no network or test data."""
 
 import argparse
-import importlib.util
 import os
-import shutil
-import subprocess
+import signal
 import sys
-import time
+import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("GPULOADER_TEST_DATA", ROOT.parent / "shared" / "data"))
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
-TOUR = [sys.executable, "-m", "support.exercise", "cuda", "0", "40"]
-HAS_CUDA = {
-    "tensorflow": "import tensorflow; assert tensorflow.test.is_built_with_cuda()",
-    "jax": "import jax; jax.devices('gpu')",
-}
-BACK_END = ["imagenet", "decoding", "ops", "bad_files", "sources", "loader", "memory_cap", "sanitizers"]
-BACK_END += ["arrays", "functions", "finishing", "presets", "replacing"]
+from gpu_rows.report import Report
+from gpu_rows.runner import run_rows
+from gpu_rows.table import DEFAULT, ROWS, SETUP
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
-def checks():
-    """Name, the module or program that it needs, and command."""
-    tests = [f"tests/test_{name}.py" for name in BACK_END]
-    yield "back end", "torchvision", [*PYTEST, *tests, "-k", "not cpu- and not [cpu]"]
-    yield "effects", "timm", [*PYTEST, "tests/test_effects.py", "-k", "cuda and not tensorflow"]
-    yield "slow consumer", "pytest", [*PYTEST, "tests/test_slow_consumer.py"]
-    yield "PyTorch", "torch", [*PYTEST, "tests/test_torch.py"]
-    yield "TensorFlow", "tensorflow", [*PYTEST, "tests/test_tensorflow.py"]
-    yield "JAX", "jax", [*PYTEST, "tests/test_jax.py"]
-    for tool in "memcheck", "racecheck", "synccheck":
-        yield tool, "compute-sanitizer", ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *TOUR]
-    throughput = [sys.executable, "-m", "benchmarks.throughput", DATA / "imagenet200"]
-    yield "throughput", "cupy", throughput
-    yield "sweep", "cupy", [*throughput, "--sweep"]
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    others = ", ".join(name for name, row in ROWS.items() if row not in DEFAULT)
+    listed = f"run just these. The default is {', '.join(row.name for row in DEFAULT)}. Longer ones are {others}"
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=listed)
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="of real JPEGs, at any depth")
+    parser.add_argument("--output", type=Path, default=ROOT / "gpu-check.json", metavar="FILE", help="for the results")
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each row, in place of its own")
+    parser.add_argument("--rehearse", action="store_true", help="run the rows small, in the emulator")
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in ROWS]:
+        parser.error(f"{', '.join(unknown)}: no such row; choose from {', '.join(ROWS)}")
+    if options.data and not options.data.is_dir():
+        parser.error(f"--data {options.data} is no folder")
+    if options.limit is not None and not 0 < options.limit < 1e6:
+        parser.error(f"--limit is {options.limit}; pass seconds above 0")
+    return options
 
 
-def run(need, command, environment):
-    if not (shutil.which(need) if "-" in need else importlib.util.find_spec(need)):
-        return "not run", f"{need} is not installed"
-    if need in HAS_CUDA and subprocess.run([sys.executable, "-c", HAS_CUDA[need]], capture_output=True).returncode:
-        return "not run", f"this {need} is built without CUDA"
-    last = ""
-    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout:
-            print(line, end="", flush=True)
-            last = line.strip("= \n") or last
-    return "FAILED" if process.returncode else "ok", last
-
-
-def find_card(environment):
-    code = "import cupy; print(cupy.cuda.runtime.getDeviceProperties(0)['name'].decode())"
-    found = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    if found.returncode:
-        sys.exit(f"gpu-check needs CuPy and a GPU: {found.stderr.strip().splitlines()[-1]}")
-    return found.stdout.strip()
+def find_data(given):
+    usual = Path(os.environ.get("GPULOADER_TEST_DATA", ROOT.parent / "shared" / "data")) / "imagenet200"
+    return str((given or usual).resolve()) if given or usual.is_dir() else None
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", metavar="CHECK", help="run just these rows of the table")
-    only, names = parser.parse_args().only, [name for name, _, _ in checks()]
-    if unknown := set(only) - set(names):
-        parser.error(f"{', '.join(unknown)}: no such check; choose from {', '.join(names)}")
-    path = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"GPULOADER_TEST_GPU": "1", "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
-    card = find_card(environment)
-    if not (DATA / "imagenet200").is_dir():
-        sys.exit(f"gpu-check finds no imagenet200 in {DATA}; set GPULOADER_TEST_DATA (see docs/testing.md)")
-
-    rows = []
-    for name, need, command in checks():
-        if name in (only or names):
-            print(f"\n--- {name}", flush=True)
-            began = time.monotonic()
-            rows.append((name, *run(need, command, environment), time.monotonic() - began))
-    print(f"\n{card}")
-    for name, verdict, detail, seconds in rows:
-        print(f"{name:<14} {verdict:<8} {seconds:4.0f} s  {detail[:120]}")
-    sys.exit(any(verdict == "FAILED" for _, verdict, _, _ in rows))
+    options = parse_options()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("gpu-check was told to stop"))  # so that its row stops too
+    rows = [SETUP, *([row for name, row in ROWS.items() if name in options.rows] or DEFAULT)]
+    report = Report(options.output, options.rehearse)
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
+        for result in run_rows(rows, Path(folder), find_data(options.data), options.rehearse, options.limit):
+            report.add(result)
+            if result.name == SETUP.name and result.failed:
+                sys.exit("gpu-check needs CuPy, a GPU and JPEG files. Without a GPU, try --rehearse.")
+    sys.exit(report.finish())
 
 
 if __name__ == "__main__":

@@ -10,10 +10,12 @@ def setups(job: Job) -> list[dict[str, Any]]:
     if not job.gpu:
         decoders: list[dict[str, Any]] = [{}, {"use_fast_idct": True}]
         return [{"antialias": smooth, "decoder": decoder} for smooth in (True, False) for decoder in decoders]
+    # Its defaults come first, since the GPU check may lack the time for all. The hints spare it reallocations.
+    hints = {"preallocate_width_hint": 1280, "preallocate_height_hint": 1280}
     return [
-        {"antialias": True, "decoder": {"hw_decoder_load": load, "hybrid_huffman_threshold": threshold}}
-        for load in (0.0, 0.65, 0.9, 1.0)
-        for threshold in (0, 1_000_000)
+        {"antialias": True, "decoder": {"hw_decoder_load": load, "hybrid_huffman_threshold": threshold, **hints}}
+        for threshold in (1_000_000, 0)
+        for load in (0.65, 0.9, 1.0, 0.0)
     ]
 
 

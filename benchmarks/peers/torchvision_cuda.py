@@ -19,11 +19,17 @@ def setups(job: Job) -> list[dict[str, Any]]:
 
 def batches(job: Job) -> Iterator[Any]:
     paths, crop, normalize = job.files()[0], v2.Compose(geometry(job)), v2.Compose(normalization())
-    with ThreadPoolExecutor(job.threads) as pool:
-        ahead = pool.map(io.read_file, random.sample(paths, job.batch))
+
+    def read() -> list[torch.Tensor]:
+        return [io.read_file(path) for path in random.sample(paths, job.batch)]
+
+    # One thread reads ahead. More would only take the GIL from the one that launches the transforms.
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(read)
         while True:
-            files, ahead = list(ahead), pool.map(io.read_file, random.sample(paths, job.batch))
-            decoded = io.decode_jpeg(files, io.ImageReadMode.RGB, device="cuda")
+            files, ahead = ahead.result(), pool.submit(read)
+            decoded = io.decode_jpeg(files, io.ImageReadMode.RGB, device="cuda" if job.gpu else "cpu")
             images = normalize(torch.stack([crop(image) for image in decoded]))
-            torch.cuda.current_stream().synchronize()
+            if job.gpu:
+                torch.cuda.current_stream().synchronize()
             yield images

@@ -23,8 +23,9 @@ def pipeline(folder):
     return gl.image_files(paths).shuffle().repeat(8).map(gl.decode(), gl.random_resized_crop(24)).batch(3).prefetch(2)
 
 
-def expected_checksums(definition):
-    images = [batch["image"].ravel() for batch in load(definition, "cpu")]
+def expected_checksums(definition, device="cpu"):
+    """Each batch is read at once."""
+    images = [batch["image"].ravel() for batch in load(definition, device)]
     return [int(image @ np.arange(1, len(image) + 1)) % 2**32 for image in images]
 
 

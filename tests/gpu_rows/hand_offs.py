@@ -1,0 +1,119 @@
+"""Batches reach their consumer intact, also when its kernels lag far behind its loop."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import cupy
+import numpy as np
+
+import gpuloader as gl
+from benchmarks.job import SIZE
+from benchmarks.peers.ours import pipeline
+from benchmarks.throughput import rate
+from gpu_rows.run import NotRun
+from support import framework_gpus, slow_consumer
+from support.reference import assert_same
+from support.running import load
+
+_TYPES = "float32", "bfloat16"
+
+
+def to_slow_consumer(run):
+    with _lagging_case() as (definition, expected):
+        for name, stream in ("the default", cupy.cuda.Stream.null), ("its own", cupy.cuda.Stream(non_blocking=True)):
+            sums, buffers = slow_consumer.checksums(definition, stream)
+            _require_intact(sums, expected, f"on {name} stream")
+            assert buffers < len(sums), "no buffer was reused, so nothing is shown"
+    run.say(f"{len(sums)} batches in {buffers} buffers arrive intact, on the default stream and on another")
+
+
+def to_pytorch(run):
+    import torch
+
+    from gpuloader.plugins.torch import DataLoader
+
+    if not (run.rehearsal or torch.version.cuda):
+        raise NotRun("this PyTorch is built without CUDA")
+    with framework_gpus.torch_on_emulator() if run.rehearsal else contextlib.nullcontext(torch) as framework:
+        for dtype, channels_last in zip(_TYPES, (False, True), strict=True):
+            batches, expected = _recipe(run, dtype)
+            with DataLoader(batches, channels_last, device="cuda") as loader:
+                for (images, labels), right in zip(list(loader), expected, strict=True):
+                    found = images.device.type, labels.device.type, images.dtype
+                    assert found == (*[run.size("cuda", "cpu")] * 2, getattr(torch, dtype)), f"it gave {found}"
+                    _require_equal(images.float().cpu().numpy(), labels.cpu().numpy(), right)
+
+        with _lagging_case() as (definition, expected):
+            for name, stream in ("the default", framework.cuda.current_stream()), ("its own", framework.cuda.Stream()):
+                with framework.cuda.stream(stream), DataLoader(definition, device="cuda", fields=("image",)) as loader:
+                    ballast, sums = torch.eye(run.size(4096, 2), device=images.device), []
+                    for (image,) in loader:
+                        for _ in range(4):
+                            ballast = ballast @ ballast
+                        sums.append((image.flatten() * torch.arange(1, image.numel() + 1, device=image.device)).sum())
+                    _require_intact([int(each) % 2**32 for each in sums], expected, f"on {name} stream")
+        _say_rate(run, DataLoader, f"PyTorch {torch.__version__}")
+
+
+def to_jax(run):
+    import jax
+
+    from gpuloader.plugins.jax import DataLoader
+
+    if not (run.rehearsal or jax.default_backend() != "cpu"):
+        raise NotRun("this JAX uses no GPU")
+    with framework_gpus.jax_on_emulator() if run.rehearsal else contextlib.nullcontext():
+        for dtype in _TYPES:
+            batches, expected = _recipe(run, dtype)
+            with DataLoader(batches, device="cuda") as loader:
+                for (images, labels), right in zip(list(loader), expected, strict=True):
+                    found = images.device, labels.device, images.dtype.name
+                    assert found == (*jax.local_devices()[:1] * 2, dtype), f"it gave {found}"
+                    _require_equal(np.asarray(images).astype(np.float32), np.asarray(labels), right)
+
+        # Not a product of matrices, which XLA would first tune for many seconds.
+        delay = jax.jit(lambda values: jax.lax.fori_loop(0, 50, lambda _, each: jax.numpy.sin(each), values))
+        checksum = jax.jit(lambda image: (image.ravel() * jax.numpy.arange(1, image.size + 1, dtype="uint32")).sum())
+        with _lagging_case() as (definition, expected):
+            ballast, sums = jax.numpy.ones(run.size(1 << 26, 2)), []
+            with DataLoader(definition, device="cuda", fields=("image",)) as loader:
+                for (image,) in loader:
+                    ballast = delay(ballast)
+                    sums.append(checksum(image))
+            _require_intact([int(each) for each in sums], expected, "in JAX")
+        _say_rate(run, DataLoader, f"JAX {jax.__version__}")
+
+
+def _recipe(run, dtype):
+    """A few batches of it, and what the bare loader makes of them."""
+    cropped = gl.image_files(*run.job.files()).shuffle().map(gl.decode(), gl.random_resized_crop(SIZE))
+    batches = cropped.map(gl.normalize(dtype=dtype)).batch(run.size(32, 2), layout="NCHW").take(run.size(5, 1))
+    return batches, load(batches, "cuda", None)
+
+
+def _require_equal(images, labels, batch):
+    assert_same(images, batch["image"].astype(np.float32), "the images against the bare loader's")
+    assert labels.tolist() == batch["label"].tolist(), "the labels differ from the bare loader's"
+
+
+@contextlib.contextmanager
+def _lagging_case():
+    with tempfile.TemporaryDirectory() as folder:
+        definition = slow_consumer.pipeline(Path(folder))
+        yield definition, slow_consumer.expected_checksums(definition, "cuda")
+
+
+def _require_intact(sums, expected, where):
+    wrong = [step for step, pair in enumerate(zip(sums, expected, strict=True)) if pair[0] != pair[1]]
+    assert not wrong, f"a slow consumer {where} saw wrong bytes in the batches {wrong}"
+
+
+def _say_rate(run, plugin, framework):
+    with plugin(pipeline(run.job), device="cuda") as loader:
+        next(batches := iter(loader))
+        images = rate(batches, run.job, run.size(2, 0.4))
+    where = f"a stand-in for the GPU side of {framework}" if run.rehearsal else framework
+    run.say(
+        f"{images:,.0f} images/s into {where}; batches are intact, also for a slow consumer", images_a_second=images
+    )

@@ -1,0 +1,148 @@
+"""Every op and every kernel, on small images, against Pillow and NumPy. The sanitizers watch the same run."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import gpuloader as gl
+from gpu_rows import references
+from gpuloader.effects import Kind
+from gpuloader.outline import output_type
+from gpuloader.rng import sample_keys
+from support import jpegs
+from support.augmenting import drawn
+from support.reference import assert_same, replay, resized, upright
+from support.running import load, outcome, samples
+
+_SIZE = 37, 50
+EFFECTS = [
+    gl.color_jitter(0.8, 0.8, (0, 3), 0.49),
+    gl.random_color_shift(),
+    gl.random_grayscale(0.8),
+    gl.gaussian_blur(15, (0.1, 4)),
+    gl.random_solarize(100),
+    gl.random_posterize(3),
+    gl.random_equalize(),
+    gl.random_autocontrast(),
+    gl.rand_augment(interpolation="bilinear", fill=(124, 116, 104)),
+    gl.trivial_augment(),
+    gl.timm_rand_augment("rand-m9-mstd3-n4-p0.9"),
+    gl.random_erasing(value=(9, 0, 255)),
+]
+
+
+def check_ops(run):
+    count = tour()
+    run.say(f"{count} pipelines equal their references: every op, filter, layout, type and kind of JPEG")
+
+
+def tour():
+    """Returns how many pipelines it ran."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        cases = _geometry(Path(folder)), _damage(Path(folder)), _effects(), _finishing(), _arrays()
+        return sum(1 for case in cases for _ in case)
+
+
+def _geometry(folder):
+    files = [
+        *jpegs.variety(16, 0, 100),
+        jpegs.encode(jpegs.noise(200, 200), "4:4:4", quality=100),  # more than one section
+        jpegs.encode(np.full((400, 600, 3), 255, np.uint8)),  # never falls into step
+        jpegs.encode(jpegs.picture(45, 70), orientation=7, progressive=True),
+    ]
+    paths = jpegs.write(folder, files)
+    source, size = gl.image_files(paths).map(gl.decode()), (19, 37)
+    for path, element in zip(paths, load(source, "cuda", 1), strict=True):
+        assert_same(element["image"], upright(path), f"decode() of {path.name}")
+    yield
+    for ops, target, method in (
+        ([gl.random_resized_crop(size, interpolation="bicubic"), gl.random_flip()], size, "bicubic"),
+        ([gl.central_crop(0.7), gl.resize(size, "nearest")], size, "nearest"),
+        ([gl.random_crop(12, 40), gl.random_flip()], None, "bilinear"),
+        ([gl.center_crop(20), gl.resize(size)], size, "bilinear"),
+    ):
+        traced = samples(source.map(*ops).batch(len(paths)), "cuda", host_decoded=1)
+        for path, sample in zip(paths, traced, strict=True):
+            assert_same(sample["image"], replay(path, sample, target, method), f"{ops} of {path.name}")
+        yield
+
+    few, cropped = paths[:16], gl.image_files(paths[:16]).map(gl.decode(), gl.resize(size), gl.resize((9, 40)))
+    pixels = np.stack([resized(resized(upright(path), size), (9, 40)) for path in few])
+    for layout, dtype in ("NHWC", "float16"), ("NCHW", "bfloat16"), ("HWCN", "float32"):
+        (batch,) = load(cropped.map(gl.normalize(dtype=dtype)).batch(len(few), layout=layout), "cuda")
+        assert_same(batch["image"], _laid_out(references.normalized(pixels), layout, dtype), f"{layout} in {dtype}")
+        yield
+
+    views = gl.views(gl.random_resized_crop(size), [gl.random_resized_crop(8), gl.random_flip()])
+    (batch,) = load(gl.image_files(few).map(gl.decode(), views).batch(len(few)), "cuda", trace=True)
+    for view, target in enumerate([size, (8, 8)]):
+        for place, path in enumerate(few):
+            sample = {name: batch[name][view][place] for name in ("image", "crop", "flipped")}
+            assert_same(sample["image"], replay(path, sample, target), f"view {view} of {path.name}")
+    yield
+
+
+def _damage(folder):
+    """Wounded scans give a sanitizer something to find. Those with a code that no table has must be refused."""
+    rng, sound = np.random.default_rng(0), jpegs.variety(10, 1, 100)
+    middle = (jpegs.scan_start(sound[3]) + len(sound[3])) // 2
+    files = [sound[3][:middle] + b"\xff\0" * 8 + sound[3][middle:], *(jpegs.damage(each, rng) for each in sound)]
+    results = [outcome(path, [gl.decode()], "cuda") for path in jpegs.write(folder, files)]
+    assert isinstance(results[0], gl.SampleError), "a damaged file was not refused"
+    yield
+
+
+def _images(count):
+    pictures = [jpegs.picture(*_SIZE, seed) // 2 + jpegs.noise(*_SIZE, seed) // 4 + 9 for seed in range(4)]
+    return np.stack(pictures * (count // 4))
+
+
+def _effects():
+    images, seen = _images(24), set()
+    for op in EFFECTS:
+        (results,), expected = load(gl.from_tensor_slices(images).map(op).batch(len(images)), "cuda"), images
+        for records in drawn(op, len(images), _SIZE).effects:
+            expected = np.stack(list(map(references.with_effect, expected, records)))
+            seen.update(records["kind"].tolist())
+        assert_same(results, expected, repr(op))
+        yield
+    assert seen == set(Kind), f"no image drew {set(Kind) - seen}"
+
+
+def _finishing():
+    images, erasing = _images(8), gl.random_erasing(0.8, value="random")
+    (boxes,) = drawn(erasing, 8, _SIZE, normalized=True).erasures
+    erased = np.stack(list(map(references.erased, references.normalized(images), boxes)))
+    for layout, dtype, mixing in (
+        ("NHWC", "float16", gl.mixup(8, 1.0)),
+        ("NCHW", "float32", gl.mixup(8, 0, 1.0)),
+        ("HWCN", "bfloat16", gl.mixup(8, 0.5)),
+    ):
+        source = gl.from_tensor_slices((images, range(8))).map(gl.normalize(dtype=dtype), erasing, gl.one_hot(8))
+        ((results, _),) = load(source.batch(8, layout=layout).map(mixing), "cuda")
+        expected = references.mixed(erased, drawn(mixing, 8, _SIZE, normalized=True).mix[0])
+        assert_same(results, _laid_out(expected, layout, dtype), f"{erasing} and {mixing} in {layout}")
+        yield
+
+
+def _arrays():
+    rows = np.arange(9 * 16, dtype=np.float32).reshape(9, 16)
+    fields = rows, rows[:, :3].copy(), rows[:, :3].astype(np.uint8)  # of 16, 4 and 1 bytes a copy
+    ((order, *results),) = load(gl.from_tensor_slices((np.arange(9), *fields)).shuffle().batch(9), "cuda")
+    for result, field in zip(results, fields, strict=True):
+        assert_same(result, field[order], "rows of arrays")
+    yield
+    noise = np.stack([references.synthetic(key, _SIZE) for key in sample_keys(np.uint64(0), np.arange(3))])
+    (batch,) = load(gl.synthetic(_SIZE).take(3).batch(3, layout="NCHW"), "cuda")
+    assert_same(batch["image"], _laid_out(noise, "NCHW", "float32"), "synthetic()")
+    yield
+
+
+def _laid_out(images, layout, dtype):
+    return np.ascontiguousarray(images.transpose(list(map("NHWC".index, layout)))).astype(output_type(dtype))
+
+
+if __name__ == "__main__":
+    tour()

@@ -1,0 +1,49 @@
+"""The rows, in order of worth."""
+
+from typing import NamedTuple
+
+# For the default rows together. Time that one leaves unused goes to the later ones.
+BUDGET_SECONDS = 470
+
+
+class Row(NamedTuple):
+    name: str
+    function: str  # "module:name". It is called with a `Run` and the arguments, in a process of its own
+    seconds: float
+    needs: tuple[str, ...] = ()  # packages
+    arguments: tuple[str, ...] = ()
+
+
+def _suite(name, needs, files, selection=""):
+    return Row(name, "gpu_rows.suites:run_tests", 600, ("pytest", *needs), (selection, *files.split()))
+
+
+SETUP = Row("setup", "gpu_rows.setup:prepare", 25)
+DEFAULT = [
+    Row("pixels", "gpu_rows.pixels:check_recipe", 90),  # it compiles what most others run
+    Row("throughput", "gpu_rows.throughput:beside_peers", 55),
+    Row("kernels", "gpu_rows.times:of_kernels", 15),
+    Row("host", "gpu_rows.times:of_host", 20),
+    Row("PyTorch", "gpu_rows.hand_offs:to_pytorch", 30, ("torch",)),
+    Row("JAX", "gpu_rows.hand_offs:to_jax", 30, ("jax",)),
+    Row("slow consumer", "gpu_rows.hand_offs:to_slow_consumer", 15),
+    Row("ResNet-50", "gpu_rows.resnet:beside_training", 50, ("torch", "torchvision")),
+    Row("ops", "gpu_rows.ops:check_ops", 45),
+    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 45),
+    Row("sweep", "gpu_rows.sweep:sweep", 50),
+]
+_BACK_END = "imagenet decoding ops bad_files sources loader memory_cap sanitizers"
+_LONGER = [
+    _suite(
+        "back end",
+        ("torchvision", "scipy"),
+        f"{_BACK_END} arrays functions finishing presets replacing slow_consumer",
+        "not cpu- and not [cpu]",
+    ),
+    _suite("effects", ("timm", "scipy"), "effects", "cuda and not tensorflow"),
+    _suite("PyTorch tests", ("torch",), "torch"),
+    _suite("JAX tests", ("jax",), "jax"),
+    _suite("TensorFlow", ("tensorflow",), "tensorflow"),
+    *(Row(tool, "gpu_rows.sanitizers:watch_tour", 600, (), (tool,)) for tool in ("memcheck", "racecheck", "synccheck")),
+]
+ROWS = {row.name: row for row in DEFAULT + _LONGER}

@@ -5,14 +5,18 @@ DATA ?= ../shared/data/imagenet200
 # The frameworks are installed without bytecode, which saves minutes. The modules in use get theirs at first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench lint format gpu-check image-check
+.PHONY: demo test test-all bench lint format gpu-check image-check
 
-demo: .venv/base
+# After `make test`, the demo needs no further install, and so no network.
+demo: $(or $(wildcard .venv/dev),.venv/base)
 	$(BIN)/gpuloader demo
 
 # Each core has a test process, so OpenMP's further threads would only spin.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-all: test
+	$(BIN)/python tests/lowest_versions.py $(ARGS)
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks "$(DATA)" $(ARGS)

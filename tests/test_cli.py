@@ -16,6 +16,13 @@ def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
+@pytest.mark.parametrize("command", app.registered_commands, ids=lambda command: command.callback.__name__)
+def test_help_describes_each_command(command):
+    name, first_words = command.callback.__name__, command.callback.__doc__[:20]
+    for result in invoke("--help"), invoke(name, "--help"):
+        assert (result.exit_code, first_words in result.stdout) == (0, True)
+
+
 def test_the_demo_draws_the_same_sheet_on_both_back_ends(tmp_path):
     result = python("-m", "gpuloader", "demo", "--device", "cpu", cwd=tmp_path)
     assert "images/s (0 decoded by Pillow" in result.stdout

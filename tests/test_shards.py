@@ -76,14 +76,14 @@ def test_public_tars(name, device):
 def test_public_tfrecords(device):
     import tensorflow as tf
 
-    folder = public_data("containers")
-    path, box = folder / "datumaro_tf_detection_api_dataset_train.tfrecord", "image/object/bbox/xmin"
+    path, box = public_data("containers/datumaro_tf_detection_api_dataset_train.tfrecord"), "image/object/bbox/xmin"
+    without_image = public_data("containers/datumaro_roboflow_dataset_tfrecord_train_train.tfrecord")
     features = tf.train.Example.FromString(path.read_bytes()[12:-4]).features.feature
     (element,) = load(gl.tfrecord(path, label=None, fields=[box]).map(gl.decode()), device)
     assert_same(element["image"], upright(io.BytesIO(features["image/encoded"].bytes_list.value[0])))
     assert element[box].reshape(-1).tolist() == list(features[box].float_list.value)
     with pytest.raises(gl.SampleError, match=r"record 0: .*empty"):
-        load(cropped(gl.tfrecord(folder / "*roboflow*", label=None)), device)
+        load(cropped(gl.tfrecord(without_image, label=None)), device)
 
 
 def test_unlabelled_samples_of_any_format_keep_their_keys(tmp_path, device):

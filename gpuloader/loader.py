@@ -164,11 +164,21 @@ class Loader:
 
     def _make_engine(self) -> _Engine:
         if self._gpu is not None and self._program.recipe:
-            require_right_pixels(self._gpu)
+            self._check_pixels(self._gpu)
         backend = create_backend(self._program, self._gpu, self._allocator, self._cap)
         cores = backend.nearby_cores() if self._numa else None
         threads = thread_budget(cores) if self._threads == checks.AUTOTUNE else self._threads
         return _Engine(backend, cores, threads, DepthTuner(backend.depths))
+
+    def _check_pixels(self, gpu: int) -> None:
+        try:
+            require_right_pixels(gpu)
+        except MemoryError:
+            # The check works in CuPy arrays, so its back end cannot free a framework's cache.
+            if (allocator := self._allocator(gpu, 0)) is None:
+                raise
+            allocator.reclaim()
+            require_right_pixels(gpu)
 
     def _lap(self, place: Place) -> Lap:
         return Lap(place.seed, derive(0, place.epoch), tables=self._tables)

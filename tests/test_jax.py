@@ -43,7 +43,7 @@ def test_on_the_cpu_nothing_is_copied(pipeline, monkeypatch):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "bool"])
 def test_the_gpu_s_copy_owns_its_memory_and_can_be_donated(dtype):
     copier, source = _Copier(), next(iter(gl.Loader(gl.from_tensors(np.ones(64).astype(dtype)), "cpu")))
-    copy = copier.copy(source)
+    (copy,) = copier.copy((source,))
     assert copy.dtype == jax.dtypes.canonicalize_dtype(source.dtype)
     assert copy.unsafe_buffer_pointer() != source.ctypes.data
     same = jax.jit(lambda values: values * values, donate_argnums=0)(copy)

@@ -93,12 +93,38 @@ def test_a_slow_consumer_sees_every_batch_intact(tmp_path):
     assert [int(value) % 2**32 for value in sums] == slow_consumer.expected_checksums(pipeline)
 
 
-@pytest.mark.emulator
-def test_on_a_mock_gpu_no_image_byte_goes_to_the_host(tmp_path):
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Of a process with a mock GPU."""
+    tmp_path = tmp_path_factory.mktemp("mock_gpu")
     library = tmp_path / "mock_gpu.so"
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
     subprocess.run(["g++", "-shared", "-fPIC", EMULATOR / "tensorflow_gpu.cc", *flags, "-o", library], check=True)
-    report = json.loads(python("-m", "support.tensorflow_on_mock_gpu", library, tmp_path).stdout)
+    return json.loads(python("-m", "support.tensorflow_on_mock_gpu", library, tmp_path).stdout)
+
+
+@pytest.mark.emulator
+def test_on_a_mock_gpu_every_line_of_the_gpu_branches_runs(report):
+    assert report["unrun"] == []
+    cases = report["cases"]
+    assert (cases["bfloat16"][0], report["valid"]) == ([["bfloat16", ["0", "1"]]], [1, 0])
+    assert cases["text on the CPU"] == [[["string", ["b'a'", "b'b'"]]], []]
+    assert cases["growing"] == [[["int64", ["0", "1"]]], []]
+    errors = {
+        "text": "cannot hold text",
+        "uneven": "element_spec promised",
+        "absent": "TensorFlow finds 1 GPU",
+        "none": "TensorFlow finds no GPU",
+        "renumbered": "CUDA_VISIBLE_DEVICES",
+    }
+    for name, message in errors.items():
+        assert message in cases[name][0]
+    for name, message in ("int32", "through the host"), ("greedy", "set_memory_growth"):
+        assert message in " ".join(cases[name][1])
+
+
+@pytest.mark.emulator
+def test_on_a_mock_gpu_no_image_byte_goes_to_the_host(report):
     assert report["devices"] == ["GPU:0"]
     assert report["equal"]
     assert report["bytes_to_host"] < 1000 < report["image_bytes"] <= report["bytes_to_host_with_from_generator"]

@@ -15,6 +15,7 @@ from gpuloader import tree
 from gpuloader.backends.devices import choose_device
 from gpuloader.columns import is_numeric
 from gpuloader.loader import Loader
+from gpuloader.outcome import shielded
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._dlpack import Complete
 from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
@@ -22,6 +23,9 @@ from gpuloader.plugins._wrapper import Wrapper
 from gpuloader.tree import Tree
 
 __all__ = ["DataLoader"]
+
+# JAX queues dozens of steps ahead of the GPU, and each would hold one of the loader's batches.
+_MOST_HELD = 3
 
 
 class DataLoader(Wrapper):
@@ -57,7 +61,13 @@ class DataLoader(Wrapper):
         super().close()
 
     def _convert(self, batch: Tree) -> Tree:
-        batch = tree.map_leaves(self._array, batch)
+        if jax.sharding.get_abstract_mesh().empty:
+            return self._assemble(batch)
+        # Under jax.set_mesh nothing can be computed on a single device, but it holds for this thread only.
+        return shielded(self._assemble, batch)
+
+    def _assemble(self, batch: Tree) -> Tree:
+        batch = tree.map_leaves(_from_host, batch) if self._loader._gpu is None else self._copier.copy(batch)
         if mesh := self._mesh:
             if self._layout == "HWCN":
                 batch = self._loader._program.with_images(batch, lambda images: _Spread(mesh.spread(images, 3)))
@@ -65,12 +75,6 @@ class DataLoader(Wrapper):
                 lambda leaf: leaf.array if isinstance(leaf, _Spread) else mesh.spread(leaf, 0), batch
             )
         return arrange(batch, self._fields)
-
-    def _array(self, value: Any) -> Any:
-        if hasattr(value, "dtype") and is_numeric(value.dtype):
-            on_host = isinstance(value, np.ndarray)
-            return jax.device_put(value, jax.local_devices(backend="cpu")[0]) if on_host else self._copier.copy(value)
-        return value
 
 
 @dataclass
@@ -119,29 +123,51 @@ class _Copier:
     def __init__(self) -> None:
         self._held: deque[tuple[Any, Any]] = deque()
 
-    def copy(self, array: Any) -> Any:
-        while self._held and self._held[0][1].is_ready():
-            self._held.popleft()
-        bfloat16 = array.dtype == jnp.bfloat16
+    def copy(self, batch: Tree) -> Tree:
+        while self._held and (len(self._held) >= _MOST_HELD or self._held[0][1].is_ready()):
+            self._let_go()
+        if not (arrays := list(filter(_is_array, tree.leaves(batch)))):
+            return batch
+        bfloat16 = tuple(array.dtype == jnp.bfloat16 for array in arrays)
+        plain = (array.view(np.uint16) if as_bits else array for array, as_bits in zip(arrays, bfloat16, strict=True))
         # Narrowing 64-bit values is a queued copy too, but one that ours follows.
-        copy, token = _copy(jax.dlpack.from_dlpack(Complete(array.view(np.uint16) if bfloat16 else array)), bfloat16)
-        self._held.append((array, token))
-        return copy
+        copies, token = _copy([jax.dlpack.from_dlpack(Complete(array)) for array in plain], bfloat16)
+        self._held.append((arrays, token))
+        return tree.map_leaves(lambda leaf: copies.pop(0) if _is_array(leaf) else leaf, batch)
 
     def wait(self) -> None:
         while self._held:
-            self._held[0][1].block_until_ready()
-            self._held.popleft()
+            self._let_go()
+
+    def _let_go(self) -> None:
+        self._held[0][1].block_until_ready()
+        self._held.popleft()
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _copy(array: Any, bfloat16: bool) -> tuple[Any, Any]:
-    return jnp.copy(array.view(jnp.bfloat16) if bfloat16 else array), array.ravel()[:1] != 0
+def _copy(arrays: list[Any], bfloat16: tuple[bool, ...]) -> tuple[list[Any], Any]:
+    """Also returns a token that is ready when the copies are, since they may be donated before then."""
+    typed = (array.view(jnp.bfloat16) if as_bits else array for array, as_bits in zip(arrays, bfloat16, strict=True))
+    return list(map(jnp.copy, typed)), arrays[0].ravel()[:1] != 0
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "dtype") and is_numeric(value.dtype)
+
+
+def _from_host(value: Any) -> Any:
+    return jax.device_put(value, jax.local_devices(backend="cpu")[0]) if _is_array(value) else value
 
 
 def _resolve(device: Any, sharding: NamedSharding | None) -> str:
-    devices = sorted(sharding.addressable_devices, key=lambda each: each.id) if sharding else jax.local_devices()
-    default = jax.config.jax_default_device
-    own = default if isinstance(default, jax.Device) and not sharding else devices[0]
+    default = jax.config.jax_default_device  # a device, a platform's name, or None
+    if sharding:
+        own = min(sharding.addressable_devices, key=lambda each: each.id)
+    else:
+        own = default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
     gpu = choose_device(device, None if own.platform == "gpu" else "JAX uses no GPU", lambda: own.local_hardware_id)
-    return "cpu" if gpu is None else f"cuda:{gpu}"
+    if gpu is None:
+        return "cpu"
+    if gpu not in (used := [each.local_hardware_id for each in jax.local_devices(backend="gpu")]):
+        raise RuntimeError(f"device {device!r} cannot be used: in this process JAX uses only the GPUs {used}")
+    return f"cuda:{gpu}"

@@ -16,7 +16,7 @@ from cupy._array import _CUDA, _capsule_pointer
 from cupy._memory import find
 from cupy.emulation import EmulationError
 
-LAG = 6  # copies that stay queued
+LAG = 16  # copies that stay queued
 _CPU, _XLA_STREAM = 1, 0x5EED
 
 
@@ -41,18 +41,18 @@ class _OnCpu:
 
 
 class Token:
-    def __init__(self, gpu, address, content):
-        self._gpu, self._address, self._content, self._ready = gpu, address, content, False
+    def __init__(self, sources):
+        self._sources = sources  # the GPU, address and content of each array that is still to be read
 
     def is_ready(self):
-        return self._ready
+        return not self._sources
 
     def block_until_ready(self):
-        if not self._ready and self._content:
-            find(self._address, len(self._content), self._gpu)
-            if ctypes.string_at(self._address, len(self._content)) != self._content:
+        while self._sources:
+            gpu, address, content = self._sources.pop()
+            find(address, len(content), gpu)
+            if ctypes.string_at(address, len(content)) != content:
                 raise EmulationError("a batch was overwritten before JAX had copied it")
-        self._ready = True
         return self
 
 
@@ -61,7 +61,7 @@ class Jax:
 
     def __init__(self):
         self.dlpack = types.SimpleNamespace(from_dlpack=self._from_dlpack)
-        self._queued = deque()
+        self._imported, self._queued = [], deque()
 
     def __getattr__(self, name):
         return getattr(jax, name)
@@ -76,6 +76,8 @@ class Jax:
 
         def run(*arguments):
             result, _ = jax.block_until_ready(copy(*arguments))
+            self._queued.append(Token(self._imported))
+            self._imported = []
             while len(self._queued) > LAG:
                 self._queued.popleft().block_until_ready()
             return result, self._queued[-1]
@@ -97,5 +99,5 @@ class Jax:
             raise EmulationError("the array is not on a GPU")
         capsule = external_array.__dlpack__(stream=_XLA_STREAM)
         values = np.from_dlpack(_OnCpu(capsule))
-        self._queued.append(Token(gpu, values.ctypes.data, values.tobytes()))
+        self._imported.append((gpu, values.ctypes.data, values.tobytes()))
         return jax.device_put(values.copy(), jax.local_devices(backend="cpu")[0])

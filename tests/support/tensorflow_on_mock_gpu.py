@@ -1,9 +1,13 @@
 """The emulated CUDA back end feeding TensorFlow's mock GPU. Devices load only at start, so it is a process."""
 
+import contextlib
 import ctypes
+import itertools
 import json
 import sys
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +15,9 @@ from tensorflow.python.framework import load_library
 
 import gpuloader as gl
 from gpuloader.plugins import tensorflow as plugin
-from gpuloader.plugins.tensorflow import _feed
+from gpuloader.plugins.tensorflow import _device, _feed
 from support import slow_consumer
+from support.lines import watching
 from support.running import load
 
 load_library.load_pluggable_device_library(sys.argv[1])
@@ -77,6 +82,51 @@ for name, form in (forms | {"loop": loop, "session": session, "per replica": per
     take_bytes_to_host(), addresses.clear()
     form()
     report["forms"][name] = take_bytes_to_host() if addresses else None
+
+
+def outcome(definition, device="cuda", **stand_ins):
+    """What reading gives on this thread, or the error, and the warnings. `stand_ins` replace parts of tf.config."""
+    with warnings.catch_warnings(record=True) as warned, contextlib.ExitStack() as patches:
+        warnings.simplefilter("always")
+        for name, value in stand_ins.items():
+            owner = tf.config if hasattr(tf.config, name) else tf.config.experimental
+            patches.enter_context(mock.patch.object(owner, name, autospec=True, return_value=value))
+        try:
+            read = plugin.op(definition, device=device)
+            result = [[each.dtype.name, list(map(str, each.numpy()))] for each in tf.nest.flatten(read())]
+            for _ in range(3):  # so that buffers come back, and the device is drained
+                read()
+            read.close()
+        except (RuntimeError, ValueError, tf.errors.OpError) as error:
+            result = str(error)
+    return [result, [str(each.message) for each in warned]]
+
+
+def numbers(dtype):
+    return gl.from_tensor_slices(np.arange(2).astype(dtype)).repeat().batch(2)
+
+
+text = gl.from_tensor_slices(["a", "b"]).repeat().batch(2)
+uneven = gl.range(20).batch(2).map(lambda batch: np.zeros(1 + next(sizes)))
+sizes, valid = itertools.count(), next(iter(gl.Loader(gl.from_tensors(np.array([True, False])), "cpu")))
+_feed.as_tensor = convert
+with watching(_device) as unrun:
+    report["cases"] = {
+        "bfloat16": outcome(numbers("bfloat16")),
+        "int32": outcome(numbers("int32")),
+        "text": outcome(text),
+        "text on the CPU": outcome(text, "cpu"),
+        "uneven": outcome(uneven),
+        "absent": outcome(numbers("int64"), "cuda:1"),
+        "none": outcome(numbers("int64"), get_visible_devices=[]),
+        "renumbered": outcome(numbers("int64"), list_physical_devices=["first", "second"]),
+        "greedy": outcome(numbers("int64"), get_memory_growth=False),
+        "growing": outcome(numbers("int64"), get_memory_growth=True),
+    }
+    with tf.device("/CPU:0"):  # the mock has no cast
+        report["valid"] = _device.as_tensor(valid, tf.TensorSpec([2], tf.float32)).numpy().tolist()
+report |= {"unrun": unrun}
+take_bytes_to_host()
 
 for _ in tf.data.Dataset.from_generator(lambda: (element for element in data), output_signature=data.element_spec):
     pass

@@ -25,7 +25,7 @@ except runtime.CUDARuntimeError as error:
 
 
 class Census(NamedTuple):
-    count: int
+    gpus: int
     driver_version: int  # of the newest CUDA that it supports, as 12080 for 12.8
     current: int
 

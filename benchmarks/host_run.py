@@ -1,12 +1,13 @@
 """The process that `benchmarks.host_work` starts for each run. It prints the figures of each pass as JSON."""
 
+import itertools
 import json
 import sys
 import time
 from unittest import mock
 
 from benchmarks import null_cupy
-from benchmarks.job import Job
+from benchmarks.job import SIZE, Job
 
 
 def run(job: Job, batches: int, passes: int) -> list[dict[str, float]]:
@@ -15,10 +16,14 @@ def run(job: Job, batches: int, passes: int) -> list[dict[str, float]]:
 
     import gpuloader as gl
     from benchmarks.gil_clock import GilClock
-    from benchmarks.peers.ours import pipeline
 
     clock, figures = GilClock(cupy), []
-    with gl.Loader(pipeline(job).take(batches), "cuda", threads=job.threads) as loader:
+    # One long epoch, since a short one's start and end would count too much.
+    samples = itertools.cycle(zip(*job.files(), strict=True))
+    paths, labels = zip(*itertools.islice(samples, batches * job.batch), strict=True)
+    ops = gl.decode(), gl.random_resized_crop(SIZE), gl.random_flip(), gl.normalize()
+    pipeline = gl.image_files(paths, labels).shuffle().map(*ops).batch(job.batch, drop_remainder=True, layout="NCHW")
+    with gl.Loader(pipeline, "cuda", threads=job.threads) as loader:
         for _ in range(1 + passes):
             # Whole passes, so that no batch is under way when the clocks are read.
             began, without = time.process_time(), clock.seconds_without()

@@ -32,6 +32,9 @@ class Program:
         self._calls = (*definition.calls, *(on_field("image", call) for call in definition.image_calls))
         raw_files = isinstance(self._source, FileTable) and not self.recipe
         self._in_python = definition.input_spec is None or bool(self._calls) or raw_files
+        # A table's labels are already what a batch holds.
+        labels = self._source.labels if isinstance(self._source, FileTable) and not self._in_python else None
+        self._labels_ready = labels is not None and labels.dtype == np.int64 and labels.ndim == 1
 
     @property
     def parallel_calls(self) -> int:
@@ -56,7 +59,7 @@ class Program:
             watch.begin("plan")
         else:
             columns = self._source.columns(step.picks)
-        if has_class_numbers(columns, self.definition, 1):
+        if not self._labels_ready and has_class_numbers(columns, self.definition, 1):
             columns = tree.change(columns, "label", lambda labels: on_host(labels).astype(np.int64).reshape(-1))
         if one_hot := self.definition.one_hot:
             columns = tree.change(columns, "label", lambda labels: one_hot.encode(on_host(labels)))

@@ -2,18 +2,18 @@
 
 import contextlib
 import time
-from collections import Counter, deque
+from collections import deque
 from typing import NamedTuple
 
 from gpuloader.autotune import DepthTuner
 from gpuloader.backends.base import Backend, Batch, DeviceMemoryError
 from gpuloader.bad_samples import MOST_ATTEMPTS, BadSamples
 from gpuloader.compiler import Program
-from gpuloader.errors import SampleError
+from gpuloader.errors import SampleError, UnusableImageError
 from gpuloader.order.base import Lap
 from gpuloader.outcome import Outcome
 from gpuloader.schedule import Schedule, Step
-from gpuloader.stopwatch import Tally
+from gpuloader.stopwatch import Stopwatch, Tally
 from gpuloader.ticket import Ticket
 from gpuloader.tree import Tree
 from gpuloader.workers import Workers
@@ -114,22 +114,32 @@ class Pass:
     def _produce(self, index: int, ticket: Ticket) -> _Made:
         with ticket, self._backend.stopwatch() as watch:
             self._workers.require_open()
-            with ticket.in_order():
-                watch.begin("plan")
-                step = self._picked[index] = self._picked.get(index) or self._schedule.step(index, self._lap)
+            step = ticket.in_order(self._pick, index, watch)
             ticket.mark()
             errors: list[SampleError] = []
-            attempts: Counter[int] = Counter()
+            attempts: dict[int, int] = {}
             while True:
                 try:
-                    with self._program.naming_samples(step):
-                        return _Made(self._backend.produce(step, ticket, watch), watch.seconds, errors)
+                    return _Made(self._try(step, ticket, watch), watch.seconds, errors)
                 except SampleError as error:
                     if self._bad is None or (place := error._place) is None or self._workers.closed:
                         raise
                     errors.append(SampleError(error.path, error.cause, error.index))
-                    attempts[place] += 1
+                    attempts[place] = attempts.get(place, 0) + 1
                     if self._bad.would_overflow(errors) or attempts[place] > MOST_ATTEMPTS:
                         return _Made(None, watch.seconds, errors)
                 step = self._schedule.with_substitute(step, place, attempts[place])
                 ticket.go_back()
+
+    def _pick(self, index: int, watch: Stopwatch) -> Step:
+        watch.begin("plan")
+        if index not in self._picked:
+            self._picked[index] = self._schedule.step(index, self._lap)
+        return self._picked[index]
+
+    def _try(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
+        try:
+            return self._backend.produce(step, ticket, watch)
+        except UnusableImageError:
+            with self._program.naming_samples(step):
+                raise

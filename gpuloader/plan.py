@@ -1,8 +1,10 @@
 """What is to be done to each image of a batch. Ops edit the plan; back ends carry it out.
 
-Arrays have the shape (batch, 2): one entry for the vertical axis and one for the horizontal.
+Arrays have the shape (batch, 2): one entry for the vertical axis and one for the horizontal. Sizes are shared,
+and never changed in place.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -25,30 +27,30 @@ class Plan:
 
     def __init__(self, sizes: Pairs) -> None:
         self.views = [whole(sizes)]
+        self.sizes = sizes  # height and width after the edits so far
         self.effects: list[Effects] = []  # for each step, a record for each image
         self.normalized = False
         self.erasures: list[NDArray[Any]] = []  # likewise
-        self.mix = np.zeros(1, MIX)
         self.relabel: Callable[[NDArray[Any]], NDArray[Any]] | None = None
         self._flipped_late: NDArray[np.bool_] | bool = False
 
     @property
     def size(self) -> tuple[int, int]:
         """The first image's, which all must have once the geometry is done."""
-        height, width = self.views[-1]["length"][0].tolist()
+        height, width = self.sizes[0].tolist()
         return height, width
 
-    @property
-    def sizes(self) -> Pairs:
-        """Height and width after the edits so far."""
-        return _lengths(self.views[-1])
+    @functools.cached_property
+    def mix(self) -> NDArray[Any]:
+        return np.zeros(1, MIX)
 
     def for_all(self, pair: tuple[int, int]) -> Pairs:
-        return _repeated(pair[0], pair[1], len(self.views[0]))
+        return _repeated(pair, len(self.sizes))
 
     def crop(self, corners: Pairs, sizes: Pairs) -> None:
         """What lies outside the image becomes black."""
         _crop(self.views[-1], corners, sizes)
+        self.sizes = sizes
 
     def flip(self, chosen: NDArray[np.bool_]) -> None:
         if self.effects:
@@ -59,6 +61,7 @@ class Plan:
 
     def resize(self, sizes: Pairs) -> None:
         self.views.append(whole(sizes))
+        self.sizes = sizes
 
     def refuse(self, place: int, reason: str) -> UnusableImageError:
         height, width = self.sizes[place]
@@ -87,20 +90,9 @@ def whole(sizes: Pairs) -> NDArray[Any]:
     return views
 
 
-@jit
-def _lengths(views: NDArray[Any]) -> Pairs:
-    sizes = np.empty(views.shape, np.int64)
-    for place in range(len(views)):
-        sizes[place, 0], sizes[place, 1] = views[place, 0].length, views[place, 1].length
-    return sizes
-
-
-@jit
-def _repeated(vertical: int, horizontal: int, count: int) -> Pairs:
-    pairs = np.empty((count, 2), np.int64)
-    for place in range(count):
-        pairs[place, 0], pairs[place, 1] = vertical, horizontal
-    return pairs
+@functools.lru_cache(64)
+def _repeated(pair: tuple[int, int], count: int) -> Pairs:
+    return np.full((count, 2), pair, np.int64)
 
 
 @jit

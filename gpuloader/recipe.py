@@ -45,7 +45,7 @@ class Recipe:
     def starting(cls, outline: Outline) -> "Recipe":
         return cls((Chain(outline),))
 
-    @property
+    @functools.cached_property
     def outline(self) -> Outline:
         """The first chain's. All decode alike."""
         return self.chains[0].outline
@@ -58,7 +58,7 @@ class Recipe:
     def sized(self) -> bool:
         return all(chain.outline.size for chain in self.chains)
 
-    @property
+    @functools.cached_property
     def fused(self) -> bool:
         """Whether the last resample writes the batch. If not, it writes uint8 NCHW for further kernels."""
         outline = self.outline

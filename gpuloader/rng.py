@@ -3,6 +3,7 @@
 The hash is SplitMix64. Every order and augmentation follows from it, so golden tests pin it.
 """
 
+import functools
 import zlib
 from typing import NamedTuple
 
@@ -25,6 +26,10 @@ def derive(key: int, *counters: int) -> int:
         key = ((key ^ key >> 27) * _SECOND) & _MASK
         key ^= key >> 31
     return key
+
+
+# For keys that are the same from batch to batch.
+derive_cached = functools.lru_cache(1024)(derive)
 
 
 def salt(name: str, ordinal: int) -> int:
@@ -51,7 +56,7 @@ class Draws(NamedTuple):
     positions: NDArray[np.int64]
 
     def keys(self, salt: int) -> Keys:
-        return sample_keys(np.uint64(derive(0, self.seed, salt, self.lap)), self.positions)
+        return sample_keys(np.uint64(derive_cached(0, self.seed, salt, self.lap)), self.positions)
 
     def at(self, place: int) -> Draw:
         return Draw(self.seed, self.lap, int(self.positions[place]))

@@ -71,7 +71,10 @@ class Schedule:
         )
 
     def step(self, index: int, lap: Lap) -> Step:
-        lap, first = self.batches.picks(np.array([self._steps_done + index]), lap)[0]
+        if self.counts_batches:
+            lap, first = self.batches.picks(np.array([self._steps_done + index]), lap)[0]
+        else:
+            first = self._start + index * self.global_batch
         end = first + self.global_batch
         end = end if self._batching.pad else min(end, self._samples.size(lap))
         return self.step_at(np.arange(first + self._rank, end, self._ranks), lap)

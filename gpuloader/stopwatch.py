@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 STAGES = ("read", "plan", "python", "host_decode", "decode")
+_RANGES = {stage: f"gpuloader {stage}" for stage in STAGES}
 # A consumer that waits for more than this share of its time is held up by the loader.
 BOTTLENECK_SHARE = 0.05
 
@@ -26,7 +27,7 @@ class Stopwatch:
             if self._pop:
                 self._pop()
         if stage and self._push:
-            self._push(f"gpuloader {stage}")
+            self._push(_RANGES[stage])
         self._stage, self._since = stage, now
 
     def __enter__(self) -> Self:

@@ -1,10 +1,10 @@
 """Several batches are under way at once. Tickets keep them in order wherever order matters."""
 
-import contextlib
 import math
+import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from gpuloader.checks import AUTOTUNE
 from gpuloader.workers import Workers
@@ -18,20 +18,19 @@ class Ticket:
 
     def __init__(self, workers: Workers, before: "Ticket | None" = None) -> None:
         self.workers, self._before = workers, before
-        self._limits: dict[int, threading.Semaphore] = before._limits if before else {}
-        self._moved = threading.Condition()
+        self._limits: dict[int, Any] = before._limits if before else {}
+        self._moved: queue.SimpleQueue[None] = queue.SimpleQueue()  # only the next batch waits on it
         self._stage = self._marked = 0
         self._stages_done: float = 0
 
-    @contextlib.contextmanager
-    def in_order(self) -> Iterator[None]:
+    def in_order(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """A stage that a batch enters only once the one before has left it."""
-        if before := self._before:
-            with before._moved:
-                before._moved.wait_for(lambda: before._stages_done > self._stage)
+        while self._before and self._before._stages_done <= self._stage:
+            self._before._moved.get()
         with self._limit(1):  # against a batch that has gone back
-            yield
+            result = function(*arguments)
         self._advance()
+        return result
 
     def mark(self) -> None:
         self._marked = self._stage
@@ -48,8 +47,7 @@ class Ticket:
             return function(item)
 
         if parallel == 1:
-            with self.in_order():
-                return self.workers.in_turn(lambda each: [unless_closed(item) for item in each], items)
+            return self.in_order(self.workers.in_turn, lambda each: [unless_closed(item) for item in each], items)
         limit = self._limit(self.workers.threads if parallel == AUTOTUNE else parallel)
 
         def limited(item: Item) -> Result:
@@ -65,17 +63,16 @@ class Ticket:
 
     def __exit__(self, *_: object) -> None:
         """The batch is done, has failed or was cancelled."""
-        self._before = None
-        self._reach(math.inf)
+        self._before, self._stages_done = None, math.inf
+        self._moved.put(None)
 
-    def _limit(self, calls: int) -> threading.Semaphore:
-        return self._limits.get(self._stage) or self._limits.setdefault(self._stage, threading.Semaphore(calls))
+    def _limit(self, calls: int) -> Any:
+        if self._stage not in self._limits:
+            self._limits.setdefault(self._stage, threading.Lock() if calls == 1 else threading.Semaphore(calls))
+        return self._limits[self._stage]
 
     def _advance(self) -> None:
         self._stage += 1
-        self._reach(max(self._stages_done, self._stage))
-
-    def _reach(self, stages: float) -> None:
-        with self._moved:
-            self._stages_done = stages
-            self._moved.notify_all()
+        if self._stage > self._stages_done:
+            self._stages_done = self._stage
+            self._moved.put(None)

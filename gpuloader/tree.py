@@ -1,5 +1,6 @@
 """Elements are trees: dicts and tuples, with values at the leaves."""
 
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -19,12 +20,23 @@ class Spec(NamedTuple):
     dtype: np.dtype[Any]
 
 
+@functools.lru_cache(256)
+def _node(kind: type) -> type | None:
+    """Mapping, tuple, or None for a leaf. Cached, since asking an abstract class takes Python calls."""
+    if issubclass(kind, Mapping):
+        return Mapping
+    return tuple if issubclass(kind, tuple) and not issubclass(kind, Spec) else None
+
+
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
-    if isinstance(tree, Mapping):
-        return {key: map_leaves(function, tree[key], *(other[key] for other in others)) for key in tree}
-    if is_tuple(tree):
+    node = _node(tree.__class__)
+    if node is None:
+        return function(tree, *others)
+    if node is tuple:
         return _like(tree, [map_leaves(function, *branches) for branches in zip(tree, *others, strict=True)])
-    return function(tree, *others)
+    if others:
+        return {key: map_leaves(function, tree[key], *(other[key] for other in others)) for key in tree}
+    return {key: map_leaves(function, tree[key]) for key in tree}
 
 
 def leaves(tree: Tree) -> list[Any]:
@@ -48,6 +60,8 @@ def has(tree: Tree, name: str) -> bool:
 
 def get(tree: Tree, name: str) -> Any:
     """The "image" or the "label"."""
+    if type(tree) is dict and name in tree:
+        return tree[name]
     if not has(tree, name):
         raise ValueError(
             f"the elements are {skeleton(tree)}, with no {name}; make them dicts with the key {name!r}, "

@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.axes import FIRST_TRANSPOSED
 from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.rgb import rgb_pitch, rgb_rows
 from gpuloader.codecs.host import decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.columns import Files, Rows, on_host
 from gpuloader.errors import UnusableImageError
-from gpuloader.jit import jit
+from gpuloader.jit import i64, jit
 from gpuloader.outline import Outline
+from gpuloader.plan import Pairs
 from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
 from gpuloader.stopwatch import Stopwatch
 from gpuloader.workers import Workers
@@ -23,6 +25,7 @@ _READ_AHEAD = 32  # decoders read whole vectors, also past a file's end
 class Arrival(NamedTuple):
     extents: NDArray[Any]
     headers: NDArray[Any]
+    sizes: Pairs  # upright
     pixels: dict[int, NDArray[np.uint8]]  # by place; they enter the buffer once their crop is known
     host_decoded: int
 
@@ -46,19 +49,22 @@ def arrive(
         extents = _append(on_host(images), outline.decodes, buffer, pixels)
     watch.begin("plan")
     headers = parse_headers(buffer.data, extents, outline.exif_orientation)
+    sizes, all_baseline = _upright_sizes(headers)
+    if all_baseline:
+        return Arrival(extents, headers, sizes, {}, 0)
 
     def decode(place: int) -> None:
         start, length, _ = extents[place].item()
         pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place)
         headers["orientation"][place] = orientation if outline.exif_orientation else 1
 
-    if others := [place for place in _not_baseline(headers).tolist() if place not in pixels]:
+    if others := [place for place in np.flatnonzero(headers["baseline"] == 0).tolist() if place not in pixels]:
         watch.begin("host_decode")
         workers.map(decode, others)
         watch.begin("plan")
     for place, image in pixels.items():
         headers["height"][place], headers["width"][place] = image.shape[:2]
-    return Arrival(extents, headers, pixels, len(others))
+    return Arrival(extents, headers, _upright_sizes(headers)[0], pixels, len(others))
 
 
 def whole_images(rows: NDArray[np.int64], height: int, width: int, start: int = 0) -> Arrival:
@@ -66,7 +72,7 @@ def whole_images(rows: NDArray[np.int64], height: int, width: int, start: int = 
     extents, headers = np.zeros(len(rows), EXTENT), np.zeros(len(rows), HEADER)
     extents["length"] = size = height * rgb_pitch(width)
     extents["start"], headers["height"], headers["width"] = start + rows * size, height, width
-    return Arrival(extents, headers, {}, 0)
+    return Arrival(extents, headers, _upright_sizes(headers)[0], {}, 0)
 
 
 def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, NDArray[np.uint8]]) -> NDArray[Any]:
@@ -91,9 +97,11 @@ def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, ND
 
 
 @jit
-def _not_baseline(headers: NDArray[Any]) -> NDArray[np.int64]:
-    places, count = np.empty(len(headers), np.int64), 0
+def _upright_sizes(headers: NDArray[Any]) -> tuple[Pairs, bool]:
+    """Also whether all the images are baseline JPEGs."""
+    sizes, baseline = np.empty((len(headers), 2), np.int64), 0
     for place in range(len(headers)):
-        places[count] = place
-        count += 1 - headers[place].baseline
-    return places[:count]
+        turned = i64(headers[place].orientation >= FIRST_TRANSPOSED)
+        sizes[place, turned], sizes[place, 1 - turned] = headers[place].height, headers[place].width
+        baseline += headers[place].baseline
+    return sizes, baseline == len(headers)

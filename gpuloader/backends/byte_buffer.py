@@ -26,18 +26,19 @@ class ByteBuffer:
     def __init__(self, allocate: Callable[[int], NDArray[np.uint8]] = aligned_bytes) -> None:
         self._allocate = allocate
         self.data = np.empty(0, np.uint8)
-        self.used = 0
+        self.address = self.used = 0
 
     def reserve(self, size: int) -> None:
         if size > len(self.data):
             larger = self._allocate(with_headroom(size))
             larger[: self.used] = self.data[: self.used]
-            self.data = larger
+            self.data, self.address = larger, larger.ctypes.data
 
     def extend(self, size: int) -> int:
         """Take `size` more bytes and return their aligned offset. `data` may move."""
         start = -(-self.used // ALIGNMENT) * ALIGNMENT
-        self.reserve(start + size)
+        if start + size > len(self.data):
+            self.reserve(start + size)
         self.used = start + size
         return start
 

@@ -10,8 +10,8 @@ from gpuloader.backends.axes import FIRST_TRANSPOSED, lower, move_origins, read_
 from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.regions import find_regions
 from gpuloader.backends.rgb import rgb_rows
-from gpuloader.jit import i64, jit
-from gpuloader.plan import Pairs, Plan
+from gpuloader.jit import jit
+from gpuloader.plan import Plan
 from gpuloader.recipe import Recipe
 from gpuloader.rng import Draws
 
@@ -28,10 +28,10 @@ class Intake(NamedTuple):
 
 
 def take_in(arrival: Arrival, recipe: Recipe, draws: Draws, buffer: ByteBuffer) -> Intake:
-    extents, headers, upright = arrival.extents, arrival.headers, _upright_sizes(arrival.headers)
+    extents, headers = arrival.extents, arrival.headers
     plans, sizes, lowered = [], [], []
     for chain in recipe.chains:
-        plans.append(plan := chain.plan(upright, draws))
+        plans.append(plan := chain.plan(arrival.sizes, draws))
         sizes.append(chain.outline.size or _common_size(plan))
         lowered.append(lower(plan, chain.outline, headers))
     passes, firsts = np.concatenate(lowered) if recipe.has_views else lowered[0], recipe.first_passes
@@ -67,12 +67,3 @@ def _take_spans(passes: NDArray[Any], firsts: NDArray[np.int64], place: int) -> 
     rows, columns = read_span(passes, firsts, place, 0), read_span(passes, firsts, place, 1)
     move_origins(passes, firsts, place, (rows[0], columns[0]))
     return rows, columns
-
-
-@jit
-def _upright_sizes(headers: NDArray[Any]) -> Pairs:
-    sizes = np.empty((len(headers), 2), np.int64)
-    for place in range(len(headers)):
-        turned = i64(headers[place].orientation >= FIRST_TRANSPOSED)
-        sizes[place, turned], sizes[place, 1 - turned] = headers[place].height, headers[place].width
-    return sizes

@@ -30,7 +30,7 @@ class RandomCrop(Op):
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         left, top, _, _ = self.padding
-        corners = plan.for_all((-top, -left))
+        corners = plan.for_all((-top, -left)).copy()
         too_small = _add_offsets(corners, plan.sizes, self._smallest_image, keys)
         if too_small >= 0:
             raise plan.refuse(too_small, f"too small for {self}; put resize({max(self.size)}) before it")

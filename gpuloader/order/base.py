@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.rng import derive
+from gpuloader.rng import derive_cached
 
 Positions = NDArray[np.int64]
 Picks = NDArray[Any]  # rows of the source, or Items if the order is `itemized`
@@ -53,7 +53,7 @@ class Lap:
     replays: Memo = field(default_factory=Memo, compare=False)
 
     def turn(self, number: int) -> "Lap":
-        return Lap(self.seed, derive(self.key, number), self.shuffling, self.tables, self.replays)
+        return Lap(self.seed, derive_cached(self.key, number), self.shuffling, self.tables, self.replays)
 
     def apart(self) -> "Lap":
         """For reading a forward-only stream without disturbing its other reader."""

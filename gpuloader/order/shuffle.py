@@ -2,7 +2,7 @@ import numpy as np
 
 from gpuloader.jit import jit
 from gpuloader.order.base import Lap, Order, Picks, Positions, Stage, Variation
-from gpuloader.rng import derive, mix
+from gpuloader.rng import derive_cached, mix
 
 _ROUNDS = 8
 # Narrower halves would leave small data sets with a visibly uneven shuffle.
@@ -27,7 +27,7 @@ class Shuffle(Stage):
 
     def key(self, lap: Lap) -> int:
         seed = lap.seed if self._seed is None else self._seed
-        return derive(0, seed, self._salt, lap.key if self._reshuffle else 0)
+        return derive_cached(0, seed, self._salt, lap.key if self._reshuffle else 0)
 
     def rests(self, lap: Lap) -> bool:
         return self._varies and not lap.shuffling

@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 import time
+from collections import deque
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -22,7 +23,7 @@ CUT_SHORT = "the shard ends before this record does; it is cut short, or has cha
 _ALIGNMENT = 32
 EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("error", np.int64)])
 
-_SECONDS_A_TASK = 0.008
+_SECONDS_A_TASK = 0.008  # the least that is worth a thread of its own
 _PENDING, _CUT = -1, -2
 _PATH_BYTES = 4096
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe named like an image must not block
@@ -56,7 +57,8 @@ class Spans(NamedTuple):
 
 class Reader:
     def __init__(self) -> None:
-        self._seconds_a_file = 0.0
+        # Of the last batches. The least counts, since a wait for a core or for the GIL is no reason for more threads.
+        self._seconds_a_file = deque[float](maxlen=4)
 
     def read(self, files: Files, buffer: Buffer, workers: Workers) -> NDArray[Any]:
         """Fill `buffer` from its start and return where each file lies."""
@@ -74,8 +76,9 @@ class Reader:
 
         while True:
             # Cached files take one thread; slow storage gets all there are.
-            tasks = min(1 + int(self._seconds_a_file * len(rows) / _SECONDS_A_TASK), workers.threads, len(rows))
-            self._seconds_a_file = sum(workers.map(read, range(tasks))) / len(rows)
+            seconds = min(self._seconds_a_file, default=0) * len(rows)
+            tasks = min(int(seconds / _SECONDS_A_TASK) or 1, workers.threads, len(rows))
+            self._seconds_a_file.append(sum(workers.map(read, range(tasks))) / len(rows))
             buffer.used, failed = _survey(extents)
             if failed < 0:
                 return extents

@@ -5,11 +5,12 @@ queued kernels still read it. Here a buffer is lent, released when its last arra
 next hand-over, and written again only behind that fence.
 """
 
+import functools
 import math
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cupy
@@ -25,20 +26,23 @@ _LEAST_IDLE = 8
 class _Buffer:
     def __init__(self, size: int) -> None:
         self.memory = cupy.cuda.Memory(size)
-        self.reader: Any = None  # the consumer's stream at delivery
         self.fences: list[Any] = []
 
 
+# Held here and not by their loans: if a loan ends in a reference cycle, its buffer must outlive it.
+_lent: dict[object, _Buffer] = {}
+
+
 class _Loan:
-    """Owns a buffer for as long as any array or DLPack capsule uses it."""
+    """Lives for as long as any array or DLPack capsule uses the buffer."""
 
     def __init__(self, buffer: _Buffer, released: deque[_Buffer]) -> None:
-        # Not __del__: if the loan ends in a reference cycle, the buffer must not be finalized along with it.
-        weakref.finalize(self, _give_back, buffer, weakref.ref(released)).atexit = False
+        _lent[weakref.ref(self, functools.partial(_give_back, _lent, weakref.ref(released)))] = buffer
 
 
-def _give_back(buffer: _Buffer, queue: "weakref.ref[deque[_Buffer]]") -> None:
-    # This can run on any thread at any moment, so it takes no lock.
+def _give_back(lent: dict[object, _Buffer], queue: "weakref.ref[deque[_Buffer]]", loan: object) -> None:
+    # This can run on any thread at any moment, so it takes no lock, and while Python exits, so it reads no global.
+    buffer = lent.pop(loan)
     if (released := queue()) is not None and len(released) < (released.maxlen or 0):
         released.append(buffer)
 
@@ -52,7 +56,7 @@ class RecyclingAllocator:
     def __init__(self, gpu: int, spares: int, drain: Callable[[], None] | None = None) -> None:
         self._gpu, self._drain = gpu, drain
         self._lock = threading.Lock()
-        self._lent: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
+        self._readers: dict[int, Any] = {}  # by address, the consumer's stream at delivery
         self._released: _Queues = defaultdict(lambda: deque(maxlen=spares))
         self._idle: _Queues = defaultdict(lambda: deque(maxlen=max(spares, _LEAST_IDLE)))
 
@@ -67,7 +71,6 @@ class RecyclingAllocator:
         for fence in buffer.fences:
             stream.wait_event(fence)
         address = buffer.memory.ptr
-        self._lent[address] = buffer
         memory = cupy.cuda.UnownedMemory(address, size, loan, self._gpu)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0)), address
 
@@ -75,27 +78,30 @@ class RecyclingAllocator:
         with on_gpu(self._gpu):
             current = cupy.cuda.get_current_stream()
             for array in arrays:
-                self._lent[array.data.ptr].reader = current
-            queues = list(self._released.items())
-            released = [(field, queue.popleft()) for field, queue in queues for _ in range(len(queue))]
-            if released:
-                fences = self._fence([current, *(buffer.reader for _, buffer in released if buffer.reader)])
-                for field, buffer in released:
-                    buffer.fences = fences
-                    self._idle[field].append(buffer)
+                self._readers[array.data.ptr] = current
+            released, readers = [], {current.ptr: current}
+            for field, queue in list(self._released.items()):
+                while queue:
+                    released.append((field, buffer := queue.popleft()))
+                    reader = self._readers.pop(buffer.memory.ptr, current)
+                    readers[reader.ptr] = reader
+            fences = self._fence(readers.values()) if released else []
+            for field, buffer in released:
+                buffer.fences = fences
+                self._idle[field].append(buffer)
 
     def reclaim(self) -> None:
         # Buffers still on loan find no queue to return to, and are freed. cudaFree waits for the device.
         with self._lock:
             self._released.clear()
             self._idle.clear()
+            self._readers.clear()
 
     def release(self) -> None:
         self.reclaim()
 
-    def _fence(self, streams: list[Any]) -> list[Any]:
+    def _fence(self, streams: Iterable[Any]) -> list[Any]:
         if self._drain:
             self._drain()
             return []
-        distinct = {stream.ptr: stream for stream in streams}.values()
-        return [stream.record(cupy.cuda.Event(disable_timing=True)) for stream in distinct]
+        return [stream.record(cupy.cuda.Event(disable_timing=True)) for stream in streams]

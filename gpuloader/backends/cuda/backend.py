@@ -4,7 +4,6 @@ Each batch under way has a stream of its own, so while one thread waits for its 
 """
 
 import functools
-import itertools
 from typing import Any
 
 import cupy
@@ -125,29 +124,26 @@ class CudaBackend:
     def _write(self, columns: Tree, slot: Slot, final: bool) -> tuple[Tree, list[Any]]:
         """The batch's fields, complete, and those of them that are on the device. Only `final` ones are delivered."""
         arrays: list[Any] = []
-        numbers = itertools.count()
+
+        def allocate(field: Staged) -> int:
+            shape = self._program.delivered_shape(field.shape)
+            if final:
+                array, address = self._allocator.allocate(len(arrays), shape, field.dtype, slot.stream)
+            else:
+                array = cupy.empty(shape, field.dtype)
+                address = array.data.ptr
+            arrays.append(array)
+            return address
 
         def write(field: Any) -> Any:
             if not isinstance(field, Staged):
                 return field if self._program.definition.batching else field[0]
-            shape, number = self._program.delivered_shape(field.shape), next(numbers)
-
-            @functools.cache
-            def address() -> int:
-                if final:
-                    array, address = self._allocator.allocate(number, shape, field.dtype, slot.stream)
-                else:
-                    array = cupy.empty(shape, field.dtype)
-                    address = array.data.ptr
-                arrays.append(array)
-                return address
-
-            field.enqueue(address)
+            field.enqueue(functools.partial(allocate, field))
             return arrays[-1]
 
         try:
             with slot.stream:
-                staged = tree.map_leaves(lambda column: stage_field(column, slot, self._resident, self._gpu), columns)
+                staged = tree.map_leaves(functools.partial(stage_field, slot, self._resident, self._gpu), columns)
                 # From here on the staging buffer no longer moves.
                 return tree.map_leaves(write, staged), arrays
         finally:

@@ -18,19 +18,24 @@ _ROW_NUMBER_BYTES = 8
 _MOST_GATHER_BLOCKS = 64  # for one row
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Staged:
-    """A field whose input is in the staging buffer. `enqueue` takes a function that gives the field's address."""
+    """A field whose input is in the staging buffer.
+
+    `enqueue` takes a function that allocates the field and gives its address, and calls it once.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     enqueue: Callable[[Callable[[], int]], object]
 
 
-def stage_field(column: Any, slot: Slot, resident: Resident, gpu: int) -> Any:
+def stage_field(slot: Slot, resident: Resident, gpu: int, column: Any) -> Any:
     """A Staged, or the column itself if it stays on the host."""
     if isinstance(column, Staged):
         return column
+    if type(column) is np.ndarray and column.dtype.kind in "iuf" and column.dtype.isnative:
+        return _upload(column, slot)
     if isinstance(column, Noise):
         return _noise(column, slot, gpu)
     if isinstance(column, cupy.ndarray):
@@ -40,8 +45,10 @@ def stage_field(column: Any, slot: Slot, resident: Resident, gpu: int) -> Any:
         if row_bytes > _ROW_NUMBER_BYTES and (address := resident.address(column.array)):
             return _gather(column, row_bytes, address, slot, gpu)
     values = as_array(on_host(column))
-    if not is_numeric(values.dtype):
-        return values
+    return _upload(values, slot) if is_numeric(values.dtype) else values
+
+
+def _upload(values: Any, slot: Slot) -> Staged:
     at = slot.staging.append(values)
     if not values.size:
         return Staged(values.shape, values.dtype, lambda target: target())

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -27,11 +28,14 @@ from gpuloader.stopwatch import Stopwatch
 from gpuloader.tree import Tree
 from gpuloader.workers import Workers
 
+_image_shape = functools.lru_cache(64)(image_shape)
+
 
 class ImageStager:
     def __init__(self, recipe: Recipe, layout: str, gpu: int, budget: Budget | None, resident: Resident) -> None:
         self._recipe, self._layout, self._budget, self._resident = recipe, layout, budget, resident
         self._reader, self._tuning = Reader(), tuning.TUNING
+        self._dtypes = [chain.outline.dtype for chain in recipe.chains]
         self._stager = Stager(recipe, layout, self._tuning)
         self._kernels = KernelChain(pass_shapes(recipe, layout), self._tuning, gpu)
         self._later = [] if recipe.fused else [LaterKernels(chain.outline, layout, gpu) for chain in recipe.chains]
@@ -49,24 +53,42 @@ class ImageStager:
         intake, parts = self._split(take_in(arrival, self._recipe, draws, slot.staging), slot, workers, watch)
         verdicts = slot.staging.extend(4 * batch)
 
-        def resample(layout: str, element_bytes: int, addresses: list[Callable[[], int]]) -> None:
-            shape = image_shape(layout, batch, *intake.sizes[0])
-            for part in parts:  # there are several only without views
-                offset = part.first * element_bytes * math.prod(shape[layout.index("N") + 1 :])
-                outputs = (address() + offset for address in addresses)
-                self._kernels.enqueue(slot, part, batch, verdicts + 4 * part.first, pixels, outputs)
-
+        resample = functools.partial(self._resample, slot, parts, intake.sizes[0], batch, verdicts, pixels)
         if self._recipe.fused:
-            enqueues = [lambda target: resample(self._layout, outline.dtype.itemsize, [target])]
+            dtype = self._dtypes[0]
+            enqueue = functools.partial(resample, self._layout, dtype.itemsize)
+            staged: Tree = Staged(_image_shape(self._layout, batch, *intake.sizes[0]), dtype, enqueue)
         else:
             enqueues = self._with_later_kernels(intake, slot, functools.partial(resample, "NCHW", 1))
-        views = [
-            Staged(image_shape(self._layout, batch, *size), chain.outline.dtype, enqueue)
-            for chain, size, enqueue in zip(self._recipe.chains, intake.sizes, enqueues, strict=True)
-        ]
-        return self._recipe.arranged(views), intake, slice(verdicts, verdicts + 4 * batch)
+            views = zip(intake.sizes, self._dtypes, enqueues, strict=True)
+            staged = self._recipe.arranged(
+                [Staged(_image_shape(self._layout, batch, *size), dtype, enqueue) for size, dtype, enqueue in views]
+            )
+        return staged, intake, slice(verdicts, verdicts + 4 * batch)
 
-    def _with_later_kernels(self, intake: Intake, slot: Slot, resample: Callable[[list[Any]], None]) -> list[Any]:
+    def _resample(
+        self,
+        slot: Slot,
+        parts: list[Part],
+        size: tuple[int, int],
+        batch: int,
+        verdicts: int,
+        pixels: int | None,
+        layout: str,
+        element_bytes: int,
+        *targets: Callable[[], int],
+    ) -> None:
+        """`targets` gives the address of each view's images."""
+        if len(parts) == 1:
+            self._kernels.enqueue(slot, parts[0], batch, verdicts, pixels, map(operator.call, targets))
+            return
+        target = functools.cache(targets[0])  # there are several parts only without views
+        stride = element_bytes * math.prod(_image_shape(layout, batch, *size)[layout.index("N") + 1 :])
+        for part in parts:
+            outputs = (target() + part.first * stride for _ in targets)
+            self._kernels.enqueue(slot, part, batch, verdicts + 4 * part.first, pixels, outputs)
+
+    def _with_later_kernels(self, intake: Intake, slot: Slot, resample: Callable[..., None]) -> list[Any]:
         """For each view, the function that queues its work. The first also resamples for all."""
         batch, chains = len(intake.headers), self._recipe.chains
         addresses = [
@@ -80,7 +102,7 @@ class ImageStager:
 
         def enqueue(index: int, target: Callable[[], int]) -> None:
             if index == 0:
-                resample(addresses)
+                resample(*addresses)
             laters[index](addresses[index](), target)
 
         return [functools.partial(enqueue, index) for index in range(len(chains))]

@@ -44,7 +44,7 @@ class KernelChain:
         damaged = slot.zeroed("damaged", 4 * part.images)
         planes = self._decode(slot, part.scans, staged, damaged)
 
-        pixels, taps = resident or staged, slot.reserve("taps", 4 * max(frames.taps for frames in part.passes))
+        pixels, taps = resident or staged, slot.reserve("taps", 4 * part.most_taps)
         for index, ((resize_taps, resample, group, last), frames) in enumerate(
             zip(self._passes, part.passes, strict=True)
         ):

@@ -1,8 +1,8 @@
 """Compiled kernels, and the one function through which all are launched."""
 
 import functools
+import operator
 import time
-from typing import Any
 
 import cupy
 
@@ -12,6 +12,8 @@ from gpuloader.jit import say_compiling
 
 # CuPy does not tell whether it compiled a kernel or found it in its cache, but the time does.
 _LOAD_SECONDS = 0.15
+# Making a NumPy scalar is slow, and most arguments are the same as in the slot's last batch.
+_typed = functools.lru_cache(4096)(operator.call)
 
 
 class Kernel:
@@ -22,8 +24,9 @@ class Kernel:
     def launch(self, grid: tuple[int, ...], *arguments: int) -> None:
         """Queue the kernel on the current stream."""
         if 0 not in grid:  # CuPy would make it 1
-            typed: Any = (kind(value) for kind, value in zip(self._parameters, arguments, strict=True))
-            self._function(grid, self._block, tuple(typed))
+            if len(arguments) != len(self._parameters):
+                raise TypeError(f"the kernel takes {len(self._parameters)} arguments, not {len(arguments)}")
+            self._function(grid, self._block, tuple(map(_typed, self._parameters, arguments)))
 
 
 @functools.cache

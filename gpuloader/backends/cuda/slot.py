@@ -37,20 +37,21 @@ class Slot:
 
     def reserve(self, name: str, size: int) -> int:
         """The address of at least `size` bytes on the device, with any content."""
-        if self._arena is not None:
-            start = -(-self._arena_used // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
-            self._arena_used = start + size
-            if self._arena_used > self._arena.size:
-                raise RuntimeError(f"{name} overruns the memory that was budgeted; this is a bug in gpuloader")
-            return int(self._arena.ptr) + start
-        return self.hold(name, size)
+        if self._arena is None:
+            return self.hold(name, size)
+        start = -(-self._arena_used // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
+        self._arena_used = start + size
+        if self._arena_used > self._arena.size:
+            raise RuntimeError(f"{name} overruns the memory that was budgeted; this is a bug in gpuloader")
+        return int(self._arena.ptr) + start
 
     def hold(self, name: str, size: int) -> int:
         """The same, for memory that outlasts the parts of a batch."""
         if name not in self._buffers or self._buffers[name].size < size:
-            self._buffers.pop(name, None)
+            self._buffers.pop(name, None)  # cudaFree waits for any queued work that uses it
             self._buffers[name] = cupy.cuda.Memory(with_headroom(size))
-        return int(self._buffers[name].ptr)
+        address: int = self._buffers[name].ptr
+        return address
 
     def zeroed(self, name: str, size: int) -> int:
         address = self.reserve(name, size)
@@ -58,14 +59,14 @@ class Slot:
         return address
 
     def upload(self, address: int, offset: int, size: int) -> None:
-        source = self.staging.data.ctypes.data + offset
+        source = self.staging.address + offset
         _runtime.memcpyAsync(address, source, size, _runtime.memcpyHostToDevice, self.stream.ptr)
 
     def copy(self, target: int, source: int, size: int) -> None:
         _runtime.memcpyAsync(target, source, size, _runtime.memcpyDeviceToDevice, self.stream.ptr)
 
     def download(self, offset: int, address: int, size: int) -> None:
-        target = self.staging.data.ctypes.data + offset
+        target = self.staging.address + offset
         _runtime.memcpyAsync(target, address, size, _runtime.memcpyDeviceToHost, self.stream.ptr)
 
     def wait(self) -> None:

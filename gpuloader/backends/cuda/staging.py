@@ -1,9 +1,8 @@
 """Completes a batch in the staging buffer: after the files come the records that tell the kernels what to do."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.cuda import worklist
@@ -45,6 +44,7 @@ class Part(NamedTuple):
     table_at: int
     scans: Scans
     passes: list[Frames]
+    most_taps: int
 
 
 class PassShape(NamedTuple):
@@ -65,9 +65,11 @@ def pass_shapes(recipe: Recipe, layout: str) -> list[PassShape]:
 
 class Stager:
     def __init__(self, recipe: Recipe, layout: str, tuning: Tuning) -> None:
-        self._tuning, self._shapes = tuning, pass_shapes(recipe, layout)
+        self._threads, self._section_bytes = tuning.huffman_threads, tuning.section_bytes
+        shapes = pass_shapes(recipe, layout)
+        self._shapes = np.array([(each.ends_chain, tile_shape(each.layout, each.element_bytes)[1]) for each in shapes])
         normalization = recipe.outline.normalization if recipe.fused else None
-        self._table = normalization.table() if normalization else np.empty(0, np.uint8)
+        self._table = normalization.table().view(np.uint8).ravel() if normalization else np.empty(0, np.uint8)
 
     def whole(self, intake: Intake, buffer: ByteBuffer) -> Part:
         return self._finish(intake, 0, 0, buffer)
@@ -84,22 +86,22 @@ class Stager:
         return self._finish(own, first, start, buffer)
 
     def _finish(self, intake: Intake, first: int, start: int, buffer: ByteBuffer) -> Part:
-        def append(records: NDArray[Any]) -> int:
-            return buffer.append(records) - start
-
-        threads, section_bytes = self._tuning.huffman_threads, self._tuning.section_bytes
-        scans, sections, room = worklist.list_scans(
-            intake.extents, intake.headers, intake.regions, threads, section_bytes
+        extents, headers, images = intake.extents, intake.headers, len(intake.headers)
+        room = worklist.most_bytes(images, len(self._shapes), (buffer.used - start) // self._section_bytes)
+        at = buffer.extend(self._table.size + room) - start
+        frames = np.empty((len(self._shapes), len(Frames._fields)), np.int64)
+        size, most_taps, scans = worklist.list_work(
+            buffer.data[start:],
+            at,
+            self._table,
+            extents,
+            headers,
+            intake.regions,
+            intake.passes,
+            self._shapes,
+            self._threads,
+            self._section_bytes,
+            frames,
         )
-        passes, earlier = [], None
-        for index, shape in enumerate(self._shapes):
-            tile_rows = tile_shape(shape.layout, shape.element_bytes)[1]
-            frames, sizes = worklist.list_frames(intake.passes[index], shape.ends_chain, tile_rows)
-            if earlier is None:
-                worklist.read_decoded(frames, scans, intake.headers, intake.extents)
-            else:
-                worklist.read_earlier_pass(frames, earlier)
-            passes.append(Frames(append(frames), *sizes))
-            earlier = None if shape.ends_chain else frames
-        listed, table_at = Scans(append(scans), len(scans), append(sections), len(sections), *room), append(self._table)
-        return Part(first, len(intake.headers), start, buffer.used - start, table_at, listed, passes)
+        buffer.used = start + size
+        return Part(first, images, start, size, at, Scans(*scans), list(map(Frames._make, frames.tolist())), most_taps)

@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.axes import FIRST_TRANSPOSED
+from gpuloader.backends.byte_buffer import ALIGNMENT
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, describe_planes
 from gpuloader.backends.cuda.records import FRAME, SCAN, SECTION, STREAM_PADDING
 from gpuloader.backends.rgb import rgb_pitch
 from gpuloader.jit import helper, i64, jit, jit_nogil, round_up
+
+_FRAME, _SCAN, _SECTION = FRAME.itemsize, SCAN.itemsize, SECTION.itemsize
 
 
 @helper
@@ -25,12 +28,67 @@ def scan_room(header: Any, region: Any, threads: int, section_bytes: int) -> tup
     return stream, entries + 1, region.rows * region.columns * region.mcu_blocks
 
 
+def most_bytes(images: int, passes: int, whole_sections: int) -> int:
+    """The room that `list_work` may need after the table, if the images' bytes would fill `whole_sections`."""
+    records = images * (passes * _FRAME + _SCAN) + (2 * images + whole_sections) * _SECTION
+    return records + (passes + 2) * ALIGNMENT
+
+
 @jit
-def list_scans(
-    extents: NDArray[Any], headers: NDArray[Any], regions: NDArray[Any], threads: int, section_bytes: int
-) -> tuple[NDArray[Any], NDArray[Any], tuple[int, int, int, int]]:
-    """The scans and their sections; the stream bytes, entries and blocks of all, and the blocks of the largest."""
-    scans = np.empty(len(headers), SCAN)
+def list_work(
+    data: NDArray[np.uint8],
+    at: int,
+    table: NDArray[np.uint8],
+    extents: NDArray[Any],
+    headers: NDArray[Any],
+    regions: NDArray[Any],
+    passes: NDArray[Any],
+    shapes: NDArray[np.int64],
+    threads: int,
+    section_bytes: int,
+    listed: NDArray[np.int64],
+) -> tuple[int, int, tuple[int, ...]]:
+    """Writes the table and all records into `data` from `at` on, in one call, since each holds the GIL for a while.
+
+    `shapes` says of each pass whether it ends its chain, and the rows of its tiles. `listed` gets its `Frames`.
+    Returns where the records end, the most taps of a pass, and the `Scans`.
+    """
+    for index in range(len(table)):
+        data[at + index] = table[index]
+    images, most_taps = len(headers), 0
+    scans_at = round_up(at + len(table), ALIGNMENT)
+    scans = data[scans_at : scans_at + images * _SCAN].view(SCAN)
+    count, section_count, room = _list_scans(scans, extents, headers, regions, threads, section_bytes)
+    scans, sections_at = scans[:count], round_up(scans_at + count * _SCAN, ALIGNMENT)
+    end = sections_at + section_count * _SECTION
+    _list_sections(data[sections_at:end].view(SECTION), scans)
+    earlier = data[:0].view(FRAME)
+    for index in range(len(passes)):
+        start = round_up(end, ALIGNMENT)
+        end = start + images * _FRAME
+        data[start:end] = 0
+        frames = data[start:end].view(FRAME)
+        sizes = _list_frames(frames, passes[index], shapes[index, 0], shapes[index, 1])
+        if index == 0 or shapes[index - 1, 0]:
+            _read_decoded(frames, scans, headers, extents)
+        else:
+            _read_earlier_pass(frames, earlier)
+        for member, value in enumerate((start, *sizes)):
+            listed[index, member] = value
+        earlier, most_taps = frames, max(most_taps, sizes[0])
+    return end, most_taps, (scans_at, count, sections_at, section_count, *room)
+
+
+@helper
+def _list_scans(
+    scans: NDArray[Any],
+    extents: NDArray[Any],
+    headers: NDArray[Any],
+    regions: NDArray[Any],
+    threads: int,
+    section_bytes: int,
+) -> tuple[int, int, tuple[int, int, int, int]]:
+    """How many scans and sections; the stream bytes, entries and blocks of all, and the blocks of the largest."""
     count = section_count = stream_bytes = entries = blocks = most_blocks = 0
     for place in range(len(headers)):
         scan, header, region = scans[count], headers[place], regions[place]
@@ -41,18 +99,20 @@ def list_scans(
             room = scan_room(header, region, threads, section_bytes)
             stream_bytes, entries, blocks = stream_bytes + room[0], entries + room[1], blocks + room[2]
             count, section_count, most_blocks = count + 1, section_count + scan.sections, max(most_blocks, room[2])
-    sections = np.empty(section_count, SECTION)
-    for owner in range(count):
+    return count, section_count, (stream_bytes, entries, blocks, most_blocks)
+
+
+@helper
+def _list_sections(sections: NDArray[Any], scans: NDArray[Any]) -> None:
+    for owner in range(len(scans)):
         for index in range(scans[owner].sections):
             section = sections[scans[owner].first_section + index]
             section.scan, section.index = owner, index
-    return scans[:count], sections, (stream_bytes, entries, blocks, most_blocks)
 
 
-@jit
-def list_frames(axes: NDArray[Any], last: bool, tile_rows: int) -> tuple[NDArray[Any], tuple[int, int, int, int]]:
-    """A pass's frames, without their sources; the taps and output values of all; the longest axis and most tiles."""
-    frames = np.zeros(len(axes), FRAME)
+@helper
+def _list_frames(frames: NDArray[Any], axes: NDArray[Any], last: int, tile_rows: int) -> tuple[int, int, int, int]:
+    """Fills all but the sources. Returns the taps and output values of all, the longest axis and the most tiles."""
     taps = values = longest = most_tiles = 0
     for place in range(len(axes)):
         frame = frames[place]
@@ -64,11 +124,11 @@ def list_frames(axes: NDArray[Any], last: bool, tile_rows: int) -> tuple[NDArray
             taps += (2 + axes[place, side].max_taps) * axes[place, side].output_length
         longest = max(longest, height, width)
         most_tiles = max(most_tiles, -(-height // tile_rows) * -(-width // 32))
-    return frames, (taps, values, longest, most_tiles)
+    return taps, values, longest, most_tiles
 
 
-@jit
-def read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[Any], extents: NDArray[Any]) -> None:
+@helper
+def _read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[Any], extents: NDArray[Any]) -> None:
     """Point the first pass at the IDCT's planes, or at the host decoder's pixels."""
     for place in range(len(frames)):
         frame = frames[place]
@@ -82,8 +142,8 @@ def read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[Any
         describe_planes(frame.layout, scans[index].header, scans[index].region)
 
 
-@jit
-def read_earlier_pass(frames: NDArray[Any], earlier: NDArray[Any]) -> None:
+@helper
+def _read_earlier_pass(frames: NDArray[Any], earlier: NDArray[Any]) -> None:
     for place in range(len(frames)):
         frames[place].source, frames[place].layout.pitch = earlier[place].output, earlier[place].output_pitch
         frames[place].layout.components = INTERLEAVED_RGB

@@ -125,6 +125,12 @@ def test_orientation_can_be_ignored(tmp_path, device, progressive):
         assert_same(outcome(path, [gl.decode(exif_orientation=False)], device), stored)
 
 
+@pytest.mark.parametrize(("junk", "host_decoded"), [(60_000, 0), (1_000_000, 1)])
+def test_a_scan_far_longer_than_its_blocks_is_left_to_pillow(tmp_path, device, junk, host_decoded):
+    data = jpegs.encode(jpegs.picture(20, 30))
+    assert_decoded(jpegs.write(tmp_path, [data[:-2] + bytes(junk) + data[-2:]]), device, host_decoded)
+
+
 def test_other_formats_join_the_batch(tmp_path, device):
     files = [jpegs.encode(jpegs.picture(50, 70, turn), orientation=turn, progressive=True) for turn in range(1, 9)]
     paths = jpegs.write(tmp_path, files + jpegs.variety(5, seed=2))

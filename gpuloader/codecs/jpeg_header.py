@@ -44,6 +44,8 @@ HEADER = np.dtype(
 MAX_PIXELS = 1 << 27
 # A longer scan that never falls into step would hold a GPU for seconds.
 MAX_SCAN_BYTES = 1 << 24
+# So would junk after a small image. A block has at most 64 codes of 31 bits, and stuffing may double them.
+_BLOCK_BYTES, _JUNK_BYTES = 512, 1 << 16
 
 _SOF0, _SOF1, _DHT, _SOI, _EOI, _SOS, _DQT, _DRI = 0xC0, 0xC1, 0xC4, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 _APP0, _APP1, _APP14, _APP15, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
@@ -119,7 +121,8 @@ def _parse(file: Bytes, header: Any, tables: NDArray[np.int64], oriented: bool) 
     orientation = from_xmp if from_exif == ABSENT else from_exif
     header.orientation = orientation if 1 <= orientation <= 8 else 1
     header.scan_start, header.scan_end = end, _find_end_marker(file, end)
-    return bool(0 < header.scan_end - header.scan_start <= MAX_SCAN_BYTES)
+    blocks = (i64(header.height) // 8 + 2) * (i64(header.width) // 8 + 2) * header.components
+    return bool(0 < header.scan_end - header.scan_start <= min(MAX_SCAN_BYTES, blocks * _BLOCK_BYTES + _JUNK_BYTES))
 
 
 @helper

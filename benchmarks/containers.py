@@ -93,7 +93,7 @@ def _reading(source: gl.Pipeline, job: Job, seconds: float) -> float:
     table, reader, buffer, rng = source._definition.source, Reader(), ByteBuffer(), np.random.default_rng(0)
 
     def batch() -> None:
-        reader.read(table.columns(rng.integers(0, table.length, job.batch))["image"], buffer, Inline())
+        reader.read(table.columns(rng.integers(0, table.length, job.batch))["image"], buffer, Inline(), True)
 
     return _rate(batch, job.batch, seconds / 4)
 

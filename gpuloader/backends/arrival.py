@@ -40,15 +40,15 @@ def arrive(
     watch.begin("read")
     pixels: dict[int, NDArray[np.uint8]] = {}
     if isinstance(images, Files):
-        extents = reader.read(images, buffer, workers)
+        extents, headers = reader.read(images, buffer, workers, outline.exif_orientation)
     elif are_rgb_rows(images):
         count, height, width, _ = images.shape
         start = rgb_rows(on_host(images).reshape(-1, width, 3), buffer)
         return whole_images(np.arange(count), height, width, start)
     else:
         extents = _append(on_host(images), outline.decodes, buffer, pixels)
+        headers = parse_headers(buffer.data, extents, outline.exif_orientation)
     watch.begin("plan")
-    headers = parse_headers(buffer.data, extents, outline.exif_orientation)
     sizes, all_baseline = _upright_sizes(headers)
     if all_baseline:
         return Arrival(extents, headers, sizes, {}, 0)

@@ -52,17 +52,22 @@ _APP0, _APP1, _APP14, _APP15, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 _JFIF, _ADOBE = np.frombuffer(b"JFIF\0", np.uint8), np.frombuffer(b"Adobe", np.uint8)
 
 # Slots of the table of offsets: four quantization tables, four DC tables, four AC tables.
-_DC_SLOT, _AC_SLOT, _SLOTS = 4, 8, 12
+_DC_SLOT, _AC_SLOT, TABLE_SLOTS = 4, 8, 12
 
 
 @jit_nogil
 def parse_headers(data: Bytes, extents: NDArray[Any], oriented: bool) -> NDArray[Any]:
     headers = np.zeros(len(extents), HEADER)
-    tables = np.empty(_SLOTS, np.int64)
+    tables = np.empty(TABLE_SLOTS, np.int64)
     for place in range(len(extents)):
-        file = data[extents[place].start : extents[place].start + extents[place].length]
-        headers[place].baseline = _parse(file, headers[place], tables, oriented)
+        parse_header(data, extents[place], headers[place], tables, oriented)
     return headers
+
+
+@helper
+def parse_header(data: Bytes, extent: Any, header: Any, tables: NDArray[np.int64], oriented: bool) -> None:
+    """Fills a header of zeros. `tables` is working memory."""
+    header.baseline = _parse(data[extent.start : extent.start + extent.length], header, tables, oriented)
 
 
 @helper
@@ -74,7 +79,7 @@ def _word(file: Bytes, position: int) -> int:
 def _parse(file: Bytes, header: Any, tables: NDArray[np.int64], oriented: bool) -> bool:
     if len(file) < 4 or _word(file, 0) != 0xFF00 | _SOI:
         return False
-    for slot in range(_SLOTS):
+    for slot in range(TABLE_SLOTS):
         tables[slot] = 0
     frame, exif_segments, from_exif, from_xmp, jfif, adobe_transform = 0, 0, ABSENT, ABSENT, False, -1
     end = 2

@@ -11,9 +11,10 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from gpuloader.codecs.jpeg_header import HEADER, TABLE_SLOTS, parse_header, parse_headers
 from gpuloader.columns import Files
 from gpuloader.errors import UnusableImageError
-from gpuloader.jit import fetch_add, helper, i64, jit, jit_nogil, round_up
+from gpuloader.jit import fetch_add, helper, i64, jit_nogil, round_up
 from gpuloader.sources import store
 from gpuloader.workers import Workers
 
@@ -21,10 +22,10 @@ MAX_FILE_BYTES = 1 << 30
 CUT_SHORT = "the shard ends before this record does; it is cut short, or has changed since it was indexed"
 # Decoders read files in aligned vectors, also past their end.
 _ALIGNMENT = 32
-EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("error", np.int64)])
+EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("status", np.int64)])
 
 _SECONDS_A_TASK = 0.008  # the least that is worth a thread of its own
-_PENDING, _CUT = -1, -2
+_PENDING, _READ, _CUT = 0, -1, -2  # any other status is an errno
 _PATH_BYTES = 4096
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe named like an image must not block
 
@@ -60,44 +61,47 @@ class Reader:
         # Of the last batches. The least counts, since a wait for a core or for the GIL is no reason for more threads.
         self._seconds_a_file = deque[float](maxlen=4)
 
-    def read(self, files: Files, buffer: Buffer, workers: Workers) -> NDArray[Any]:
-        """Fill `buffer` from its start and return where each file lies."""
-        table, rows, (extents, cursors) = files.table, files.rows, _pending(len(files.rows))
-        if (spans := table.spans(rows)) is None:
-            return _copy(table.fetch(rows), buffer, extents)
-        numbers, offsets, lengths = spans
+    def read(self, files: Files, buffer: Buffer, workers: Workers, oriented: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Fill `buffer` from its start. Returns where each file lies, and its JPEG header."""
+        table, count = files.table, len(files.rows)
+        extents = np.zeros(count, EXTENT)
+        if (spans := table.spans(files.rows)) is None:
+            _copy(table.fetch(files.rows), buffer, extents)
+            return extents, parse_headers(buffer.data, extents, oriented)
+        paths, (numbers, offsets, lengths) = (table.root, table.names, table.starts), spans
+        headers, cursors = np.zeros(count, HEADER), np.zeros(2, np.int64)
 
-        def read(_task: int) -> float:
+        def read(_task: int) -> tuple[int, int, float]:
             began = time.perf_counter()
-            _read_pending(
-                table.root, table.names, table.starts, numbers, offsets, lengths, buffer.data, extents, cursors
+            used, failed = _read_pending(
+                *paths, numbers, offsets, lengths, buffer.data, extents, headers, oriented, cursors
             )
-            return time.perf_counter() - began
+            return used, failed, time.perf_counter() - began
 
         while True:
             # Cached files take one thread; slow storage gets all there are.
-            seconds = min(self._seconds_a_file, default=0) * len(rows)
-            tasks = min(int(seconds / _SECONDS_A_TASK) or 1, workers.threads, len(rows))
-            self._seconds_a_file.append(sum(workers.map(read, range(tasks))) / len(rows))
-            buffer.used, failed = _survey(extents)
-            if failed < 0:
-                return extents
-            if extents[failed]["error"] != _PENDING:
-                raise UnusableImageError(failed, _cause(table.path(rows[failed]), extents[failed]["error"]))
+            seconds = min(self._seconds_a_file, default=0) * count
+            tasks = min(int(seconds / _SECONDS_A_TASK) or 1, workers.threads, count)
+            used, failures, times = zip(*workers.map(read, range(tasks)), strict=True)
+            self._seconds_a_file.append(sum(times) / count)
+            buffer.used, failed = max(used), min(failures)
+            if failed == count:
+                return extents, headers
+            if extents[failed]["status"] != _PENDING:
+                raise UnusableImageError(failed, _cause(table.path(files.rows[failed]), extents[failed]["status"]))
             buffer.reserve(int(cursors[1]))
             cursors[:] = 0, buffer.used
 
 
-def _copy(images: list[bytes], buffer: Buffer, extents: NDArray[Any]) -> NDArray[Any]:
+def _copy(images: list[bytes], buffer: Buffer, extents: NDArray[Any]) -> None:
     lengths = np.fromiter(map(len, images), np.int64)
     rooms = (-(-lengths // _ALIGNMENT) + 1) * _ALIGNMENT
-    extents["start"], extents["length"], extents["error"] = np.cumsum(rooms) - rooms, lengths, 0
+    extents["start"], extents["length"] = np.cumsum(rooms) - rooms, lengths
     buffer.used = 0
     buffer.reserve(size := int(rooms.sum()))
     buffer.used, target = size, buffer.data.data
     for start, image in zip(extents["start"].tolist(), images, strict=True):
         target[start : start + len(image)] = image
-    return extents
 
 
 def read_file(path: str) -> bytes:
@@ -133,15 +137,6 @@ def _cause(path: str, error: int) -> str:
     return os.strerror(error)
 
 
-@jit
-def _pending(count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """Extents to fill, and the cursors that threads share: the next file to take, and the next free byte."""
-    extents = np.empty(count, EXTENT)
-    for place in range(count):
-        extents[place].error = _PENDING
-    return extents, np.zeros(2, np.int64)
-
-
 @helper
 def _room(length: int) -> int:
     return round_up(length, _ALIGNMENT) + _ALIGNMENT
@@ -173,7 +168,7 @@ def _read_span(
             extent.length += count
         elif _errno()[0] != errno.EINTR:
             return i64(_errno()[0])
-    return 0
+    return _READ
 
 
 @jit_nogil
@@ -186,10 +181,16 @@ def _read_pending(
     lengths: NDArray[np.int64],
     data: NDArray[np.uint8],
     extents: NDArray[Any],
+    headers: NDArray[Any],
+    oriented: bool,
     cursors: NDArray[np.int64],
-) -> None:
-    """Several threads run this at once. A file that finds no room stays pending."""
-    path = np.empty(len(root) + _PATH_BYTES, np.uint8)
+) -> tuple[int, int]:
+    """Several threads run this at once, and share `cursors`: the next file to take, and the next free byte.
+
+    A file that finds no room stays pending. Returns where this thread's files end, and the first that it did not read.
+    """
+    path, tables = np.empty(len(root) + _PATH_BYTES, np.uint8), np.empty(TABLE_SLOTS, np.int64)
+    used, failed = 0, len(files)
     for index in range(len(root)):
         path[index] = root[index]
     descriptor, opened = -1, -1  # a shard stays open for its next record
@@ -198,37 +199,30 @@ def _read_pending(
         if place >= len(files):
             break
         extent, start, end = extents[place], starts[files[place]], starts[files[place] + 1]
-        if extent.error != _PENDING:
-            continue
-        if end - start > _PATH_BYTES:
-            extent.error = errno.ENAMETOOLONG
-            continue
-        if descriptor < 0 or files[place] != opened:
-            if descriptor >= 0:
-                _close(descriptor)
-            for index in range(end - start):
-                path[len(root) + index] = names[start + index]
-            descriptor, opened = _open(path.ctypes.data, _FLAGS), files[place]
-            while descriptor < 0 and _errno()[0] == errno.EINTR:
-                descriptor = _open(path.ctypes.data, _FLAGS)
-        if descriptor < 0:
-            extent.error = _errno()[0]
-        elif len(offsets):
-            error = _read_span(descriptor, offsets[place], lengths[place], data, extent, cursors)
-            extent.error = _CUT if not error and extent.length < lengths[place] else error
+        if extent.status == _PENDING and end - start > _PATH_BYTES:
+            extent.status = errno.ENAMETOOLONG
+        if extent.status == _PENDING:
+            if descriptor < 0 or files[place] != opened:
+                if descriptor >= 0:
+                    _close(descriptor)
+                for index in range(end - start):
+                    path[len(root) + index] = names[start + index]
+                descriptor, opened = _open(path.ctypes.data, _FLAGS), files[place]
+                while descriptor < 0 and _errno()[0] == errno.EINTR:
+                    descriptor = _open(path.ctypes.data, _FLAGS)
+            if descriptor < 0:
+                extent.status = _errno()[0]
+            elif len(offsets):
+                status = _read_span(descriptor, offsets[place], lengths[place], data, extent, cursors)
+                extent.status = _CUT if status == _READ and extent.length < lengths[place] else status
+            else:
+                extent.status = _read_open_file(descriptor, data, extent, cursors)
+            if extent.status == _READ:  # now, while the file is in the processor's cache
+                parse_header(data, extent, headers[place], tables, oriented)
+        if extent.status == _READ:
+            used = max(used, extent.start + _room(extent.length))
         else:
-            extent.error = _read_open_file(descriptor, data, extent, cursors)
+            failed = min(failed, place)
     if descriptor >= 0:
         _close(descriptor)
-
-
-@jit
-def _survey(extents: NDArray[Any]) -> tuple[int, int]:
-    """The bytes taken by the files that were read, and the first file that was not, or -1."""
-    used, failed = 0, -1
-    for place in range(len(extents) - 1, -1, -1):
-        if extents[place].error:
-            failed = place
-        else:
-            used = max(used, extents[place].start + _room(extents[place].length))
     return used, failed

@@ -12,8 +12,6 @@ from gpuloader.jit import say_compiling
 
 # CuPy does not tell whether it compiled a kernel or found it in its cache, but the time does.
 _LOAD_SECONDS = 0.15
-# Making a NumPy scalar is slow, and most arguments are the same as in the slot's last batch.
-_typed = functools.lru_cache(4096)(operator.call)
 
 
 class Kernel:
@@ -26,7 +24,7 @@ class Kernel:
         if 0 not in grid:  # CuPy would make it 1
             if len(arguments) != len(self._parameters):
                 raise TypeError(f"the kernel takes {len(self._parameters)} arguments, not {len(arguments)}")
-            self._function(grid, self._block, tuple(map(_typed, self._parameters, arguments)))
+            self._function(grid, self._block, tuple(map(operator.call, self._parameters, arguments)))
 
 
 @functools.cache

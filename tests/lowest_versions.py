@@ -18,6 +18,8 @@ PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = PYPROJECT["project"]["optional-dependencies"]
 # These hold the project's own tools, which no user installs.
 DEVELOPMENT_EXTRAS = "dev", "bench"
+# On the tests' mock GPU, the full build would launch its own CUDA kernels.
+CPU_BUILDS = {"tensorflow": "tensorflow-cpu"}
 
 
 class Environment(NamedTuple):
@@ -67,7 +69,7 @@ def lowest(requirement):
     """`a>=1.2` and `a==1.2.*` give `a==1.2`."""
     if not (match := re.fullmatch(r"([\w.\[\],-]+)[>=]=(\d+(?:\.\d+)*)(\.\*|,.*)?", requirement)):
         raise ValueError(f"{requirement!r} in pyproject.toml needs a lower bound")
-    return f"{match[1]}=={match[2]}"
+    return f"{CPU_BUILDS.get(match[1], match[1])}=={match[2]}"
 
 
 def pins(extras):

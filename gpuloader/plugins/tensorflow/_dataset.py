@@ -113,7 +113,7 @@ def _drop(feed: Feed, key: int, _functions: tuple[Any, ...]) -> None:
 def _generator_functions(feed: Feed) -> tuple[Any, ...]:
     def start(key: Any) -> Any:
         with tf.device("/CPU:0"):
-            return tf.py_function(lambda key: feed.open() if key == _NO_KEY else key, [key], tf.int64)
+            return tf.py_function(lambda key: feed.open() if int(key) == _NO_KEY else key, [key], tf.int64)
 
     def take(key: Any) -> list[Any]:
         return read(feed, lambda key: feed.reader(int(key)).next(), key)

@@ -58,6 +58,7 @@ def test_python_calls_do_not_depend_on_batch_size(small_files):
             threading.setprofile(None)
         return len(seen)
 
+    calls(1)  # fills the caches that all loaders share
     assert calls(2) == calls(200) > 0
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.emulator
 def miscompiled(monkeypatch):
     def off_by_one(*arguments):
         variant = resample(*arguments)
-        return variant._replace(code=variant.code.replace("int red = 1 << (WEIGHT_BITS - 1)", "int red = 0"))
+        return variant._replace(code=variant.code.replace("int HALF = 1 << (WEIGHT_BITS - 1)", "int HALF = 0"))
 
     resample = sources.resample
     monkeypatch.setattr(sources, "resample", off_by_one)

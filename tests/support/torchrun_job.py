@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -46,3 +47,5 @@ if accelerator.is_main_process:
     torch.save(network.state_dict(), folder / "weights.pt")
 accelerator.wait_for_everyone()
 accelerator.end_training()
+# Gloo's threads outlive the group, and abort the process if they still need the GIL when Python exits.
+time.sleep(0.5)

@@ -32,7 +32,9 @@ def run(job: Job, batches: int, passes: int) -> list[dict[str, float]]:
             host, without = time.process_time() - began, clock.seconds_without() - without
             scale = 1e6 / (batches * job.batch)
             figures.append({"host": host * scale, "gil": (host - without) * scale})
-    return figures[1:]  # the first pass loads code and grows buffers
+        stats = loader.stats()
+    share = stats["host_decoded"] / stats["images"]
+    return [each | {"pillow_share": share} for each in figures[1:]]  # the first pass loads code and grows buffers
 
 
 def main() -> None:

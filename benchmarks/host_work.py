@@ -7,6 +7,7 @@ import argparse
 import ctypes
 import dataclasses
 import json
+import logging
 import os
 import random
 import statistics
@@ -78,6 +79,8 @@ def host_work(
         f"reading; at most {median(own, 'gil'):.2f} µs of it holding the GIL "
         f"(batch {BATCH}, {'on a GPU' if gpu else 'no GPU: with a CuPy that does nothing'})"
     )
+    if share := median(own, "pillow_share"):
+        report += f"\nPillow decoded {share:.1%} of the images, and all its time counts as holding the GIL"
     if against:
         ratios = sorted(ours["gil"] / theirs["gil"] for ours, theirs in zip(own, other, strict=True))
         report += (
@@ -89,7 +92,7 @@ def host_work(
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.host_work", description=__doc__)
-    parser.add_argument("folder", type=os.path.abspath)
+    parser.add_argument("folder", type=os.path.abspath, help="JPEG files in class folders")
     parser.add_argument("--against", type=Path, help="another checkout, which is measured alike and in turns")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
@@ -97,6 +100,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.against and not (options.against / "gpuloader").is_dir():
         parser.error(f"{options.against} is no checkout of gpuloader")
+    if min(options.threads, options.rounds, options.batches) < 1:
+        parser.error("--threads, --rounds and --batches must be at least 1")
+    if not os.path.isdir(options.folder):
+        parser.error(f"{options.folder} is no folder")
+    logging.disable(logging.WARNING)  # "using the CPU" would be untrue here
     gpu = choose_device("auto") is not None
     print(host_work(options.folder, options.threads, options.rounds, gpu, options.against, options.batches))
 

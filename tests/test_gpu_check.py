@@ -61,7 +61,7 @@ def test_the_rehearsal_in_a_bare_checkout(tmp_path):
     rows = {row["name"]: row for row in saved["rows"]}
     expected = {row.name: "ok" for row in (SETUP, *DEFAULT)} | {"sanitizers": "not rehearsed"}
     assert [(name, row["verdict"]) for name, row in rows.items()] == list(expected.items())
-    assert (saved["verdict"], saved["figures_are_a_gpu_s"]) == ("ok", False)
+    assert (saved["verdict"], saved["rehearsal"]) == ("ok", True)
     assert all(words in output for words in ("made-up JPEGs", "Not installed: DALI", "Not rehearsed: sanitizers."))
     assert all("no GPU's" in line for line in output.splitlines() if "images/s" in line or "µs" in line)
     assert set(rows["throughput"]["figures"]["peers"]) == {"torchvision on nvJPEG", "nvImageCodec, decoding only"}
@@ -104,6 +104,14 @@ def test_without_a_gpu_it_stops_and_names_the_rehearsal(tmp_path):
     check = ROOT / "tests" / "gpu_check.py"
     result = python(check, "--output", tmp_path / "saved.json", check=False, CUDA_VISIBLE_DEVICES="")
     assert (result.returncode, "--rehearse" in result.stderr, "pixels" in result.stdout) == (1, True, False)
+    assert "Traceback" not in result.stdout
+    assert json.loads((tmp_path / "saved.json").read_text())["verdict"] == "FAILED"
+
+
+def test_a_run_that_checks_nothing_says_so(tmp_path):
+    """The limit is too short for any row, and does not apply to the setup."""
+    options = "Setup", "--rehearse", "--limit", 0.01, "--output", tmp_path / "saved.json"
+    assert "Verdict: nothing was checked" in python(ROOT / "tests" / "gpu_check.py", *options).stdout
 
 
 @pytest.fixture
@@ -119,6 +127,20 @@ def test_real_files_are_taken_from_any_depth(run, photo_folder, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(AssertionError, match="holds no JPEG"):
         setup.prepare(run, str(tmp_path / "empty"))
+
+
+def test_damaged_files_are_left_out_and_pillow_s_are_counted(run, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    image = Image.effect_noise((64, 64), 50)
+    image.save(data / "progressive.jpg", progressive=True)
+    with pytest.raises(AssertionError, match="that the GPU decodes"):
+        setup.prepare(run, str(data))
+    shutil.rmtree(run.folder)
+    image.save(data / "sound.jpg")
+    (data / "cut.jpg").write_bytes((data / "sound.jpg").read_bytes()[:-500])
+    setup.prepare(run, str(data))
+    assert sorted(path.name for path in Path(run.folder).glob("*/*")) == ["0000-progressive.jpg", "0001-sound.jpg"]
+    assert all(words in Path(run.notes).read_text() for words in (f"Left out {data / 'cut.jpg'}", "1 of 2 files"))
 
 
 def test_made_up_files_are_like_imagenet_s(tmp_path):

@@ -22,8 +22,9 @@ def main(function, needs, arguments, settings):
     except NotRun as reason:
         run.write(line=str(reason), not_run=True)
     except Exception as error:
-        traceback.print_exc()
         kind = "" if isinstance(error, AssertionError) and str(error) else f"{type(error).__name__}: "
+        if kind or "\n" in str(error):  # a finding of one line speaks for itself
+            traceback.print_exc()
         run.say(kind + str(error).strip().partition("\n")[0])
         sys.exit(1)
 

@@ -2,6 +2,8 @@
 
 import json
 
+from gpu_rows.table import SETUP
+
 _REHEARSAL = "A rehearsal in the emulator: no figure here is a GPU's."
 
 
@@ -22,7 +24,8 @@ class Report:
     def finish(self):
         """Returns the exit status."""
         failed = any(result.failed for result in self._results)
-        self._save(verdict := "FAILED" if failed else "ok")
+        checked = any(result.verdict == "ok" for result in self._results if result.name != SETUP.name)
+        self._save(verdict := "FAILED" if failed else "ok" if checked else "nothing was checked")
         print(f"\n{_REHEARSAL}" if self._rehearsal else "")
         for result in self._results:
             print(f"{result.name:<14} {result.verdict:<13} {result.seconds:4.0f} s  {''.join(result.lines[-1:])}")
@@ -35,5 +38,5 @@ class Report:
 
     def _save(self, verdict):
         rows = [result._asdict() for result in self._results]
-        content = {"verdict": verdict, "figures_are_a_gpu_s": not self._rehearsal, "rows": rows}
+        content = {"verdict": verdict, "rehearsal": self._rehearsal, "rows": rows}
         self._path.write_text(json.dumps(content, indent=1) + "\n")

@@ -42,7 +42,7 @@ def beside_training(run):
     slowdown, milliseconds = statistics.median(slowdowns), 1e3 * statistics.median(without for without, _ in pairs)
     run.say(f"{len(pairs)} rounds of {steps} steps: {min(slowdowns):+.1%} to {max(slowdowns):+.1%}", step_seconds=pairs)
     run.say(
-        f"A step of {milliseconds:.1f} ms at batch {size} takes {slowdown:+.1%} with the loader "
+        f"A step of {milliseconds:.1f} ms at batch {size} changes by {slowdown:+.1%} with the loader "
         f"({run.goal(f'{_GOAL:+.0%}', slowdown <= _GOAL)})",
         slowdown=slowdown,
         step_ms=milliseconds,

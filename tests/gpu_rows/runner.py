@@ -38,7 +38,7 @@ def run_rows(rows, folder, data, rehearsal, limit=None):
     for row in rows:
         own = _REHEARSAL_SECONDS if rehearsal else row.seconds + min(spare, _MOST_EXTRA_SECONDS)
         given = row._replace(arguments=(data,)) if row is SETUP else row
-        result = run_row(given, folder, rehearsal, limit or own)
+        result = run_row(given, folder, rehearsal, own if row is SETUP else limit or own)
         spare = max(spare + row.seconds - result.seconds, 0)
         yield result
 

@@ -37,7 +37,8 @@ class Trial(NamedTuple):
         return math.prod(self.rates) * self.kernels
 
     def __str__(self):
-        speeds = f"{self.rates[0]:.2f}x and {self.rates[1]:.2f}x the images/s, kernels {self.kernels:.2f}x as fast"
+        speeds = "{:.2f}x and {:.2f}x the shipped images/s in two turns".format(*self.rates)
+        speeds += f", kernels {self.kernels:.2f}x as fast"
         return speeds if self.same_pixels else f"{speeds}, but OTHER PIXELS"
 
 
@@ -60,7 +61,7 @@ def sweep(run):
             if (name, value) not in trials or not trial.same_pixels:
                 faults.append(f"{name}={value}")
         winners = dict(sorted((each for each in trials if trials[each].wins), key=lambda each: trials[each].merit))
-        together = judge.compare(winners, run.seconds_left / 2)
+        together = judge.compare(winners, run.seconds_left / 2, "the winners together: ")
     faults += [_named(winners)] * (not together.same_pixels)
     assert not faults, f"these fail or change the pixels: {'; '.join(faults)}"
     best, tried = winners if together.wins else {}, f"{len(trials)} of {len(changes)} values were tried"
@@ -97,14 +98,14 @@ class _Judge:
         self._run, self._batches, self._pixels = run, batches, pixels
         self._kernels, self.last_seconds = self._kernel_time(tuning.TUNING), 1.0
 
-    def compare(self, changes, seconds):
+    def compare(self, changes, seconds, title=""):
         """It aims to take no more than `seconds`, of which half go to starting loaders."""
         began, run, chosen = time.monotonic(), self._run, dataclasses.replace(tuning.TUNING, **changes)
         each = run.size(min(max(seconds / 11, 0.08), 2), 0)
         with _started(run, chosen) as (batches, pixels):
             rates = [rate(batches, run.job, each) / rate(self._batches, run.job, each) for _ in range(2)]
         trial = Trial(np.array_equal(pixels, self._pixels), rates, self._kernels / self._kernel_time(chosen))
-        run.say(f"{_named(changes)}: {trial}", **{_named(changes): trial._asdict()})
+        run.say(f"{title}{_named(changes)}: {trial}", **{title + _named(changes): trial._asdict()})
         self.last_seconds = time.monotonic() - began
         return trial
 

@@ -122,9 +122,13 @@ def main(arguments=None):
     ops = gl.decode(), gl.random_resized_crop(224), gl.random_flip(), gl.normalize()
     images = gl.image_folder(options.folder).shuffle().repeat().take(options.batch)
     with counting() as kernels:
-        list(gl.Loader(images.map(*ops).batch(options.batch, layout=options.layout), "cuda"))
+        list(loader := gl.Loader(images.map(*ops).batch(options.batch, layout=options.layout), "cuda"))
 
     print("An estimate for sm_90, not a measurement of a GPU.")
+    if on_host := loader.stats()["host_decoded"]:
+        print(f"Pillow decoded {on_host} of the {options.batch} images, which cost the JPEG kernels nothing.")
+    if options.loops:
+        print("A loop's line gives its instructions an image, its trips an image, its length, and its source.")
     print(f"{'kernel':<16}{'warp instructions an image':>28}{'resident warps':>16}{'spilled bytes':>15}")
     total, by_code = 0, {variant.code: variant for variant in variants(TUNING)}
     for name, trips in kernels.items():

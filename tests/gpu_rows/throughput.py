@@ -34,7 +34,7 @@ def beside_peers(run):
         return run.say(f"{line}; no peer was measured", images_a_second=ours)
     lead = ours / rates[fastest := max(rates, key=rates.get)]
     goal = run.goal(f"{_GOAL_LEAD}x", lead >= _GOAL_LEAD)
-    return run.say(f"{line}; {lead:.2g}x {fastest} ({goal})", lead=lead, peers=rates)
+    return run.say(f"{line}; {lead:.2f}x {fastest} ({goal})", lead=lead, peers=rates)
 
 
 def _own_rate(run):

@@ -55,7 +55,9 @@ right = torch.zeros((), device=test.device)
 with torch.no_grad():
     for inputs, labels, valid in test:
         right += ((model(inputs).argmax(1) == labels) & valid).sum()
-distributed.all_reduce(right)
+# Keep the handle: otherwise Gloo's thread frees the sum, which aborts the process if Python is exiting by then.
+summing = distributed.all_reduce(right, async_op=True)
+summing.wait()
 if distributed.get_rank() == 0:
     print(f"accuracy {right.item() / len(test.dataset):.2f}")
 distributed.destroy_process_group()

@@ -52,7 +52,7 @@ def write_tfrecord(path, records):
         for record in records:
             if isinstance(record, dict):
                 features = tf.train.Features(feature={name: feature(values) for name, values in record.items()})
-                record = tf.train.Example(features=features).SerializeToString()
+                record = tf.train.Example(features=features).SerializeToString(deterministic=True)
             writer.write(record)
 
 

@@ -17,10 +17,10 @@ import numpy as np
 
 import gpuloader as gl
 from benchmarks.job import SIZE, Job
-from gpuloader.backends.byte_buffer import ByteBuffer
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.workers import Inline
 from gpuloader.sources.reader import Reader
 from gpuloader.sources.shards.crc import masked_crc
-from gpuloader.workers import Inline
 
 _IMAGES, _SHARDS = 2000, 8
 

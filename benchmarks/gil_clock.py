@@ -15,7 +15,8 @@ import numpy as np
 from llvmlite import binding
 from numba import types
 
-from gpuloader.jit import fetch_add
+# Through the reader, since the jit module lies elsewhere in the release that `--against` compares with.
+from gpuloader.sources.reader import fetch_add  # type: ignore[attr-defined]
 
 _CLOCK = time.CLOCK_THREAD_CPUTIME_ID
 _read_clock = types.ExternalFunction("clock_gettime", types.intc(types.intc, types.uintp))

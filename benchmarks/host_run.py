@@ -43,7 +43,9 @@ def main() -> None:
     sys.path.insert(0, options["checkout"])
     if not job.gpu:
         null_cupy.install()
-        mock.patch("gpuloader.loader.require_right_pixels").start()
+        from gpuloader import Loader
+
+        mock.patch(f"{Loader.__module__}.require_right_pixels").start()  # wherever this release has it
     print(json.dumps(run(job, options["batches"], options["passes"])))
 
 

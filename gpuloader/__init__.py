@@ -1,20 +1,9 @@
 """An image loader that decodes, crops and batches in its own CUDA kernels, with Pillow's pixels."""
 
 from gpuloader import presets
-from gpuloader.checks import AUTOTUNE
 from gpuloader.config import load_config
-from gpuloader.containers import image_list, parquet, tfrecord, webdataset
+from gpuloader.core.checks import AUTOTUNE
 from gpuloader.errors import SampleError
-from gpuloader.inputs import (
-    from_generator,
-    from_sequence,
-    from_tensor_slices,
-    from_tensors,
-    image_files,
-    image_folder,
-    range,
-    synthetic,
-)
 from gpuloader.loader import Loader
 from gpuloader.ops.auto_augment import rand_augment, trivial_augment
 from gpuloader.ops.center_crop import center_crop
@@ -41,6 +30,17 @@ from gpuloader.ops.simple_effects import (
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
+from gpuloader.pipeline.containers import image_list, parquet, tfrecord, webdataset
+from gpuloader.pipeline.inputs import (
+    from_generator,
+    from_sequence,
+    from_tensor_slices,
+    from_tensors,
+    image_files,
+    image_folder,
+    range,
+    synthetic,
+)
 
 __all__ = [
     "AUTOTUNE",

@@ -10,7 +10,7 @@
 
 // These build on each other, in this order.
 // clang-format off
-#include "tint.cuh"
+#include "saturation_hue.cuh"
 #include "convolve.cuh"
 #include "warp.cuh"
 // clang-format on

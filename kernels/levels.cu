@@ -6,7 +6,7 @@
 // Bound:   by the shared atomics of the histograms. Only contrast, autocontrast and equalize read the image.
 
 #include "common.cuh"
-#include "tint.cuh"
+#include "saturation_hue.cuh"
 
 __device__ __forceinline__ int stretched(const int* counts, int level) {
   int low = 0, high = 255;

@@ -1,6 +1,6 @@
 // Turns each JPEG scan into a plain bit stream, and its restart markers into entry points.
 //
-// In:      the files as read, and `surveys`.
+// In:      the files as read, and `marker_counts`.
 // Out:     `streams`, big-endian words without stuffed zeros, fill bytes or markers, followed by zeros;
 //          `entries`, one for each restart interval and one for the end; `entry_counts`.
 // Threads: a block for each section, with 16 bytes a thread at a time.
@@ -24,7 +24,8 @@ __device__ __forceinline__ uint4 swapped(const uint4 bytes) {
 
 extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
     unstuff(const Section* __restrict__ sections, const Scan* __restrict__ scans, const u8* __restrict__ files,
-            const Survey* __restrict__ surveys, uint4* streams, Entry* __restrict__ entries, int* entry_counts) {
+            const MarkerCounts* __restrict__ marker_counts, uint4* streams, Entry* __restrict__ entries,
+            int* entry_counts) {
   // One step's data, from the start of the vector that the step before it left unfinished.
   __shared__ uint4 packed[UNSTUFF_THREADS + 2];
   __shared__ u32 warp_sums[UNSTUFF_THREADS / WARP];
@@ -34,14 +35,14 @@ extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
   u32 written = 0;
   int restarts = 0;
   for (int earlier = blockIdx.x - section.index; earlier < blockIdx.x; earlier++) {
-    if (surveys[earlier].last) return;
-    written += surveys[earlier].data, restarts += surveys[earlier].restarts;
+    if (marker_counts[earlier].last) return;
+    written += marker_counts[earlier].data, restarts += marker_counts[earlier].restarts;
   }
 
   const u8* file = files + scan.file;
   uint4* stream = streams + scan.stream / VECTOR;
   entries += scan.entries;
-  const int thread = threadIdx.x, end = surveys[blockIdx.x].end, intervals = scan.region.intervals;
+  const int thread = threadIdx.x, end = marker_counts[blockIdx.x].end, intervals = scan.region.intervals;
   // The vectors at both ends are shared with the neighbouring sections, and go byte by byte.
   const u32 first_byte = written, first_vector = (written + VECTOR - 1) / VECTOR;
   u8 unfinished = 0;  // this thread's byte of that vector
@@ -80,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(UNSTUFF_THREADS)
   if (tail >= first_byte && tail < written) ((u8*)stream)[swapped(tail)] = unfinished;
 
   if (section.index == 0 && thread == 0) entries[0] = interval_start(scan.region, 0, 0);
-  if (!surveys[blockIdx.x].last) return;
+  if (!marker_counts[blockIdx.x].last) return;
   // A damaged block reads on into these zeros before anyone notices.
   for (int i = thread; i < STREAM_PADDING; i += UNSTUFF_THREADS) ((u8*)stream)[swapped(written + i)] = 0;
   if (thread == 0 && restarts < intervals) {

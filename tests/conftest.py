@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from gpuloader.self_check import require_right_pixels
+from gpuloader.loader.self_check import require_right_pixels
 from support import REAL_GPU, jpegs
 from support.photos import write_photos
 from support.running import loader_threads

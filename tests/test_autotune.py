@@ -8,9 +8,9 @@ import cupy
 import pytest
 
 import gpuloader as gl
-from gpuloader import autotune, passes
 from gpuloader.backends.cuda import device as cuda_device
-from gpuloader.workers import Workers
+from gpuloader.core.workers import Workers
+from gpuloader.loader import autotune, prefetcher
 from support.processes import python
 
 
@@ -108,7 +108,7 @@ def test_stats_say_who_waits_for_whom(pipeline, monkeypatch, consumer, bottlenec
             return self.now
 
     clock = Clock()
-    monkeypatch.setattr(passes, "time", clock)
+    monkeypatch.setattr(prefetcher, "time", clock)
     loader = gl.Loader(pipeline, "cpu")
     for _ in loader:
         clock.now += consumer
@@ -128,7 +128,7 @@ def test_nvtx_ranges_mark_the_stages(small_files):
 
 
 def test_compiling_is_announced_once_and_then_cached(tmp_path):
-    code = "import numpy; from gpuloader import plan; plan.Plan(numpy.ones((1, 2), int)).sizes"
+    code = "import numpy; from gpuloader.plan import plan; plan.Plan(numpy.ones((1, 2), int)).sizes"
     cold, warm = (python("-c", code, NUMBA_CACHE_DIR=str(tmp_path)).stderr for _ in range(2))
     assert (cold, warm) == ("gpuloader: compiling the host kernels; later runs find them cached\n", "")
 

@@ -6,8 +6,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import gpuloader as gl
-from gpuloader import tree
 from gpuloader.cli import app
+from gpuloader.core import tree
 from support import ROOT
 from support.processes import python
 

@@ -7,8 +7,8 @@ import cupy
 import pytest
 
 import gpuloader as gl
-from gpuloader import self_check
 from gpuloader.cli.doctor import _gpu_findings
+from gpuloader.loader import self_check
 from support import slow_consumer
 from support.processes import python
 from support.running import plain

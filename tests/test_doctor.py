@@ -5,10 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 import gpuloader as gl
-from gpuloader import self_check
-from gpuloader.backends.cuda import sources
+from gpuloader.backends.cuda import variants
 from gpuloader.cli import app
 from gpuloader.cli.doctor import judge_packages
+from gpuloader.loader import self_check
 from support.processes import python
 
 pytestmark = pytest.mark.emulator
@@ -20,8 +20,8 @@ def miscompiled(monkeypatch):
         variant = resample(*arguments)
         return variant._replace(code=variant.code.replace("int HALF = 1 << (WEIGHT_BITS - 1)", "int HALF = 0"))
 
-    resample = sources.resample
-    monkeypatch.setattr(sources, "resample", off_by_one)
+    resample = variants.resample
+    monkeypatch.setattr(variants, "resample", off_by_one)
 
 
 def test_a_sound_gpu_passes():
@@ -45,7 +45,7 @@ def test_wrong_pixels_are_reported_and_refused(miscompiled, cache, monkeypatch):
 
 
 def test_a_kernel_that_does_not_compile_is_reported(monkeypatch):
-    monkeypatch.setattr(sources, "levels", lambda real=sources.levels: real()._replace(code="nonsense"))
+    monkeypatch.setattr(variants, "levels", lambda real=variants.levels: real()._replace(code="nonsense"))
     result = CliRunner().invoke(app, ["doctor"])
     assert (result.exit_code, "NVRTC" in result.stdout, "rejects the kernel" in result.stdout) == (1, True, True)
 

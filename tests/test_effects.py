@@ -13,9 +13,9 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 import gpuloader as gl
-from gpuloader.effects import Kind, effects
 from gpuloader.ops import auto_augment, timm_rand_augment
-from gpuloader.outline import FILTERS
+from gpuloader.plan.effects import Kind, effects
+from gpuloader.plan.outline import FILTERS
 from support import jpegs
 from support.augmenting import Given, augmented, drawn
 from support.reference import assert_same

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpuloader as gl
-from gpuloader.backends.cuda import allocator, sources
+from gpuloader.backends.cuda import allocator, variants
 from gpuloader.backends.cuda.slot import Slot
 from support import slow_consumer
 from support.processes import python
@@ -60,8 +60,8 @@ def test_it_catches_a_wrong_argument_type(pipeline, monkeypatch):
         variant = resample(*arguments)
         return variant._replace(parameters=tuple(int if kind is np.int32 else kind for kind in variant.parameters))
 
-    resample = sources.resample
-    monkeypatch.setattr(sources, "resample", untyped)
+    resample = variants.resample
+    monkeypatch.setattr(variants, "resample", untyped)
     with pytest.raises(cupy.emulation.EmulationError, match="resample: argument 1 is int, but the kernel takes int32"):
         next(iter(gl.Loader(pipeline, "cuda")))
 

@@ -13,14 +13,14 @@ from gpu_rows.diagnosis.launches import Buffers, on_device, watching
 from gpu_rows.run import Run
 from gpuloader.backends.cuda import tuning
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
-from gpuloader.backends.cuda.records import ENTRY, PIECE, SURVEY
+from gpuloader.backends.cuda.records import ENTRY, MARKER_COUNTS, PIECE
 from support import jpegs
 
 pytestmark = pytest.mark.emulator
 
 # A kernel, one of its outputs, and a byte of that which belongs to the first image.
 FAULTS = [
-    ("survey", "surveys", SURVEY.fields["data"][1]),
+    ("count_markers", "marker counts", MARKER_COUNTS.fields["data"][1]),
     ("unstuff", "streams", 100),
     ("unstuff", "entries", ENTRY.itemsize + ENTRY.fields["block"][1]),
     ("huffman_sync", "pieces", PIECE.itemsize + PIECE.fields["blocks"][1]),

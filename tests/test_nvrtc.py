@@ -4,14 +4,14 @@ import re
 
 import pytest
 
-from gpuloader.backends.cuda import sources
+from gpuloader.backends.cuda import variants
 from gpuloader.backends.cuda.tuning import TUNING
-from support.nvidia import compile_variant, occupancy, variants
+from support.nvidia import all_variants, compile_variant, occupancy
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
 def test_every_variant_compiles(architecture):
-    for variant in variants(TUNING):
+    for variant in all_variants(TUNING):
         compiled = compile_variant(variant, architecture)
         assert "warning" not in compiled.log
         assert compiled.cubin
@@ -20,14 +20,14 @@ def test_every_variant_compiles(architecture):
 
 
 def test_the_recipe_keeps_its_occupancy():
-    least = {"survey": 64, "unstuff": 64, "huffman_sync": 48, "huffman_link": 32, "huffman_decode": 32}
+    least = {"count_markers": 64, "unstuff": 64, "huffman_sync": 48, "huffman_link": 32, "huffman_decode": 32}
     least |= {"idct": 20, "resize_taps": 40, "resample": 24}
-    resamples = [sources.resample(TUNING, layout, size) for layout in ("NHWC", "NCHW") for size in (1, 2, 4)]
-    for variant in *sources.decoder(TUNING), sources.resize_taps(TUNING, "bilinear"), *resamples:
+    resamples = [variants.resample(TUNING, layout, size) for layout in ("NHWC", "NCHW") for size in (1, 2, 4)]
+    for variant in *variants.decoder(TUNING), variants.resize_taps(TUNING, "bilinear"), *resamples:
         assert occupancy(compile_variant(variant, 90).log, variant.threads) >= least[variant.name], variant.name
 
 
 def test_weights_are_computed_without_fused_multiply_adds():
-    ptx = compile_variant(sources.resize_taps(TUNING, "bicubic"), 90).ptx
+    ptx = compile_variant(variants.resize_taps(TUNING, "bicubic"), 90).ptx
     assert {"mul.rn.f64", "add.rn.f64", "div.rn.f64"} <= set(re.findall(r"\S+\.f64", ptx))
     assert not re.search(r"(fma\.\w+|\b(mul|add|sub))\.f64", ptx)

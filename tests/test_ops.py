@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from torchvision.transforms import functional
 
 import gpuloader as gl
-from gpuloader.plan import Plan
+from gpuloader.plan.plan import Plan
 from support import jpegs
 from support.reference import assert_same, replay, resized, upright
 from support.running import load, outcome, samples

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import gpuloader as gl
-from gpuloader.autotune import DepthTuner
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
+from gpuloader.loader.autotune import DepthTuner
 from support import jpegs
 from support.running import plain, values
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuloader as gl
-from gpuloader import tree
+from gpuloader.core import tree
 from support.reference import assert_same
 from support.running import on_host
 

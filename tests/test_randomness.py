@@ -7,10 +7,10 @@ from scipy import stats
 from torchvision import transforms
 
 import gpuloader as gl
-from gpuloader import rng
+from gpuloader.core import rng
 from gpuloader.order.base import Lap, SourceOrder
 from gpuloader.order.shuffle import Shuffle
-from gpuloader.plan import Plan
+from gpuloader.plan.plan import Plan
 from support.running import samples
 
 DRAWS = 4000

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuloader as gl
-from gpuloader.sources import store
+from gpuloader.sources import remote
 from support.running import load, values
 from support.s3 import serving
 from support.shards import COUNT, KINDS, cropped, image, source
@@ -38,7 +38,7 @@ def epoch(pipeline, device="cpu", **options):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_epoch_equals_the_local_one_and_fetches_each_byte_once(s3, shards, kind, monkeypatch):
-    monkeypatch.setattr(store, "_STREAM_BYTES", 100_000)
+    monkeypatch.setattr(remote, "_STREAM_BYTES", 100_000)
     total = sum(path.stat().st_size for path in (shards / kind).iterdir())
     pipeline = source(kind, f"s3://data/{kind}/train-*")
     assert s3.pages >= 2

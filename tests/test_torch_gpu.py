@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import gpuloader as gl
-from gpuloader import self_check
+from gpuloader.loader import self_check
 from gpuloader.plugins import _torch_memory
 from gpuloader.plugins import torch as plugin
 from gpuloader.plugins.torch import DataLoader

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.axes import FIRST_TRANSPOSED
-from gpuloader.backends.byte_buffer import ByteBuffer
-from gpuloader.backends.rgb import rgb_pitch, rgb_rows
 from gpuloader.codecs.host import decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
-from gpuloader.columns import Files, Rows, on_host
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.columns import Files, Rows, on_host
+from gpuloader.core.jit import i64, jit
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.jit import i64, jit
-from gpuloader.outline import Outline
-from gpuloader.plan import Pairs
+from gpuloader.plan.axes import FIRST_TRANSPOSED
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Pairs
+from gpuloader.plan.rgb import rgb_pitch, rgb_rows
 from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.workers import Workers
 
 _READ_AHEAD = 32  # decoders read whole vectors, also past a file's end
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuloader.schedule import Step
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.ticket import Ticket
-from gpuloader.tree import Tree
+from gpuloader.batch.schedule import Step
+from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.tree import Tree
 
 DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
 # About what a GPU needs for a training crop of an ImageNet file.
@@ -34,7 +34,7 @@ class MemoryCap(NamedTuple):
 class Backend(Protocol):
     depths: range  # how many batches may be under way, from the least that keeps it busy
 
-    def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
+    def produce(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
         """Make one batch, on a background thread. It is complete when this returns. Raises DeviceMemoryError."""
 
     def has_room_for(self, batch: Batch) -> bool:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from gpuloader.backends.base import AllocatorHook, Backend, MemoryCap
 from gpuloader.backends.cpu.backend import CpuBackend
-from gpuloader.compiler import Program
-from gpuloader.sources import cache
+from gpuloader.batch.compiler import Program
+from gpuloader.core import cache
 
 Result = TypeVar("Result")
 

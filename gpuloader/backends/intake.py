@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.arrival import Arrival
-from gpuloader.backends.axes import FIRST_TRANSPOSED, lower, move_origins, read_span
-from gpuloader.backends.byte_buffer import ByteBuffer
-from gpuloader.backends.regions import find_regions
-from gpuloader.backends.rgb import rgb_rows
-from gpuloader.jit import jit
-from gpuloader.plan import Plan
-from gpuloader.recipe import Recipe
-from gpuloader.rng import Draws
+from gpuloader.batch.recipe import Recipe
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.jit import jit
+from gpuloader.core.rng import Draws
+from gpuloader.plan.axes import FIRST_TRANSPOSED, lower, move_origins, read_span
+from gpuloader.plan.plan import Plan
+from gpuloader.plan.regions import find_regions
+from gpuloader.plan.rgb import rgb_rows
 
 
 class Intake(NamedTuple):

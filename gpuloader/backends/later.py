@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.effects import EFFECT, ERASURE, normal_values
-from gpuloader.outline import Outline
-from gpuloader.plan import Plan
+from gpuloader.plan.effects import EFFECT, ERASURE, normal_values
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Plan
 
 
 class Later(NamedTuple):

@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 import gpuloader as gl
-from gpuloader.autotune import thread_budget
 from gpuloader.backends.cpu.renderer import Renderer
-from gpuloader.columns import objects
+from gpuloader.core.columns import objects
+from gpuloader.core.rng import Draws
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.workers import Inline
 from gpuloader.errors import UnusableImageError
-from gpuloader.rng import Draws
+from gpuloader.loader.autotune import thread_budget
 from gpuloader.sources.table import FileTable
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.workers import Inline
 
 _BASELINE = "baseline JPEG"
 _ROWS_A_TASK, _LISTED_CLASSES = 32, 20

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 import gpuloader as gl
-from gpuloader.sources import store
+from gpuloader.sources import remote
 from gpuloader.sources.folder import EXTENSIONS
 from gpuloader.sources.shards.format import MissingFieldError
 from gpuloader.sources.shards.listing import find_shards
@@ -32,7 +32,7 @@ def open_data_set(paths: list[str], root: str | None, image: str | None, label: 
     try:
         files = [shard.location for shard in find_shards("check", paths, _ANY_SHARD)]
     except FileNotFoundError:
-        if len(paths) == 1 and (os.path.isdir(paths[0]) or (store.is_url(paths[0]) and "{" not in paths[0])):
+        if len(paths) == 1 and (os.path.isdir(paths[0]) or (remote.is_url(paths[0]) and "{" not in paths[0])):
             return gl.image_folder(paths[0])
         raise
     if all(file.lower().endswith(EXTENSIONS) for file in files):

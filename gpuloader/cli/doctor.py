@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuloader import self_check
 from gpuloader.backends.devices import choose_device
+from gpuloader.loader import self_check
 
 _NO_DRIVER = "install NVIDIA's driver, or start the container with --gpus all; until then gpuloader uses the CPU"
 _GIVE_UP = "use device='cpu' on this machine, and report this output"

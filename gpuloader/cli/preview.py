@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuloader as gl
-from gpuloader import tree
 from gpuloader.cli.contact_sheet import contact_sheet
-from gpuloader.outline import Outline
+from gpuloader.core import tree
+from gpuloader.plan.outline import Outline
 
 _LEAST_SHARE = 0.02  # above what label smoothing gives a class
 

@@ -20,7 +20,7 @@ from gpuloader.codecs.orientation import (
     starts_with,
     xmp_orientation,
 )
-from gpuloader.jit import helper, i64, jit_nogil
+from gpuloader.core.jit import helper, i64, jit_nogil
 
 # Offsets count from the start of the file.
 HEADER = np.dtype(

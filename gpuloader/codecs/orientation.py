@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
 
 Bytes = NDArray[np.uint8]
 

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
-from gpuloader import containers, inputs
 from gpuloader.ops import (
     auto_augment,
     center_crop,
@@ -26,6 +25,7 @@ from gpuloader.ops import (
     timm_rand_augment,
     views,
 )
+from gpuloader.pipeline import containers, inputs
 
 
 def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:

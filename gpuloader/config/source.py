@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader import inputs
 from gpuloader.config import names
-from gpuloader.pipeline import Pipeline
-from gpuloader.sources.store import absolute
+from gpuloader.pipeline import Pipeline, inputs
+from gpuloader.sources.remote import absolute
 
 # The argument that a data path stands in for.
 _DATA = {"image_folder": "root", "image_list": "path", "webdataset": "shards", "tfrecord": "files", "parquet": "files"}

@@ -3,8 +3,8 @@
 import pkgutil
 from typing import Any
 
-from gpuloader import checks
 from gpuloader.config import names
+from gpuloader.core import checks
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
 

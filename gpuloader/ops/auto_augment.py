@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import checks
-from gpuloader.effects import Effects, Kind, effects
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops import warps
 from gpuloader.ops.base import Op, filter_name
 from gpuloader.ops.effect import EffectOp
-from gpuloader.outline import FILTERS
-from gpuloader.rng import Keys, uniforms
+from gpuloader.plan.effects import Effects, Kind, effects
+from gpuloader.plan.outline import FILTERS
 
 _ENHANCEMENTS = Kind.BRIGHTNESS, Kind.SATURATION, Kind.CONTRAST, Kind.SHARPNESS
 _KINDS = frozenset([Kind.AFFINE, *_ENHANCEMENTS, Kind.POSTERIZE, Kind.SOLARIZE, Kind.AUTOCONTRAST, Kind.EQUALIZE])

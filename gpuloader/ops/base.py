@@ -4,10 +4,10 @@ import dataclasses
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from gpuloader import checks
-from gpuloader.outline import FILTERS, Outline
-from gpuloader.plan import Plan
-from gpuloader.rng import Keys
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys
+from gpuloader.plan.outline import FILTERS, Outline
+from gpuloader.plan.plan import Plan
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -2,11 +2,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuloader import checks
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys
 from gpuloader.ops.base import Op
-from gpuloader.outline import Outline
-from gpuloader.plan import Pairs, Plan
-from gpuloader.rng import Keys
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Pairs, Plan
 
 
 @dataclass(frozen=True, repr=False)

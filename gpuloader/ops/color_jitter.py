@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader import checks
-from gpuloader.effects import Effects, Kind, effects
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp
-from gpuloader.rng import Keys, uniforms
+from gpuloader.plan.effects import Effects, Kind, effects
 
 Range = tuple[float, float]
 Amount = float | Sequence[float] | None

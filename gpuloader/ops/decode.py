@@ -1,8 +1,8 @@
 from dataclasses import dataclass, replace
 
-from gpuloader import checks
+from gpuloader.core import checks
 from gpuloader.ops.base import Op
-from gpuloader.outline import Outline
+from gpuloader.plan.outline import Outline
 
 
 @dataclass(frozen=True, repr=False)

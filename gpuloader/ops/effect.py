@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
-from gpuloader.effects import Effects, Kind
+from gpuloader.core.rng import Keys
 from gpuloader.ops.base import Op
-from gpuloader.outline import Outline
-from gpuloader.plan import Plan
-from gpuloader.rng import Keys
+from gpuloader.plan.effects import Effects, Kind
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Plan
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuloader import checks
-from gpuloader.effects import BLUR_BITS, MAX_RADIUS, Effects, Kind, effects
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp
-from gpuloader.rng import Keys, uniforms
+from gpuloader.plan.effects import BLUR_BITS, MAX_RADIUS, Effects, Kind, effects
 
 _SIGMAS = 4.5  # further out, weights round to 0
 

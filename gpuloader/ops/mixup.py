@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import checks
-from gpuloader.effects import FLIP, ROLL, partners
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys
 from gpuloader.ops.base import Op
 from gpuloader.ops.one_hot import OneHot, one_hot
-from gpuloader.outline import Outline
-from gpuloader.plan import Plan
-from gpuloader.rng import Keys
+from gpuloader.plan.effects import FLIP, ROLL, partners
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Plan
 
 _PAIRINGS = {"roll": ROLL, "flip": FLIP}
 

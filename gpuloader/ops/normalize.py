@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpuloader import checks
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys
 from gpuloader.ops.base import Op
-from gpuloader.outline import FLOAT_TYPES, Normalization, Outline
-from gpuloader.plan import Plan
-from gpuloader.rng import Keys
+from gpuloader.plan.outline import FLOAT_TYPES, Normalization, Outline
+from gpuloader.plan.plan import Plan
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import checks
+from gpuloader.core import checks
 from gpuloader.errors import UnusableImageError
 
 

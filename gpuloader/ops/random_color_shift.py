@@ -2,11 +2,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuloader import checks
-from gpuloader.effects import Effects, Kind, effects
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp
-from gpuloader.rng import Keys, uniforms
+from gpuloader.plan.effects import Effects, Kind, effects
 
 _YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]])
 

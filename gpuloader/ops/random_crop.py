@@ -1,12 +1,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpuloader import checks
-from gpuloader.jit import jit
+from gpuloader.core import checks
+from gpuloader.core.jit import jit
+from gpuloader.core.rng import Keys, below
 from gpuloader.ops.base import Op
-from gpuloader.outline import Outline
-from gpuloader.plan import Pairs, Plan
-from gpuloader.rng import Keys, below
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Pairs, Plan
 
 
 @dataclass(frozen=True, repr=False)

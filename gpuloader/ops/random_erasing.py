@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import checks
-from gpuloader.effects import ERASURE, Kind, effects
-from gpuloader.jit import jit
+from gpuloader.core import checks
+from gpuloader.core.jit import jit
+from gpuloader.core.rng import Keys, below, sample_keys, uniform
 from gpuloader.ops import warps
 from gpuloader.ops.base import Op
-from gpuloader.outline import Outline
-from gpuloader.plan import Plan
-from gpuloader.rng import Keys, below, sample_keys, uniform
+from gpuloader.plan.effects import ERASURE, Kind, effects
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Plan
 
 _ATTEMPTS = 10
 

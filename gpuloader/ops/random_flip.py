@@ -3,13 +3,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import checks
-from gpuloader.effects import Kind
-from gpuloader.jit import jit
+from gpuloader.core import checks
+from gpuloader.core.jit import jit
+from gpuloader.core.rng import Keys, uniform
 from gpuloader.ops.base import Op
-from gpuloader.outline import Outline
-from gpuloader.plan import Plan
-from gpuloader.rng import Keys, uniform
+from gpuloader.plan.effects import Kind
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Plan
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,12 +3,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuloader import checks
-from gpuloader.jit import jit
+from gpuloader.core import checks
+from gpuloader.core.jit import jit
+from gpuloader.core.rng import Keys
 from gpuloader.ops.base import Op, filter_name
-from gpuloader.outline import Outline
-from gpuloader.plan import Pairs, Plan
-from gpuloader.rng import Keys
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Pairs, Plan
 
 
 @dataclass(frozen=True, repr=False)

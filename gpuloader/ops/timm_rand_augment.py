@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import checks
-from gpuloader.effects import Effects, Kind, effects
+from gpuloader.core import checks
+from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops import warps
 from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp
-from gpuloader.outline import FILTERS
-from gpuloader.rng import Keys, uniforms
+from gpuloader.plan.effects import Effects, Kind, effects
+from gpuloader.plan.outline import FILTERS
 
 Floats = NDArray[np.float64]
 

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from gpuloader.ops.base import Op
 from gpuloader.ops.mixup import MixUp
-from gpuloader.outline import Outline
+from gpuloader.plan.outline import Outline
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpuloader import checks
+from gpuloader.core import checks
 
 Maps = NDArray[np.float64]  # (..., 6)
 Colour = tuple[int, int, int]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.rng import derive_cached
+from gpuloader.core.rng import derive_cached
 
 Positions = NDArray[np.int64]
 Picks = NDArray[Any]  # rows of the source, or Items if the order is `itemized`

@@ -2,7 +2,7 @@
 
 import math
 
-from gpuloader.columns import objects
+from gpuloader.core.columns import objects
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Stage
 from gpuloader.order.repeat import Repeat
 from gpuloader.order.slice import Slice

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuloader.elements import Item
-from gpuloader.jit import jit_nogil
+from gpuloader.core.elements import Item
+from gpuloader.core.jit import jit_nogil
+from gpuloader.core.rng import below, derive
 from gpuloader.order.base import MAX_LENGTH, Lap, Order, Picks, Positions
 from gpuloader.order.replay import Replay
 from gpuloader.order.shuffle import Shuffle, permute
-from gpuloader.rng import below, derive
 
 
 class BufferShuffle(Shuffle):

@@ -1,12 +1,12 @@
 import numpy as np
 
-from gpuloader.digest import digest
+from gpuloader.core.digest import digest
 from gpuloader.order.base import Lap, Order, Picks, Positions, Stage, Variation, tables_to_keep
-from gpuloader.order.survey import UNSHUFFLED, Survey
+from gpuloader.order.prescan import UNSHUFFLED, Prescan
 
 
 class Filter(Stage):
-    def __init__(self, inner: Order, verdicts: Survey) -> None:
+    def __init__(self, inner: Order, verdicts: Prescan) -> None:
         super().__init__(inner, verdicts.variation)
         self._verdicts, self._keep = verdicts, tables_to_keep(inner.length)
         self.length = None if self.variation == Variation.REDRAWN and inner.length != 0 else len(self._kept(UNSHUFFLED))

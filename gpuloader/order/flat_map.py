@@ -1,16 +1,16 @@
 import numpy as np
 
-from gpuloader.digest import digest
+from gpuloader.core.digest import digest
 from gpuloader.order.base import Lap, Order, Picks, Positions, Variation, tables_to_keep
-from gpuloader.order.survey import UNSHUFFLED, Survey
+from gpuloader.order.prescan import UNSHUFFLED, Prescan
 
 
 class FlatMap(Order):
-    """The survey gives an itemized order for each element of `inner`."""
+    """The prescan gives an itemized order for each element of `inner`."""
 
     itemized = True
 
-    def __init__(self, inner: Order, children: Survey) -> None:
+    def __init__(self, inner: Order, children: Prescan) -> None:
         self._inner, self._children = inner, children
         self.variation, self.length = children.variation, None
         orders, self._keep = children.results(UNSHUFFLED), tables_to_keep(None)

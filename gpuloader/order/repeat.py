@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 
-from gpuloader.jit import jit
+from gpuloader.core.jit import jit
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Stage, Variation
 
 _MOST_EMPTY_TURNS = 1000

@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpuloader.elements import Item
+from gpuloader.core.elements import Item
 from gpuloader.order.base import Lap, Length, Picks, Positions, SourceOrder
 
 

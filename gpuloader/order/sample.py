@@ -3,22 +3,22 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.digest import digest
+from gpuloader.core.digest import digest
+from gpuloader.core.rng import derive, sample_keys
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Stage, Variation
-from gpuloader.order.survey import UNSHUFFLED, Survey
-from gpuloader.rng import derive, sample_keys
+from gpuloader.order.prescan import UNSHUFFLED, Prescan
 
 
 class Sample(Stage):
     """Draws with replacement. A shuffle of the input is left out, so that each weight stays with its element."""
 
-    def __init__(self, inner: Order, weights: NDArray[np.float64] | Survey, count: int | None, salt: int) -> None:
+    def __init__(self, inner: Order, weights: NDArray[np.float64] | Prescan, count: int | None, salt: int) -> None:
         self._weights, self._count, self._salt = weights, count, salt
         super().__init__(inner, Variation.REDRAWN)
         self.length = self.length if count is None else count
-        varies = weights.variation if isinstance(weights, Survey) else inner.variation
+        varies = weights.variation if isinstance(weights, Prescan) else inner.variation
         self._fixed = None if varies == Variation.REDRAWN else self._running_sum(UNSHUFFLED)
-        if inner.length is not None and not isinstance(weights, Survey):
+        if inner.length is not None and not isinstance(weights, Prescan):
             _check(weights, inner.length, self.length)
 
     def resized(self, length: Length) -> Length:
@@ -38,7 +38,7 @@ class Sample(Stage):
 
     def _running_sum(self, lap: Lap) -> NDArray[np.float64]:
         """It ends at exactly 1."""
-        weights = self._weights.results(lap) if isinstance(self._weights, Survey) else self._weights
+        weights = self._weights.results(lap) if isinstance(self._weights, Prescan) else self._weights
         _check(weights, self.inner.size(lap), self.size(lap))
         if not weights.any():
             return weights

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from gpuloader.digest import digest
+from gpuloader.core import cache
+from gpuloader.core.digest import digest
+from gpuloader.core.rng import derive
 from gpuloader.order.base import Lap, Order, Picks, Positions, Variation
 from gpuloader.order.repeat import Repeat
 from gpuloader.order.shuffle import Shuffle, permute
-from gpuloader.rng import derive
-from gpuloader.sources import cache
 from gpuloader.sources.base import Source
 from gpuloader.sources.shards.table import ShardTable
 

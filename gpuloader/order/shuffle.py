@@ -1,8 +1,8 @@
 import numpy as np
 
-from gpuloader.jit import jit
+from gpuloader.core.jit import jit
+from gpuloader.core.rng import derive_cached, mix
 from gpuloader.order.base import Lap, Order, Picks, Positions, Stage, Variation
-from gpuloader.rng import derive_cached, mix
 
 _ROUNDS = 8
 # Narrower halves would leave small data sets with a visibly uneven shuffle.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuloader.core.tree import Tree
 from gpuloader.loader import Loader
-from gpuloader.tree import Tree
 
 DEFAULT: Any = ...
 

@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from gpuloader import tree
 from gpuloader.backends.devices import choose_device
-from gpuloader.columns import is_numeric
+from gpuloader.core import tree
+from gpuloader.core.columns import is_numeric
+from gpuloader.core.outcome import shielded
+from gpuloader.core.tree import Tree
 from gpuloader.loader import Loader
-from gpuloader.outcome import shielded
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._dlpack import Complete
 from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
 from gpuloader.plugins._wrapper import Wrapper
-from gpuloader.tree import Tree
 
 __all__ = ["DataLoader"]
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuloader import checks, tree
 from gpuloader.backends.devices import choose_device
-from gpuloader.columns import is_numeric
+from gpuloader.core import checks, tree
+from gpuloader.core.columns import is_numeric
+from gpuloader.core.tree import Tree
 from gpuloader.loader import Loader
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
 from gpuloader.plugins._torch_memory import TorchLoader
 from gpuloader.plugins._wrapper import Wrapper
-from gpuloader.tree import Tree
 
 __all__ = ["DataLoader"]
 

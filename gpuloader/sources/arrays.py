@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader import tree
-from gpuloader.columns import Positions, Rows, as_array
-from gpuloader.digest import digest
+from gpuloader.core import tree
+from gpuloader.core.columns import Positions, Rows, as_array
+from gpuloader.core.digest import digest
+from gpuloader.core.tree import Spec, Tree
 from gpuloader.sources.base import Source, spread
-from gpuloader.tree import Spec, Tree
 
 _HASHED_BYTES, _HASHED_OBJECTS = 1 << 24, 1024
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.checks import AUTOTUNE
-from gpuloader.columns import Positions, collate
-from gpuloader.elements import Item
-from gpuloader.tree import Tree
+from gpuloader.core.checks import AUTOTUNE
+from gpuloader.core.columns import Positions, collate
+from gpuloader.core.elements import Item
+from gpuloader.core.tree import Tree
 
 
 class Source(ABC):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.columns import objects
+from gpuloader.core.columns import objects
 
 
 @dataclass(frozen=True, eq=False)

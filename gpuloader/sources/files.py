@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.sources import store
+from gpuloader.sources import remote
 from gpuloader.sources.fields import Field
 from gpuloader.sources.table import FileTable, UrlTable, pack
 
@@ -40,7 +40,7 @@ def file_table(
 def _absolute(here: str, path: Any) -> str:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
         raise TypeError(f"image_files' paths holds {path!r:.80}; pass file paths, with the labels apart")
-    return store.absolute(os.fsdecode(path), here)
+    return remote.absolute(os.fsdecode(path), here)
 
 
 def _labels(labels: Any, count: int) -> NDArray[np.int64]:

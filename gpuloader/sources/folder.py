@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuloader.sources import store
+from gpuloader.sources import remote
 from gpuloader.sources.fields import number_classes
 from gpuloader.sources.table import FileTable, UrlTable, pack
 
@@ -17,7 +17,7 @@ EXTENSIONS = (
 
 
 def list_folder(folder: str) -> FileTable:
-    if store.is_url(folder):
+    if remote.is_url(folder):
         return _list_url(folder)
     root = os.path.join(os.path.abspath(os.path.expanduser(folder)), "")
     if not os.path.exists(root[:-1] or root):
@@ -45,8 +45,8 @@ def list_folder(folder: str) -> FileTable:
 
 def _list_url(folder: str) -> FileTable:
     root, description = folder.rstrip("/") + "/", f"image_folder({folder!r})"
-    store.forget_listings(root)
-    found = (file.location.removeprefix(root).rpartition("/") for file in store.below(root))
+    remote.forget_listings(root)
+    found = (file.location.removeprefix(root).rpartition("/") for file in remote.below(root))
     images = sorted(
         (path.partition("/")[0], path, name)
         for path, _, name in found

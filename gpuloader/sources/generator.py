@@ -2,11 +2,11 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from gpuloader.digest import digest
-from gpuloader.elements import Item, function_name
+from gpuloader.core.digest import digest
+from gpuloader.core.elements import Item, function_name
+from gpuloader.core.tree import Tree
 from gpuloader.sources.base import Source
 from gpuloader.sources.sequence import private_copy
-from gpuloader.tree import Tree
 
 
 class Generated(Source):

@@ -1,9 +1,9 @@
 import numpy as np
 
-from gpuloader.columns import Positions
-from gpuloader.digest import digest
+from gpuloader.core.columns import Positions
+from gpuloader.core.digest import digest
+from gpuloader.core.tree import Spec, Tree
 from gpuloader.sources.base import Source
-from gpuloader.tree import Spec, Tree
 
 
 class Integers(Source):

@@ -9,7 +9,7 @@ from types import EllipsisType
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.sources import store
+from gpuloader.sources import remote
 from gpuloader.sources.fields import Field, Packed, number_classes
 from gpuloader.sources.files import file_table
 from gpuloader.sources.list_rows import PATH_NAMES, Row, is_image_name, plain_name, split_rows
@@ -26,9 +26,9 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")  # an id such as 007 
 def list_listed(
     path: str, root: str | None, image: str | None, label: str | EllipsisType | None, fields: Sequence[str]
 ) -> FileTable:
-    location = store.absolute(path, os.getcwd())
-    folder = os.path.dirname(location) if root is None else store.absolute(root, os.getcwd())
-    if not store.is_url(folder) and root is not None and not os.path.isdir(folder):
+    location = remote.absolute(path, os.getcwd())
+    folder = os.path.dirname(location) if root is None else remote.absolute(root, os.getcwd())
+    if not remote.is_url(folder) and root is not None and not os.path.isdir(folder):
         raise NotADirectoryError(f"image_list's root {root!r} is no folder; pass the one that the paths count from")
     try:
         names, rows = _header_and_rows(split_rows(_text(location)), folder, image)
@@ -38,7 +38,7 @@ def list_listed(
             labelled = _label_column(names, [at, *further.values()])
         else:
             labelled = None if label is None else _column(names, label)
-        paths = [store.absolute(cell.replace("\\", "/"), folder) for cell in _cells(rows, at, "path")]
+        paths = [remote.absolute(cell.replace("\\", "/"), folder) for cell in _cells(rows, at, "path")]
         labels, classes = (None, None) if labelled is None else _labels(rows, _cells(rows, labelled, "label"))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -47,8 +47,8 @@ def list_listed(
 
 
 def _text(location: str) -> str:
-    if store.is_url(location):
-        data = store.read_url(location, MAX_FILE_BYTES)
+    if remote.is_url(location):
+        data = remote.read_url(location, MAX_FILE_BYTES)
     elif not os.path.isfile(location):
         raise FileNotFoundError(f"image_list's path {location!r} is no file; pass the list, or use image_folder")
     else:

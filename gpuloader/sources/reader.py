@@ -12,11 +12,11 @@ from numba import types
 from numpy.typing import NDArray
 
 from gpuloader.codecs.jpeg_header import HEADER, TABLE_SLOTS, parse_header, parse_headers
-from gpuloader.columns import Files
+from gpuloader.core.columns import Files
+from gpuloader.core.jit import fetch_add, helper, i64, jit_nogil, round_up
+from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.jit import fetch_add, helper, i64, jit_nogil, round_up
-from gpuloader.sources import store
-from gpuloader.workers import Workers
+from gpuloader.sources import remote
 
 MAX_FILE_BYTES = 1 << 30
 CUT_SHORT = "the shard ends before this record does; it is cut short, or has changed since it was indexed"
@@ -106,7 +106,7 @@ def _copy(images: list[bytes], buffer: Buffer, extents: NDArray[Any]) -> None:
 
 def read_file(path: str) -> bytes:
     """One file for a Python function, with the same limits."""
-    if store.is_url(path):
+    if remote.is_url(path):
         return _read_url(path)
     try:
         with open(path, "rb", opener=lambda name, _: os.open(name, _FLAGS)) as file:
@@ -119,7 +119,7 @@ def read_file(path: str) -> bytes:
 
 def _read_url(url: str) -> bytes:
     try:
-        data = store.read_url(url, MAX_FILE_BYTES)
+        data = remote.read_url(url, MAX_FILE_BYTES)
     except FileNotFoundError:
         raise UnusableImageError(0, _cause(url, errno.ENOENT)) from None
     if data is None:

@@ -4,12 +4,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuloader import tree
-from gpuloader.columns import as_array
-from gpuloader.digest import digest
+from gpuloader.core import tree
+from gpuloader.core.columns import as_array
+from gpuloader.core.digest import digest
+from gpuloader.core.tree import Tree
 from gpuloader.sources.arrays import array_digest
 from gpuloader.sources.base import Source, spread
-from gpuloader.tree import Tree
 
 _PLAIN = int, float, str, bytes, Image.Image
 _HASHED_ROWS = 64

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.columns import Noise, Positions
-from gpuloader.digest import digest
-from gpuloader.jit import jit_nogil
-from gpuloader.rng import Keys, mix, sample_keys
+from gpuloader.core.columns import Noise, Positions
+from gpuloader.core.digest import digest
+from gpuloader.core.jit import jit_nogil
+from gpuloader.core.rng import Keys, mix, sample_keys
+from gpuloader.core.tree import Spec, Tree
 from gpuloader.sources.base import Source
-from gpuloader.tree import Spec, Tree
 
 
 class Synthetic(Source):

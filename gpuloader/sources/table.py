@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.columns import Files, Positions
-from gpuloader.digest import digest
-from gpuloader.elements import LazyImage
+from gpuloader.core.columns import Files, Positions
+from gpuloader.core.digest import digest
+from gpuloader.core.elements import LazyImage
+from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import UnusableImageError
-from gpuloader.sources import store
+from gpuloader.sources import remote
 from gpuloader.sources.base import Source, spread
 from gpuloader.sources.fields import Field
 from gpuloader.sources.reader import Spans, read_file
-from gpuloader.tree import Spec, Tree
 
 _MEASURED_FILES = 16
 _WHOLE_FILES = np.empty(0, np.int64)
@@ -64,7 +64,7 @@ class FileTable(Source):
             except UnusableImageError as error:
                 raise UnusableImageError(place, error.cause) from None
 
-        return store.at_once(read, range(len(rows)))
+        return remote.at_once(read, range(len(rows)))
 
     def name(self, row: int) -> str:
         return self.path(row)

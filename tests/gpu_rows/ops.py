@@ -8,9 +8,9 @@ import numpy as np
 
 import gpuloader as gl
 from gpu_rows import references
-from gpuloader.effects import Kind
-from gpuloader.outline import output_type
-from gpuloader.rng import sample_keys
+from gpuloader.core.rng import sample_keys
+from gpuloader.plan.effects import Kind
+from gpuloader.plan.outline import output_type
 from support import jpegs
 from support.augmenting import drawn
 from support.reference import assert_same, replay, resized, upright

@@ -9,7 +9,7 @@ from benchmarks.job import SIZE
 from benchmarks.peers.ours import pipeline
 from gpu_rows.diagnosis.first_wrong import first_wrong_kernel
 from gpu_rows.references import wrong_images
-from gpuloader import self_check
+from gpuloader.loader import self_check
 from support import jpegs
 from support.running import on_host
 

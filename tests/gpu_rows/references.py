@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from benchmarks.job import MEAN, SIZE, STD
-from gpuloader.effects import Kind, normal_values
-from gpuloader.outline import FILTERS
+from gpuloader.plan.effects import Kind, normal_values
+from gpuloader.plan.outline import FILTERS
 from support.reference import replay
 
 _ENHANCERS = {

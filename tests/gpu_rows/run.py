@@ -22,7 +22,7 @@ class Run:
     @property
     def job(self):
         """The ImageNet training recipe."""
-        from gpuloader.autotune import thread_budget  # here, so that a row can tell of a failure to import it
+        from gpuloader.loader.autotune import thread_budget  # here, so that a row can tell of a failure to import it
 
         return Job(self.folder, True, True, self.size(thread_budget(), 1), self.size(256, 2))
 

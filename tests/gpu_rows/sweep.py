@@ -14,7 +14,7 @@ import gpuloader as gl
 from benchmarks.peers.ours import pipeline
 from benchmarks.throughput import rate
 from gpu_rows.times import kernel_microseconds
-from gpuloader.backends.cuda import sources, tuning
+from gpuloader.backends.cuda import tuning, variants
 from gpuloader.backends.cuda.launch import compile_kernel
 
 _DEPTH, _NOISE = 4, 0.02
@@ -74,10 +74,10 @@ def _named(changes):
 
 def _compile_ahead(run, tunings):
     """On all cores, before anything is timed. What is not done in a third of the time is compiled when needed."""
-    kinds = sources.decoder, lambda each: [sources.resize_taps(each, "bilinear"), sources.resample(each, "NCHW", 4)]
-    variants = dict.fromkeys(variant for each in tunings for kind in kinds for variant in kind(each))
+    kinds = variants.decoder, lambda each: [variants.resize_taps(each, "bilinear"), variants.resample(each, "NCHW", 4)]
+    distinct = dict.fromkeys(variant for each in tunings for kind in kinds for variant in kind(each))
     pool = ThreadPoolExecutor(run.job.threads)
-    wait([pool.submit(compile_kernel, variant, 0) for variant in variants], run.seconds_left / 3)
+    wait([pool.submit(compile_kernel, variant, 0) for variant in distinct], run.seconds_left / 3)
     pool.shutdown(cancel_futures=True)
 
 

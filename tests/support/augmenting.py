@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import gpuloader as gl
-from gpuloader.effects import Kind
+from gpuloader.core.rng import Draws, derive, salt
 from gpuloader.ops.effect import EffectOp
-from gpuloader.plan import Plan
-from gpuloader.rng import Draws, derive, salt
+from gpuloader.plan.effects import Kind
+from gpuloader.plan.plan import Plan
 from support.running import load
 
 

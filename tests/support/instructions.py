@@ -14,11 +14,11 @@ import cupy
 
 import gpuloader as gl
 from gpuloader.backends.cuda.launch import compile_kernel
-from gpuloader.backends.cuda.sources import Variant
 from gpuloader.backends.cuda.tuning import TUNING
-from gpuloader.self_check import require_right_pixels
+from gpuloader.backends.cuda.variants import Variant
+from gpuloader.loader.self_check import require_right_pixels
 from support.listings import read_emulated, read_sass
-from support.nvidia import compile_variant, disassemble, occupancy, variants
+from support.nvidia import all_variants, compile_variant, disassemble, occupancy
 
 
 class Part(NamedTuple):
@@ -130,7 +130,7 @@ def main(arguments=None):
     if options.loops:
         print("A loop's line gives its instructions an image, its trips an image, its length, and its source.")
     print(f"{'kernel':<16}{'warp instructions an image':>28}{'resident warps':>16}{'spilled bytes':>15}")
-    total, by_code = 0, {variant.code: variant for variant in variants(TUNING)}
+    total, by_code = 0, {variant.code: variant for variant in all_variants(TUNING)}
     for name, trips in kernels.items():
         parts, log = estimate(trips), compile_variant(by_code[trips.code], 90).log
         own, warps = sum(part.instructions for part in parts), occupancy(log, by_code[trips.code].threads)

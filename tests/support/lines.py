@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from unittest import mock
 
-from gpuloader.outcome import Outcome
+from gpuloader.core.outcome import Outcome
 
 
 def _function_lines(code):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from cuda.bindings import nvrtc
 
-from gpuloader.backends.cuda import sources
-from gpuloader.effects import Kind
-from gpuloader.outline import FILTERS, LAYOUTS, OUTPUT_TYPES
+from gpuloader.backends.cuda import variants
+from gpuloader.plan.effects import Kind
+from gpuloader.plan.outline import FILTERS, LAYOUTS, OUTPUT_TYPES
 
 
 class Compiled(NamedTuple):
@@ -20,21 +20,21 @@ class Compiled(NamedTuple):
     cubin: bytes
 
 
-def variants(tuning):
+def all_variants(tuning):
     return [
-        *sources.decoder(tuning),
-        *(sources.resize_taps(tuning, name) for name in FILTERS),
-        *(sources.resample(tuning, layout, size) for layout in LAYOUTS for size in (1, 2, 4)),
-        *map(sources.gather, sources.GATHER_ELEMENTS),
-        *map(sources.noise, LAYOUTS),
-        sources.levels(),
-        *(sources.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.SHIFT])),
-        *(sources.finish(layout, dtype) for layout, dtype in zip(LAYOUTS * 2, OUTPUT_TYPES, strict=False)),
+        *variants.decoder(tuning),
+        *(variants.resize_taps(tuning, name) for name in FILTERS),
+        *(variants.resample(tuning, layout, size) for layout in LAYOUTS for size in (1, 2, 4)),
+        *map(variants.gather, variants.GATHER_ELEMENTS),
+        *map(variants.noise, LAYOUTS),
+        variants.levels(),
+        *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.SHIFT])),
+        *(variants.finish(layout, dtype) for layout, dtype in zip(LAYOUTS * 2, OUTPUT_TYPES, strict=False)),
     ]
 
 
 def compile_variant(variant, architecture, *extra_options):
-    options = [*sources.OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", *extra_options]
+    options = [*variants.OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", *extra_options]
     _, program = nvrtc.nvrtcCreateProgram(variant.code.encode(), variant.name.encode(), 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
 

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 import gpuloader as gl
-from gpuloader import tree
+from gpuloader.core import tree
 
 
 def on_host(batch):

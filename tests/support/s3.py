@@ -11,7 +11,7 @@ import pytest
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
-from gpuloader.sources import store
+from gpuloader.sources import remote
 
 
 class Server:
@@ -66,7 +66,7 @@ def serving():
         for name, value in settings.items():
             patch.setenv(name, value)
         patch.setattr("s3fs.S3FileSystem.retries", 1)  # so that the retries under test are ours
-        patch.setattr(store, "FIRST_PAUSE", 0.001)
+        patch.setattr(remote, "FIRST_PAUSE", 0.001)
         patch.setattr(logging.getLogger("werkzeug"), "disabled", True)
         thread.start()
         try:
@@ -76,4 +76,4 @@ def serving():
         finally:
             http.shutdown()
             thread.join()
-            store._file_system.cache_clear()
+            remote._file_system.cache_clear()

@@ -3,16 +3,16 @@
 import math
 from typing import Any
 
-from gpuloader import tree
 from gpuloader.backends.base import Batch
-from gpuloader.backends.byte_buffer import ALIGNMENT, aligned_bytes
 from gpuloader.backends.cpu.renderer import Renderer
-from gpuloader.columns import Noise, as_array, is_numeric, on_host
-from gpuloader.compiler import Program
-from gpuloader.schedule import Step
+from gpuloader.batch.compiler import Program
+from gpuloader.batch.schedule import Step
+from gpuloader.core import tree
+from gpuloader.core.byte_buffer import ALIGNMENT, aligned_bytes
+from gpuloader.core.columns import Noise, as_array, is_numeric, on_host
+from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.sources.synthetic import draw_noise
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.ticket import Ticket
 
 # One batch is rendered while the next is read.
 _DEPTHS = range(2, 7)
@@ -23,16 +23,18 @@ class CpuBackend:
         self._program, self.depths = program, program.depths(_DEPTHS)
         self._renderer = program.recipe and Renderer(program.recipe, program.batching.layout, self.depths[-1] + 2)
 
-    def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
-        columns, images, intake = self._program.gather(step, ticket, watch), None, None
+    def produce(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
+        columns, images, intake = self._program.gather(step, sequencer, watch), None, None
         if self._renderer:
-            images, intake = self._renderer.render(tree.get(columns, "image"), step.draws, ticket.workers, watch)
+            images, intake = self._renderer.render(tree.get(columns, "image"), step.draws, sequencer.workers, watch)
         fields = tree.map_leaves(
             self._array, self._program.completed(columns, step, images, intake.plans if intake else ())
         )
         for call in self._program.batching.calls:
             watch.begin("python")
-            (result,) = ticket.map(lambda batch, call=call: call.function(batch, step.draws), [fields], call.parallel)  # type: ignore[misc]
+            (result,) = sequencer.map(
+                lambda batch, call=call: call.function(batch, step.draws), [fields], call.parallel
+            )  # type: ignore[misc]
             fields = tree.map_leaves(lambda value: self._array(as_array(value)), result)
         return Batch(fields, len(step.picks), intake.host_decoded if intake else 0)
 

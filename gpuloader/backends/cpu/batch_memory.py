@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.byte_buffer import aligned_bytes
+from gpuloader.core.byte_buffer import aligned_bytes
 
 
 class BatchMemory:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.planes import BAND, HALF_START, band_count, band_start, row_start
 from gpuloader.backends.cpu.simd import Memory, Value, traced
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
 
 Bytes = NDArray[np.uint8]
 

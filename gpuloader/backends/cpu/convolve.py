@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.levels import blend
-from gpuloader.effects import BLUR_BITS
-from gpuloader.jit import helper
+from gpuloader.core.jit import helper
+from gpuloader.plan.effects import BLUR_BITS
 
 Bytes = NDArray[np.uint8]
 i32 = np.int32

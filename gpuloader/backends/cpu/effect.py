@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.convolve import blur, sharpen
 from gpuloader.backends.cpu.levels import apply_levels
-from gpuloader.backends.cpu.tint import saturate, turn_hue
+from gpuloader.backends.cpu.saturation_hue import saturate, turn_hue
 from gpuloader.backends.cpu.warp import MARGIN, TAP_ROWS, warp
-from gpuloader.effects import LAST_TABLE, MAX_RADIUS, Kind
-from gpuloader.jit import fetch_add, helper, jit_nogil
+from gpuloader.core.jit import fetch_add, helper, jit_nogil
+from gpuloader.plan.effects import LAST_TABLE, MAX_RADIUS, Kind
 
 Bytes = NDArray[np.uint8]
 

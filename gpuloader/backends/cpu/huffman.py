@@ -19,7 +19,7 @@ from gpuloader.backends.cpu.huffman_states import (
     first_state,
 )
 from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
 
 Bytes = NDArray[np.uint8]
 Tables = NDArray[np.uint32]

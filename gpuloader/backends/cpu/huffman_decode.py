@@ -22,7 +22,7 @@ from gpuloader.backends.cpu.huffman_states import (
 )
 from gpuloader.backends.cpu.idct import idct_run, load_quantization
 from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
 
 # Rows of the lanes' state. A lane with no MCUs is idle.
 _BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS = range(0, 7 * LANES, LANES)

@@ -11,7 +11,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.jit import helper
+from gpuloader.core.jit import helper
 
 LANES = 4  # one stream is bound by latency; this many fill the processor
 STEPS = 3  # symbols from one 56-bit window

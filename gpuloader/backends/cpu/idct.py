@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuloader.backends.cpu.huffman_states import RUN_BLOCK, RUN_ROW, ZIGZAG
 from gpuloader.backends.cpu.planes import BAND, row_start
 from gpuloader.backends.cpu.simd import Memory, Value, pack, traced, transpose
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
 
 _BLOCKS = 4  # each takes 128 bits of a vector
 _ODD = (  # for each output, the factors of frequencies (1, 5) and (3, 7)

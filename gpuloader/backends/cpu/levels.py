@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.effects import Kind
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
+from gpuloader.plan.effects import Kind
 
 Bytes = NDArray[np.uint8]
 

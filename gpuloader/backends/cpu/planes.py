@@ -7,7 +7,7 @@ resolution fills half of each column, from HALF_START, between copies of the row
 
 from typing import Any
 
-from gpuloader.jit import helper
+from gpuloader.core.jit import helper
 
 BAND = 32
 HALF_START = 8

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.axes import FIRST_TRANSPOSED
 from gpuloader.backends.cpu.colour import extend_chroma
 from gpuloader.backends.cpu.huffman import build_tables
 from gpuloader.backends.cpu.huffman_decode import huffman_decode
@@ -15,8 +14,9 @@ from gpuloader.backends.cpu.settings import Settings
 from gpuloader.backends.cpu.store import store
 from gpuloader.backends.cpu.unstuff import unstuff
 from gpuloader.backends.cpu.workspace import Workspace
-from gpuloader.backends.rgb import rgb_pitch
-from gpuloader.jit import fetch_add, i64, jit_nogil
+from gpuloader.core.jit import fetch_add, i64, jit_nogil
+from gpuloader.plan.axes import FIRST_TRANSPOSED
+from gpuloader.plan.rgb import rgb_pitch
 
 Bytes = NDArray[np.uint8]
 

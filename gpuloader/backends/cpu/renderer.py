@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.arrival import arrive
 from gpuloader.backends.base import DAMAGED_SCAN
-from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.cpu.batch_memory import BatchMemory
 from gpuloader.backends.cpu.effect import apply_effects
 from gpuloader.backends.cpu.finish import finish
@@ -19,22 +18,23 @@ from gpuloader.backends.cpu.settings import settings
 from gpuloader.backends.cpu.workspace import measure, new_workspace
 from gpuloader.backends.intake import Intake, take_in
 from gpuloader.backends.later import later_work
-from gpuloader.backends.spares import Spares
+from gpuloader.batch.recipe import Recipe
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.pool import Pool
+from gpuloader.core.rng import Draws
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.outline import LAYOUTS, OUTPUT_TYPES, image_shape
-from gpuloader.recipe import Recipe
-from gpuloader.rng import Draws
+from gpuloader.plan.outline import LAYOUTS, OUTPUT_TYPES, image_shape
 from gpuloader.sources.reader import Reader
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.tree import Tree
-from gpuloader.workers import Workers
 
 
 class Renderer:
     def __init__(self, recipe: Recipe, layout: str, spares: int) -> None:
         self._recipe, self._layout, self._reader = recipe, layout, Reader()
         self._settings = settings(recipe, layout)
-        self._buffers, self._workspaces = Spares(ByteBuffer), Spares(new_workspace)
+        self._buffers, self._workspaces = Pool(ByteBuffer), Pool(new_workspace)
         self._memories = [BatchMemory(spares) for _ in recipe.chains]
 
     def render(self, images: Any, draws: Draws, workers: Workers, watch: Stopwatch) -> tuple[Tree, Intake]:

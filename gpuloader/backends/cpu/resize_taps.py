@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.axes import BILINEAR, NEAREST, WEIGHT_BITS, tap_range
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
+from gpuloader.plan.axes import BILINEAR, NEAREST, WEIGHT_BITS, tap_range
 
 
 @helper

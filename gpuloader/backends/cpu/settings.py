@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.outline import FILTERS, LAYOUTS
-from gpuloader.recipe import Recipe
+from gpuloader.batch.recipe import Recipe
+from gpuloader.plan.outline import FILTERS, LAYOUTS
 
 _HWCN_GROUP = 16
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.simd import Memory, Value, traced
-from gpuloader.jit import helper, i64
-from gpuloader.outline import LAYOUTS
+from gpuloader.core.jit import helper, i64
+from gpuloader.plan.outline import LAYOUTS
 
 NHWC, NCHW, HWCN = range(len(LAYOUTS))
 

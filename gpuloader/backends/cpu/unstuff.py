@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.simd import Memory, Value, traced
-from gpuloader.jit import helper
+from gpuloader.core.jit import helper
 
 STREAM_PADDING = 1024  # lanes and damaged blocks read on this far before anyone looks
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.axes import BILINEAR, NEAREST
-from gpuloader.jit import helper, i64
+from gpuloader.core.jit import helper, i64
+from gpuloader.plan.axes import BILINEAR, NEAREST
 
 Bytes = NDArray[np.uint8]
 Words = NDArray[np.uint32]

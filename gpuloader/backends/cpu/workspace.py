@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuloader.backends.byte_buffer import aligned_bytes, with_headroom
 from gpuloader.backends.cpu.colour import COLUMN
 from gpuloader.backends.cpu.huffman_states import LANES, RUN_VALUES, empty_tables
 from gpuloader.backends.cpu.huffman_sync import LANE_MARKS
@@ -14,7 +13,8 @@ from gpuloader.backends.cpu.resample import row_bytes
 from gpuloader.backends.cpu.resize_taps import taps_stride
 from gpuloader.backends.cpu.store import STAGED_PIXELS
 from gpuloader.backends.cpu.unstuff import STREAM_PADDING
-from gpuloader.jit import i64, jit, round_up
+from gpuloader.core.byte_buffer import aligned_bytes, with_headroom
+from gpuloader.core.jit import i64, jit, round_up
 
 
 class Workspace(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any
 import cupy
 from cupy.cuda import nvtx
 
-from gpuloader import tree
 from gpuloader.backends.base import DAMAGED_SCAN, TYPICAL_WORKING_BYTES, AllocatorHook, Batch, MemoryCap
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
 from gpuloader.backends.cuda.budget import plan_budget
@@ -19,15 +18,16 @@ from gpuloader.backends.cuda.images import ImageStager
 from gpuloader.backends.cuda.resident import Resident
 from gpuloader.backends.cuda.shortage import once, retrying
 from gpuloader.backends.cuda.slot import Slot
-from gpuloader.backends.spares import Spares
-from gpuloader.compiler import Program
+from gpuloader.batch.compiler import Program
+from gpuloader.batch.schedule import Step
+from gpuloader.core import tree
+from gpuloader.core.pool import Pool
+from gpuloader.core.rng import Draws
+from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.rng import Draws
-from gpuloader.schedule import Step
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.ticket import Ticket
-from gpuloader.tree import Tree
-from gpuloader.workers import Workers
 
 # One batch is read while one is copied and one is decoded.
 _DEPTHS = range(3, 9)
@@ -42,21 +42,21 @@ class CudaBackend:
         spares = 1 if budget else self.depths[-1] + 2
         self._allocator = allocator(gpu, spares) or RecyclingAllocator(gpu, spares)
         self._resident, layout = Resident(allowed=not budget), program.batching.layout
-        self._slots = Spares(functools.partial(Slot, budget.arena_bytes if budget else None))
+        self._slots = Pool(functools.partial(Slot, budget.arena_bytes if budget else None))
         self._images: ImageStager | None = None
         if program.recipe:  # loading kernels takes device memory too
             self._images = retrying(self._reclaim, ImageStager, program.recipe, layout, gpu, budget, self._resident)
 
-    def produce(self, step: Step, ticket: Ticket, watch: Stopwatch) -> Batch:
-        columns = self._program.gather(step, ticket, watch)
+    def produce(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
+        columns = self._program.gather(step, sequencer, watch)
         with on_gpu(self._gpu):
             slot = retrying(self._reclaim, self._slots.take)
             try:
-                batch = retrying(self._reclaim, self._make, columns, step, slot, ticket.workers, watch)
+                batch = retrying(self._reclaim, self._make, columns, step, slot, sequencer.workers, watch)
                 for index, call in enumerate(self._program.batching.calls):
                     watch.begin("python")
                     run = functools.partial(self._call, index, slot, step.draws)
-                    (batch,) = ticket.map(run, [batch], call.parallel)
+                    (batch,) = sequencer.map(run, [batch], call.parallel)
                 return batch
             finally:
                 # Also after a bad sample, since freeing its buffers and allocating them anew would stall the device.

@@ -6,20 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.base import TYPICAL_WORKING_BYTES, MemoryCap
-from gpuloader.backends.byte_buffer import with_headroom
-from gpuloader.backends.cuda.records import ENTRY, FRAME, PIECE, SCAN, SECTION, SURVEY
+from gpuloader.backends.cuda.records import ENTRY, FRAME, MARKER_COUNTS, PIECE, SCAN, SECTION
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.cuda.worklist import count_sections, packed_room, scan_room
 from gpuloader.backends.intake import Intake
-from gpuloader.backends.rgb import rgb_pitch
-from gpuloader.compiler import Program
-from gpuloader.effects import EFFECT, ERASURE
-from gpuloader.jit import i64, jit
+from gpuloader.batch.compiler import Program
+from gpuloader.core.byte_buffer import with_headroom
+from gpuloader.core.jit import i64, jit
+from gpuloader.plan.effects import EFFECT, ERASURE
+from gpuloader.plan.rgb import rgb_pitch
 
 ARENA_ALIGNMENT = 256
 _LATER_TABLES = 1 << 13
 _ENTRY, _FRAME, _PIECE, _SCAN = ENTRY.itemsize, FRAME.itemsize, PIECE.itemsize, SCAN.itemsize
-_SECTION = SECTION.itemsize + SURVEY.itemsize
+_SECTION = SECTION.itemsize + MARKER_COUNTS.itemsize
 
 
 class Budget(NamedTuple):

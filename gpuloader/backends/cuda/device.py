@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import cupy
 
-from gpuloader.backends.cuda import sources, tuning
+from gpuloader.backends.cuda import tuning, variants
 from gpuloader.backends.cuda.census import take_census
-from gpuloader.outcome import shielded
+from gpuloader.core.outcome import shielded
 
 Result = TypeVar("Result")
 
@@ -90,8 +90,8 @@ def runtime_major() -> int:
 def toolchain(gpu: int) -> str:
     """All that decides the code that runs on this GPU."""
     shapes = tuning.TUNING
-    variants = *sources.decoder(shapes), sources.resize_taps(shapes, "bilinear"), sources.resample(shapes, "NHWC", 1)
-    kernels = (variant.code for variant in variants)
+    used = *variants.decoder(shapes), variants.resize_taps(shapes, "bilinear"), variants.resample(shapes, "NHWC", 1)
+    kernels = (variant.code for variant in used)
     return " ".join([describe_gpu(gpu), str(cupy.cuda.runtime.driverGetVersion()), nvrtc_version(), *kernels])
 
 

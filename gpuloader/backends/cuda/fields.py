@@ -8,11 +8,11 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuloader.backends.cuda import sources
+from gpuloader.backends.cuda import variants
 from gpuloader.backends.cuda.launch import compile_kernel
 from gpuloader.backends.cuda.resident import Resident
 from gpuloader.backends.cuda.slot import Slot
-from gpuloader.columns import Noise, Rows, as_array, is_numeric, on_host
+from gpuloader.core.columns import Noise, Rows, as_array, is_numeric, on_host
 
 _ROW_NUMBER_BYTES = 8
 _MOST_GATHER_BLOCKS = 64  # for one row
@@ -63,16 +63,16 @@ def _copy(array: Any, slot: Slot) -> Staged:
 
 
 def _gather(column: Rows, row_bytes: int, address: int, slot: Slot, gpu: int) -> Staged:
-    element_bytes = next(size for size in sources.GATHER_ELEMENTS if row_bytes % size == 0)
-    kernel, width = compile_kernel(sources.gather(element_bytes), gpu), row_bytes // element_bytes
-    grid = min(-(-width // sources.COPY_THREADS), _MOST_GATHER_BLOCKS), len(column.rows)
+    element_bytes = next(size for size in variants.GATHER_ELEMENTS if row_bytes % size == 0)
+    kernel, width = compile_kernel(variants.gather(element_bytes), gpu), row_bytes // element_bytes
+    grid = min(-(-width // variants.COPY_THREADS), _MOST_GATHER_BLOCKS), len(column.rows)
     rows = _numbers(column.rows, slot)
     return Staged(column.shape, column.dtype, lambda target: kernel.launch(grid, address, rows(), width, target()))
 
 
 def _noise(column: Noise, slot: Slot, gpu: int) -> Staged:
-    kernel, count, pixels = compile_kernel(sources.noise(column.layout), gpu), len(column.keys), math.prod(column.size)
-    grid, keys = (-(-count * pixels // sources.COPY_THREADS),), _numbers(column.keys, slot)
+    kernel, count, pixels = compile_kernel(variants.noise(column.layout), gpu), len(column.keys), math.prod(column.size)
+    grid, keys = (-(-count * pixels // variants.COPY_THREADS),), _numbers(column.keys, slot)
     return Staged(column.shape, column.dtype, lambda target: kernel.launch(grid, keys(), count, pixels, target()))
 
 

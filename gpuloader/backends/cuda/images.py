@@ -20,13 +20,13 @@ from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.staging import Part, Stager, pass_shapes
 from gpuloader.backends.intake import Intake, take_in
 from gpuloader.backends.later import later_work
-from gpuloader.outline import image_shape
-from gpuloader.recipe import Recipe
-from gpuloader.rng import Draws
+from gpuloader.batch.recipe import Recipe
+from gpuloader.core.rng import Draws
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Workers
+from gpuloader.plan.outline import image_shape
 from gpuloader.sources.reader import Reader
-from gpuloader.stopwatch import Stopwatch
-from gpuloader.tree import Tree
-from gpuloader.workers import Workers
 
 _image_shape = functools.lru_cache(64)(image_shape)
 

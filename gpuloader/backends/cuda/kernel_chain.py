@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpuloader.backends.cuda import sources
+from gpuloader.backends.cuda import variants
 from gpuloader.backends.cuda.launch import compile_kernel
-from gpuloader.backends.cuda.records import ENTRY, PIECE, SURVEY
+from gpuloader.backends.cuda.records import ENTRY, MARKER_COUNTS, PIECE
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.staging import Part, PassShape, Scans
 from gpuloader.backends.cuda.tuning import Tuning
@@ -13,12 +13,12 @@ from gpuloader.backends.cuda.tuning import Tuning
 class KernelChain:
     def __init__(self, shapes: list[PassShape], tuning: Tuning, gpu: int) -> None:
         self._tuning = tuning
-        self._decoder = [compile_kernel(variant, gpu) for variant in sources.decoder(tuning)]
+        self._decoder = [compile_kernel(variant, gpu) for variant in variants.decoder(tuning)]
         self._passes = [
             (
-                compile_kernel(sources.resize_taps(tuning, shape.filter), gpu),
-                compile_kernel(sources.resample(tuning, shape.layout, shape.element_bytes), gpu),
-                sources.tile_shape(shape.layout, shape.element_bytes)[0],
+                compile_kernel(variants.resize_taps(tuning, shape.filter), gpu),
+                compile_kernel(variants.resample(tuning, shape.layout, shape.element_bytes), gpu),
+                variants.tile_shape(shape.layout, shape.element_bytes)[0],
                 shape.ends_chain,
             )
             for shape in shapes
@@ -59,9 +59,9 @@ class KernelChain:
 
     def _decode(self, slot: Slot, listed: Scans, files: int, damaged: int) -> int:
         """Queue the JPEG decoder and return the address of its planes."""
-        survey, unstuff, huffman_sync, huffman_link, huffman_decode, idct = self._decoder
+        count_markers, unstuff, huffman_sync, huffman_link, huffman_decode, idct = self._decoder
         scans, sections, by_section = files + listed.at, files + listed.sections_at, (listed.sections,)
-        surveys = slot.reserve("surveys", listed.sections * SURVEY.itemsize)
+        marker_counts = slot.reserve("marker counts", listed.sections * MARKER_COUNTS.itemsize)
         streams = slot.reserve("streams", listed.stream_bytes)
         pieces = slot.reserve("pieces", listed.sections * self._tuning.huffman_threads * PIECE.itemsize)
         entries = slot.reserve("entries", listed.entries * ENTRY.itemsize)
@@ -69,8 +69,8 @@ class KernelChain:
         planes = slot.reserve("planes", 64 * listed.blocks)
         coefficients = slot.zeroed("coefficients", 128 * listed.blocks)
 
-        survey.launch(by_section, sections, scans, files, surveys, counts)
-        unstuff.launch(by_section, sections, scans, files, surveys, streams, entries, counts)
+        count_markers.launch(by_section, sections, scans, files, marker_counts, counts)
+        unstuff.launch(by_section, sections, scans, files, marker_counts, streams, entries, counts)
         huffman_sync.launch(by_section, sections, scans, files, streams, entries, pieces)
         huffman_link.launch((listed.images,), scans, files, streams, pieces, entries, counts)
         huffman_decode.launch(by_section, sections, scans, files, streams, entries, counts, coefficients, damaged)

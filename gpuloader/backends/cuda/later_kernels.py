@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from gpuloader.backends.cuda import sources
+from gpuloader.backends.cuda import variants
 from gpuloader.backends.cuda.launch import compile_kernel
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.later import Later
-from gpuloader.effects import EFFECT, needs_table
-from gpuloader.outline import Outline
+from gpuloader.plan.effects import EFFECT, needs_table
+from gpuloader.plan.outline import Outline
 
 TABLE_BYTES = 3 * 256
 
@@ -16,12 +16,12 @@ class LaterKernels:
     def __init__(self, outline: Outline, layout: str, gpu: int) -> None:
         self._steps = [
             (
-                compile_kernel(sources.levels(), gpu) if needs_table(kinds) else None,
-                compile_kernel(sources.effect(kinds), gpu),
+                compile_kernel(variants.levels(), gpu) if needs_table(kinds) else None,
+                compile_kernel(variants.effect(kinds), gpu),
             )
             for kinds in outline.effects
         ]
-        self._finish = compile_kernel(sources.finish(layout, outline.dtype.name), gpu)
+        self._finish = compile_kernel(variants.finish(layout, outline.dtype.name), gpu)
 
     def stage(self, later: Later, size: tuple[int, int], slot: Slot) -> Callable[[int, Callable[[], int]], None]:
         """Returns a function of the address of the view's uint8 NCHW images, and of one that gives the output's."""
@@ -37,14 +37,14 @@ class LaterKernels:
             staged, spare, tables = (slot.hold(name, needed) for name, needed in sizes.items())
             slot.upload(staged, offsets[0], end - offsets[0])
             effects, values, erasures, normals, mix = (staged + offset - offsets[0] for offset in offsets)
-            tiles = -(-height // sources.EFFECT_TILE) * -(-width // sources.EFFECT_TILE)
+            tiles = -(-height // variants.EFFECT_TILE) * -(-width // variants.EFFECT_TILE)
             for step, (levels, effect) in enumerate(self._steps):
                 records = effects + step * batch * EFFECT.itemsize
                 if levels:
                     levels.launch((batch,), records, images, height * width, tables)
                 effect.launch((tiles, batch), records, tables, images, height, width, spare)
                 images, spare = spare, images
-            blocks = (-(-batch * height * width // sources.COPY_THREADS),)
+            blocks = (-(-batch * height * width // variants.COPY_THREADS),)
             self._finish.launch(
                 blocks, images, batch, height, width, values, erasures, len(later.erasures), normals, mix, output()
             )

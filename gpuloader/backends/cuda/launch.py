@@ -7,8 +7,8 @@ import time
 import cupy
 
 from gpuloader.backends.cuda.device import on_gpu
-from gpuloader.backends.cuda.sources import OPTIONS, Variant
-from gpuloader.jit import say_compiling
+from gpuloader.backends.cuda.variants import OPTIONS, Variant
+from gpuloader.core.jit import say_compiling
 
 # CuPy does not tell whether it compiled a kernel or found it in its cache, but the time does.
 _LOAD_SECONDS = 0.15

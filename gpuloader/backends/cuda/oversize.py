@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from gpuloader.backends.axes import lower
 from gpuloader.backends.base import DAMAGED_SCAN
-from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.cpu.render import render
 from gpuloader.backends.cpu.settings import settings
 from gpuloader.backends.cpu.workspace import measure, new_workspace
 from gpuloader.backends.intake import Intake, stage_pixels
+from gpuloader.batch.recipe import Recipe
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.outline import Outline
-from gpuloader.plan import Plan
-from gpuloader.recipe import Recipe
-from gpuloader.workers import Workers
+from gpuloader.plan.axes import lower
+from gpuloader.plan.outline import Outline
+from gpuloader.plan.plan import Plan
 
 
 def finish_on_host(intake: Intake, places: list[int], outline: Outline, buffer: ByteBuffer, workers: Workers) -> Intake:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.jit import helper
+from gpuloader.core.jit import helper
 
 INTERLEAVED_RGB = 0  # in place of a component count, for pixels that are already RGB
 

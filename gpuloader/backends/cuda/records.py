@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.axes import AXIS, BICUBIC, BILINEAR, NEAREST, WEIGHT_BITS
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, LAYOUT
-from gpuloader.backends.regions import REGION
 from gpuloader.codecs.jpeg_header import HEADER
-from gpuloader.effects import EFFECT, ERASURE, MIX
-from gpuloader.outline import LAYOUTS
+from gpuloader.plan.axes import AXIS, BICUBIC, BILINEAR, NEAREST, WEIGHT_BITS
+from gpuloader.plan.effects import EFFECT, ERASURE, MIX
+from gpuloader.plan.outline import LAYOUTS
+from gpuloader.plan.regions import REGION
 
 # Zeros after each bit stream: the longest block (64 symbols of 31 bits) and the reader's look-ahead.
 STREAM_PADDING = 288
@@ -34,7 +34,7 @@ SCAN = np.dtype(
 SECTION = np.dtype([("scan", np.int32), ("index", np.int32)])
 
 # What a section holds up to `end`, a position in the file. `last`: the scan ends there.
-SURVEY = np.dtype([("data", np.uint32), ("restarts", np.int32), ("end", np.int32), ("last", np.int32)])
+MARKER_COUNTS = np.dtype([("data", np.uint32), ("restarts", np.int32), ("end", np.int32), ("last", np.int32)])
 
 # One thread's walk. Phases number the blocks of an MCU; `dc` sums differences; `clean`: it met no bad code.
 PIECE = np.dtype(
@@ -61,7 +61,7 @@ FRAME = np.dtype(
 )
 
 _STRUCTS = {HEADER: "Header", REGION: "Region", SCAN: "Scan", ENTRY: "Entry", LAYOUT: "Layout"}
-_STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", SURVEY: "Survey", PIECE: "Piece"}
+_STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", MARKER_COUNTS: "MarkerCounts", PIECE: "Piece"}
 _STRUCTS |= {EFFECT: "Effect", ERASURE: "Erasure", MIX: "Mix"}
 _SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16", "uint8": "u8"}
 _SCALARS |= {"uint64": "u64", "float32": "float", "float64": "double"}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuloader.backends.base import DeviceMemoryError
 from gpuloader.backends.cuda.shortage import once
 from gpuloader.backends.cuda.slot import Slot
-from gpuloader.backends.rgb import rgb_pitch, rgb_rows
+from gpuloader.plan.rgb import rgb_pitch, rgb_rows
 
 _SHARE_OF_FREE_MEMORY = 0.25
 _UPLOAD_BYTES = 1 << 24

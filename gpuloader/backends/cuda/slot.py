@@ -6,8 +6,8 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.byte_buffer import ByteBuffer, with_headroom
 from gpuloader.backends.cuda.budget import ARENA_ALIGNMENT
+from gpuloader.core.byte_buffer import ByteBuffer, with_headroom
 
 _runtime = cupy.cuda.runtime
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuloader.backends.byte_buffer import ByteBuffer
 from gpuloader.backends.cuda import worklist
-from gpuloader.backends.cuda.sources import tile_shape
 from gpuloader.backends.cuda.tuning import Tuning
+from gpuloader.backends.cuda.variants import tile_shape
 from gpuloader.backends.intake import Intake
-from gpuloader.recipe import Recipe
+from gpuloader.batch.recipe import Recipe
+from gpuloader.core.byte_buffer import ByteBuffer
 
 
 class Scans(NamedTuple):

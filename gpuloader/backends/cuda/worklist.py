@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.axes import FIRST_TRANSPOSED
-from gpuloader.backends.byte_buffer import ALIGNMENT
 from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, describe_planes
 from gpuloader.backends.cuda.records import FRAME, SCAN, SECTION, STREAM_PADDING
-from gpuloader.backends.rgb import rgb_pitch
-from gpuloader.jit import helper, i64, jit, jit_nogil, round_up
+from gpuloader.core.byte_buffer import ALIGNMENT
+from gpuloader.core.jit import helper, i64, jit, jit_nogil, round_up
+from gpuloader.plan.axes import FIRST_TRANSPOSED
+from gpuloader.plan.rgb import rgb_pitch
 
 _FRAME, _SCAN, _SECTION = FRAME.itemsize, SCAN.itemsize, SECTION.itemsize
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpuloader import checks
-from gpuloader.outline import LAYOUTS
+from gpuloader.core import checks
 from gpuloader.pipeline import Pipeline
+from gpuloader.plan.outline import LAYOUTS
 from gpuloader.plugins._fields import DEFAULT
 from gpuloader.plugins.tensorflow._dataset import LoaderDataset
 from gpuloader.plugins.tensorflow._device import resolve

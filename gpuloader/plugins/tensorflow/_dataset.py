@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.autograph.operators import control_flow
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
-from gpuloader.checkpoint import Place
+from gpuloader.loader.checkpoint import ResumePoint
 from gpuloader.plugins.tensorflow._device import device_name
 from gpuloader.plugins.tensorflow._feed import Feed, Resumable
 from gpuloader.plugins.tensorflow._graph import read
@@ -98,10 +98,10 @@ class _Iterator(Resumable, OwnedIterator):  # type: ignore[misc]
         OwnedIterator.__init__(self, LoaderDataset(feed, key, functions))
         weakref.finalize(self, _drop, feed, key, functions).atexit = False
 
-    def _position(self) -> Place:
+    def _position(self) -> ResumePoint:
         return self._reader.place
 
-    def _start_at(self, place: Place) -> None:
+    def _start_at(self, place: ResumePoint) -> None:
         self._reader.start_at(place)
 
 

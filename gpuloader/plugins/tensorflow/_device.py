@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpuloader import tree
 from gpuloader.backends.base import Allocator
 from gpuloader.backends.devices import choose_device
-from gpuloader.columns import is_numeric
+from gpuloader.core import tree
+from gpuloader.core.columns import is_numeric
+from gpuloader.core.tree import Spec, Tree
 from gpuloader.loader import Loader
 from gpuloader.plugins._dlpack import Complete
-from gpuloader.tree import Spec, Tree
 
 
 def resolve(device: Any) -> str:

@@ -8,14 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from gpuloader import tree
-from gpuloader.bad_samples import BadSamples
-from gpuloader.checkpoint import Place
+from gpuloader.core import tree
+from gpuloader.core.tree import Tree
 from gpuloader.errors import SampleError
+from gpuloader.loader.bad_samples import BadSamples
+from gpuloader.loader.checkpoint import ResumePoint
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._fields import arrange
 from gpuloader.plugins.tensorflow._device import TensorFlowLoader, as_tensor, device_name, tensor_specs
-from gpuloader.tree import Tree
 
 # A graph never says that it has dropped an iterator, so older ones are put to rest until they are read again.
 _MOST_RUNNING = 4
@@ -44,7 +44,7 @@ class Feed:
             # Under a strategy Keras averages the first batch over the replicas, which booleans do not allow.
             *others, valid = self.spec
             self.spec = (*others, tf.TensorSpec(valid.shape, tf.float32) if valid.dtype == tf.bool else valid)
-        self.next_start: Place = parent.next_start._replace(position=0) if parent else self.loader._next
+        self.next_start: ResumePoint = parent.next_start._replace(position=0) if parent else self.loader._next
         self.latest: Reader | None = None
         self._readers: dict[int, Reader] = {}
         self._keys = itertools.count()
@@ -76,10 +76,10 @@ class Feed:
         for loader in itertools.chain(*self._idle):
             loader.close()
 
-    def start_at(self, place: Place) -> None:
+    def start_at(self, place: ResumePoint) -> None:
         self.next_start, self.latest = place, None
 
-    def began(self, reader: "Reader", place: Place) -> None:
+    def began(self, reader: "Reader", place: ResumePoint) -> None:
         self.latest = reader
         feed: Feed | None = self
         while feed:
@@ -107,7 +107,7 @@ class Reader:
 
     def __init__(self, feed: Feed) -> None:
         self._feed, self._lock = feed, threading.RLock()
-        self._place: Place | None = None
+        self._place: ResumePoint | None = None
         self._loaders: list[TensorFlowLoader] = []
         self._batches: Iterator[Tree] = iter(())
         self.last_loader = feed.loader
@@ -117,14 +117,14 @@ class Reader:
         return bool(self._loaders)
 
     @property
-    def place(self) -> Place:
+    def place(self) -> ResumePoint:
         return self._place or self._feed.next_start
 
     @property
     def at_end(self) -> bool:
         return bool(self._place and self._place.position and not self._feed.loader._steps_from(self._place))
 
-    def start_at(self, place: Place) -> None:
+    def start_at(self, place: ResumePoint) -> None:
         self.rest()
         self._place = place
 
@@ -147,7 +147,7 @@ class Reader:
         if self._lock.acquire(blocking=False):  # else it is being read right now
             if self._loaders:
                 for loader in self._loaders:
-                    loader._end_pass()
+                    loader._end_epoch()
                 self._feed.give_back(self._loaders)
             self._loaders, self._batches = [], iter(())
             self._lock.release()
@@ -169,10 +169,10 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
 
     _feed: Feed
 
-    def _position(self) -> Place:
+    def _position(self) -> ResumePoint:
         return self._feed.latest.place if self._feed.latest else self._feed.next_start
 
-    def _start_at(self, place: Place) -> None:
+    def _start_at(self, place: ResumePoint) -> None:
         self._feed.start_at(place)
 
     @property

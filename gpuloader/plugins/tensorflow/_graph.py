@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from gpuloader.checkpoint import Place
+from gpuloader.loader.checkpoint import ResumePoint
 from gpuloader.plugins.tensorflow._device import device_name
 from gpuloader.plugins.tensorflow._feed import Feed, Resumable
 
@@ -32,6 +32,6 @@ class LoaderOp(Resumable):
     def __call__(self) -> Any:
         return tf.nest.pack_sequence_as(self._feed.spec, read(self._feed, self._reader.next))
 
-    def _start_at(self, place: Place) -> None:
+    def _start_at(self, place: ResumePoint) -> None:
         super()._start_at(place)
         self._reader.start_at(place)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.jit import i64, jit_nogil
+from gpuloader.core.jit import i64, jit_nogil
 
 _POLYNOMIAL, _OFFSET, _ALL = 0x82F63B78, 0xA282EAD8, 0xFFFFFFFF
 

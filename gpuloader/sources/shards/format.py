@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from gpuloader.sources.reader import MAX_FILE_BYTES
-from gpuloader.sources.store import Stored, open_stream
+from gpuloader.sources.remote import Stored, open_stream
 
 TOO_LARGE = f"the record is larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
 GZIP_ERRORS = EOFError, zlib.error, gzip.BadGzipFile

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.digest import digest
-from gpuloader.sources import cache
+from gpuloader.core import cache
+from gpuloader.core.digest import digest
 from gpuloader.sources.fields import Field, Packed, as_field
+from gpuloader.sources.remote import Stored
 from gpuloader.sources.shards.format import Contents, Format, MissingFieldError, Record
-from gpuloader.sources.store import Stored
 
 _VERSION = 1
 _SHARDS_AT_ONCE = 8

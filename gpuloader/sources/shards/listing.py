@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from gpuloader.sources import store
-from gpuloader.sources.store import Stored
+from gpuloader.sources import remote
+from gpuloader.sources.remote import Stored
 
 MAX_NAMES = 1_000_000
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
@@ -20,9 +20,9 @@ def find_shards(call: str, given: Any, file_names: re.Pattern[str]) -> list[Stor
     if not patterns or not all(isinstance(each, str | bytes | os.PathLike) for each in patterns):
         raise TypeError(f"{call} got {given!r:.80}; pass a path, URL, glob or brace range, or a list of them")
     names = [name for pattern in patterns for name in _without_braces(call, os.fsdecode(pattern))]
-    for url in {name.partition("://")[0]: name for name in names if store.is_url(name)}.values():
-        store.forget_listings(url)
-    return list(itertools.chain(*store.at_once(lambda name: _files(call, name, file_names), names)))
+    for url in {name.partition("://")[0]: name for name in names if remote.is_url(name)}.values():
+        remote.forget_listings(url)
+    return list(itertools.chain(*remote.at_once(lambda name: _files(call, name, file_names), names)))
 
 
 def _without_braces(call: str, pattern: str) -> list[str]:
@@ -39,17 +39,17 @@ def _without_braces(call: str, pattern: str) -> list[str]:
 
 
 def _files(call: str, name: str, file_names: re.Pattern[str]) -> list[Stored]:
-    remote = store.is_url(name)
-    location = name if remote else os.path.abspath(os.path.expanduser(name))
+    is_url = remote.is_url(name)
+    location = name if is_url else os.path.abspath(os.path.expanduser(name))
     # In a web address, a question mark starts the query.
     wild = re.search(r"[*[]" if name.startswith("http") else r"[*[?]", name) and not os.path.exists(location)
     if wild:
-        found = store.matching(location) if remote else _local(glob.glob(location, recursive=True))
+        found = remote.matching(location) if is_url else _local(glob.glob(location, recursive=True))
         if not found:
             raise FileNotFoundError(f"no file matches {call}'s {name!r}; check the folder and the pattern")
         return found
     try:
-        if file := store.describe(location):
+        if file := remote.describe(location):
             return [file]
     except FileNotFoundError:
         raise FileNotFoundError(f"{call}'s shard {name!r} does not exist; check its path or range") from None
@@ -60,10 +60,10 @@ def _files(call: str, name: str, file_names: re.Pattern[str]) -> list[Stored]:
 
 
 def in_folder(folder: str) -> list[Stored]:
-    if store.is_url(folder):
-        return [file for file in store.matching(folder.rstrip("/") + "/*") if "/._" not in file.location]
+    if remote.is_url(folder):
+        return [file for file in remote.matching(folder.rstrip("/") + "/*") if "/._" not in file.location]
     return _local(glob.glob(os.path.join(glob.escape(folder), "*")))
 
 
 def _local(paths: list[str]) -> list[Stored]:
-    return list(filter(None, map(store.describe, sorted(paths))))
+    return list(filter(None, map(remote.describe, sorted(paths))))

@@ -9,15 +9,16 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.columns import Positions
-from gpuloader.digest import digest
+from gpuloader.core import cache
+from gpuloader.core.columns import Positions
+from gpuloader.core.digest import digest
 from gpuloader.errors import UnusableImageError
-from gpuloader.sources import cache, store
+from gpuloader.sources import remote
 from gpuloader.sources.fields import Field, Packed, join, number_classes
 from gpuloader.sources.reader import CUT_SHORT, Spans
+from gpuloader.sources.remote import Stored
 from gpuloader.sources.shards.format import Format
 from gpuloader.sources.shards.index import Index, cache_key, index_shards
-from gpuloader.sources.store import Stored
 from gpuloader.sources.table import FileTable, pack
 
 # Rows that are unpacked into the cache together, or a shard that is read in place, whose `bytes` are -1.
@@ -41,8 +42,8 @@ class ShardTable(FileTable):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.length, self._part_starts = len(self.offsets), self.parts["start"].copy()
-        remote = any(store.is_url(shard.location) for shard in self.shards)
-        self._in_place = not remote and bool((self.parts["bytes"] < 0).all())
+        in_store = any(remote.is_url(shard.location) for shard in self.shards)
+        self._in_place = not in_store and bool((self.parts["bytes"] < 0).all())
 
     def name(self, row: int) -> str:
         shard, key = int(self._shards_of(row)), self.keys[row]
@@ -75,7 +76,7 @@ class ShardTable(FileTable):
 
         def read_in_place(place: int) -> None:
             row, shard = rows[place], self.shards[self.parts[parts[place]]["shard"]]
-            images[place] = store.read_range(shard, int(self.offsets[row]), int(self.lengths[row]))
+            images[place] = remote.read_range(shard, int(self.offsets[row]), int(self.lengths[row]))
             if len(images[place]) < self.lengths[row]:
                 raise UnusableImageError(place, CUT_SHORT)
 
@@ -84,8 +85,8 @@ class ShardTable(FileTable):
                 for place in np.flatnonzero(parts == part).tolist():
                     images[place] = self._image(file, part, int(rows[place]), place)
 
-        store.at_once(read_in_place, np.flatnonzero(~unpacked).tolist())
-        store.at_once(read_unpacked, np.unique(parts[unpacked]).tolist())
+        remote.at_once(read_in_place, np.flatnonzero(~unpacked).tolist())
+        remote.at_once(read_unpacked, np.unique(parts[unpacked]).tolist())
         return images
 
     def _shards_of(self, rows: Any) -> Any:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuloader.backends.cuda import tuning
-from gpuloader.backends.cuda.records import ENTRY, FRAME, PIECE, SURVEY
+from gpuloader.backends.cuda.records import ENTRY, FRAME, MARKER_COUNTS, PIECE
 
 
 class WrongOutput(Exception):
@@ -31,16 +31,19 @@ class DecoderOutputs:
         self._region = [int(scan["region"][name]) for name in ("top", "left", "rows", "columns")]
         self._blocks = {bit: block for block, bit in enumerate(jpeg.bits.tolist())}
 
-    def survey(self):
+    def count_markers(self):
         jpeg, start = self._jpeg, self._jpeg.scan_start
         data = np.frombuffer(jpeg.data, np.uint8)
         before, after = np.roll(data, 1) == 0xFF, np.roll(data, -1)
         is_data, is_restart = np.where(data == 0xFF, after == 0, ~before), before & (data >> 3 == 0xD0 >> 3)
-        for number, survey in enumerate(self._read("surveys", SURVEY, *self._sections)):
-            part, start = slice(start, min(survey["end"], jpeg.scan_end)), survey["end"]
-            found, true = (survey["data"], survey["restarts"]), (is_data[part].sum(), is_restart[part].sum())
+        for number, counts in enumerate(self._read("marker counts", MARKER_COUNTS, *self._sections)):
+            part, start = slice(start, min(counts["end"], jpeg.scan_end)), counts["end"]
+            found, true = (
+                (counts["data"], counts["restarts"]),
+                (is_data[part].sum(), is_restart[part].sum()),
+            )
             _require_equal(f"section {number}'s counts of data bytes and restarts", np.array(found), np.array(true))
-            if survey["last"]:
+            if counts["last"]:
                 _require(start >= jpeg.scan_end, f"it ends the scan at byte {start}, before {jpeg.scan_end}")
                 return
         raise WrongOutput("no section ends the scan")

@@ -1,0 +1,129 @@
+"""The CUDA source of each kernel variant: a template from kernels/, specialised by constants."""
+
+import functools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuloader.backends.cuda.records import declarations
+from gpuloader.backends.cuda.tuning import Tuning
+from gpuloader.plan import effects
+from gpuloader.plan.effects import Kind
+from gpuloader.plan.outline import FILTERS, LAYOUTS, OUTPUT_TYPES, output_type
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+# Resize weights must round as Pillow's do, so no multiply and add may be fused.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+Address = np.uint64
+_ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 16: "uint4"}
+GATHER_ELEMENTS = 16, 4, 1
+COPY_THREADS = 256
+EFFECT_TILE, _EFFECT_THREADS = 32, 256
+_EFFECT_CONSTANTS = {kind.name: int(kind) for kind in Kind} | {
+    "FIRST_STATISTIC": int(effects.FIRST_STATISTIC),
+    "LAST_TABLE": int(effects.LAST_TABLE),
+    "MAX_RADIUS": effects.MAX_RADIUS,
+    "BLUR_BITS": effects.BLUR_BITS,
+    "EFFECT_TILE": EFFECT_TILE,
+    "EFFECT_THREADS": _EFFECT_THREADS,
+}
+_SECTOR_BYTES = 32
+
+
+class Variant(NamedTuple):
+    name: str
+    code: str
+    parameters: tuple[type, ...]  # CuPy checks nothing, so every argument is converted to these
+    threads: int
+
+
+def decoder(tuning: Tuning) -> list[Variant]:
+    huffman = {"HUFFMAN_THREADS": tuning.huffman_threads, "PIECE_BITS": tuning.piece_bits}
+    walk = huffman | {"GUESS_BITS": tuning.guess_bits, "WALK_STEPS": tuning.walk_steps}
+    decode = huffman | {"DECODE_STEPS": tuning.decode_steps}
+    unstuff = {"UNSTUFF_THREADS": tuning.unstuff_threads, "SECTION_BYTES": tuning.section_bytes}
+    return [
+        _variant("count_markers", unstuff, (Address,) * 5, tuning.unstuff_threads),
+        _variant("unstuff", unstuff, (Address,) * 7, tuning.unstuff_threads),
+        _variant("huffman_sync", walk, (Address,) * 6, tuning.huffman_threads),
+        _variant("huffman_link", walk, (Address,) * 6, tuning.huffman_threads),
+        _variant("huffman_decode", decode, (Address,) * 8, tuning.huffman_threads),
+        _variant("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
+    ]
+
+
+def resize_taps(tuning: Tuning, filter_name: str) -> Variant:
+    constants = {"TAPS_THREADS": tuning.taps_threads, "FILTER": FILTERS.index(filter_name)}
+    return _variant("resize_taps", constants, (Address,) * 2, tuning.taps_threads)
+
+
+def tile_shape(layout: str, element_bytes: int) -> tuple[int, int]:
+    """The images and the rows that one block of `resample` makes. Shared memory bounds their product."""
+    group = _SECTOR_BYTES // element_bytes if layout == "HWCN" else 1
+    return group, min(256 // group, 32)
+
+
+def resample(tuning: Tuning, layout: str, element_bytes: int) -> Variant:
+    group, rows = tile_shape(layout, element_bytes)
+    constants = {
+        "RESAMPLE_THREADS": tuning.resample_threads,
+        "LAYOUT": LAYOUTS.index(layout),
+        "NORMALIZED": int(element_bytes > 1),
+        "GROUP": group,
+        "TILE_ROWS": rows,
+        # Shared memory bounds the first, and registers the second.
+        "CHUNK_ROWS": min(32 if group > 1 else tuning.chunk_rows, tuning.resample_threads // 4),
+    }
+    variant = _variant("resample", constants, (Address, np.int32, np.int32, *(Address,) * 5), tuning.resample_threads)
+    return _with_element(variant, element_bytes)
+
+
+@functools.cache
+def gather(element_bytes: int) -> Variant:
+    variant = _variant("gather", {"COPY_THREADS": COPY_THREADS}, (Address, Address, np.int64, Address), COPY_THREADS)
+    return _with_element(variant, element_bytes)
+
+
+@functools.cache
+def noise(layout: str) -> Variant:
+    constants = {"COPY_THREADS": COPY_THREADS, "LAYOUT": LAYOUTS.index(layout)}
+    return _variant("noise", constants, (Address, np.int32, np.int32, Address), COPY_THREADS)
+
+
+@functools.cache
+def levels() -> Variant:
+    return _variant("levels", _EFFECT_CONSTANTS, (Address, Address, np.int32, Address), 256)
+
+
+@functools.cache
+def effect(kinds: frozenset[Kind]) -> Variant:
+    constants = _EFFECT_CONSTANTS | {"KINDS": sum(1 << kind for kind in kinds)}
+    return _variant("effect", constants, (*(Address,) * 3, np.int32, np.int32, Address), _EFFECT_THREADS)
+
+
+@functools.cache
+def finish(layout: str, dtype: str) -> Variant:
+    constants = {name.upper(): index for index, name in enumerate(OUTPUT_TYPES)}
+    constants |= {"OUTPUT_TYPE": OUTPUT_TYPES.index(dtype), "LAYOUT": LAYOUTS.index(layout)}
+    constants |= {"COPY_THREADS": COPY_THREADS, "NORMAL_BITS": effects.NORMAL_BITS, "FLIP": effects.FLIP}
+    parameters = (Address, *(np.int32,) * 3, Address, Address, np.int32, *(Address,) * 3)
+    variant = _variant("finish", constants, parameters, COPY_THREADS)
+    return _with_element(variant, output_type(dtype).itemsize)
+
+
+def _with_element(variant: Variant, element_bytes: int) -> Variant:
+    return variant._replace(code=f"typedef {_ELEMENTS[element_bytes]} Element;\n{variant.code}")
+
+
+def _variant(name: str, constants: dict[str, int], parameters: tuple[type, ...], threads: int) -> Variant:
+    # Includes are pasted in, since CuPy's compile cache does not notice a changed header.
+    def text(file: str) -> str:
+        if file == "records.cuh":
+            return declarations(constants)
+        source = (KERNELS / file).read_text(encoding="utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: text(match[1]), source, flags=re.MULTILINE)
+
+    return Variant(name, text(f"{name}.cu"), parameters, threads)

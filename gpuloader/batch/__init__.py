@@ -1,0 +1,1 @@
+"""What a pipeline's stages add up to, which samples make a step, and how a step becomes a batch."""

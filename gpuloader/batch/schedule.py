@@ -1,0 +1,108 @@
+"""Which samples a rank loads at each step. All ranks share one global order, and take turns through it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.batch.definition import Batching, Definition
+from gpuloader.core.rng import Draws, derive, salt
+from gpuloader.order.base import Lap, Length, Order, Picks, Positions
+from gpuloader.order.batches import Batches, reaches_last_batch
+
+# How far into a stream a substitute may lie. A generator has to be replayed up to it.
+_REACH, _GENERATOR_REACH = 1 << 24, 1 << 10
+
+
+class Step(NamedTuple):
+    picks: Picks
+    draws: Draws
+    valid: NDArray[np.bool_] | None  # with padding only
+    lap: Lap
+
+
+class Schedule:
+    """An epoch from `position`, which counts the samples that all ranks together have been given."""
+
+    def __init__(self, definition: Definition, rank: int = 0, world_size: int = 1, position: int = 0) -> None:
+        self._samples, self._batching = definition.order, definition.batching or Batching()
+        self._rank, self._ranks = (0, 1) if definition.shards else (rank, world_size)
+        self._shards = definition.shards
+        self._position, self.global_batch = position, self._batching.size * self._ranks
+        self.counts_batches = bool(self._batching.stages)
+        self._start, self._steps_done = (0, position // self.global_batch) if self.counts_batches else (position, 0)
+        self.batches: Order = Batches(self._samples, self.global_batch, self._batching.drop_remainder, self._start)
+        for stage in self._batching.stages:
+            self.batches = stage(self.batches)
+
+    def steps(self, lap: Lap) -> Length:
+        return self.batches.size(lap) - self._steps_done
+
+    def position_after(self, steps: int, lap: Lap) -> int:
+        position = self._position + steps * self.global_batch
+        return position if self.counts_batches else int(min(position, self._samples.size(lap)))
+
+    def describe(self, lap: Lap) -> str:
+        return (self.batches if self.counts_batches else self._samples).describe(lap)
+
+    @property
+    def batch_sizes(self) -> frozenset[int]:
+        """The full size, and that of a short batch if there may be one."""
+        size, remainder = self._batching.size, self._remainder()
+        if remainder == 0 or size == 1:
+            return frozenset([size])
+        # A remainder can be full on this rank, but all ranks promise the same shapes.
+        short = len(range(self._rank, remainder or 0, self._ranks))
+        return frozenset([size, short if 0 < short < size else size - 1])
+
+    def require_equal_steps(self) -> None:
+        remainder = self._remainder()
+        if self._ranks == 1 or remainder == 0 or (remainder or 0) >= self._ranks:
+            return
+        left = "an epoch's length varies, so its last step may have too few samples"
+        if remainder:
+            resumed = f" from position {self._position}" if self._position else ""
+            left = f"{self._samples.length} samples{resumed} leave {remainder} for the last step"
+        size = self._batching.size
+        raise ValueError(
+            f"{left}, and some of the {self._ranks} ranks would get no batch and hang the others; write "
+            f".batch({size}, drop_remainder=True) for training or .batch({size}, pad=True) for evaluation"
+        )
+
+    def step(self, index: int, lap: Lap) -> Step:
+        if self.counts_batches:
+            lap, first = self.batches.picks(np.array([self._steps_done + index]), lap)[0]
+        else:
+            first = self._start + index * self.global_batch
+        end = first + self.global_batch
+        end = end if self._batching.pad else min(end, self._samples.size(lap))
+        return self.step_at(np.arange(first + self._rank, end, self._ranks), lap)
+
+    def step_at(self, positions: Positions, lap: Lap) -> Step:
+        """Positions past the end are padding, taken from the start."""
+        samples = self._samples.size(lap)
+        picks = self._samples.picks(positions if positions[-1] < samples else positions % samples, lap)
+        draws = Draws(lap.seed, derive(lap.key, *self._shards), positions)  # positions start anew in each shard
+        return Step(picks, draws, positions < samples if self._batching.pad else None, lap)
+
+    def with_substitute(self, step: Step, place: int, attempt: int) -> Step:
+        """Another sample of the same stream, chosen by the position alone. It keeps that position's draws."""
+        reach = min(self._samples.size(step.lap), _GENERATOR_REACH if self._samples.forward_only else _REACH)
+        position = step.draws.at(place).key(salt("substitute", attempt)) % reach
+        picks, valid = (
+            step.picks.copy(),
+            None if step.valid is None else step.valid & (np.arange(len(step.picks)) != place),
+        )
+        picks[place] = self._samples.picks(np.array([position]), step.lap.apart())[0]
+        return step._replace(picks=picks, valid=valid)
+
+    def _remainder(self) -> int | None:
+        """The samples of a short global batch; 0 if there is none, and None if it varies."""
+        samples = self._samples.length
+        if self._batching.drop_remainder or self._batching.pad or samples == math.inf:
+            return 0
+        if samples is None:
+            return None
+        reached = reaches_last_batch(self.batches, self._steps_done, self.batches.length)
+        return int((samples - self._start) % self.global_batch) if reached else 0

@@ -1,1 +1,0 @@
-"""How each of a pipeline's stages changes its definition."""

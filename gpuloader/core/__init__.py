@@ -1,0 +1,1 @@
+"""What everything else builds on: trees of fields, keyed random numbers, checks, buffers and threads."""

@@ -1,0 +1,104 @@
+"""One field of a batch before a back end has made it. It is a NumPy array, or one of these promises."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.core import tree
+from gpuloader.core.tree import Tree
+from gpuloader.errors import UnusableImageError
+from gpuloader.plan.outline import image_shape
+
+Positions = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Files:
+    """Encoded images, at these rows of a FileTable."""
+
+    table: Any
+    rows: Positions
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of a source's array, which a back end may keep a copy of."""
+
+    array: NDArray[Any]
+    rows: Positions
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *self.array.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Synthetic images, one for each key."""
+
+    keys: NDArray[np.uint64]
+    size: tuple[int, int]
+    layout: str = "NHWC"
+    dtype = np.dtype(np.float32)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return image_shape(self.layout, len(self.keys), *self.size)
+
+
+def on_host(column: Any) -> NDArray[Any]:
+    return column.array[column.rows] if isinstance(column, Rows) else column
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    """Other values, such as text, stay on the host."""
+    return dtype.kind in "biufc" or dtype.name == "bfloat16"
+
+
+def objects(values: Iterable[Any]) -> NDArray[Any]:
+    return np.fromiter(values, object)
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """Text is kept as Python objects, since NumPy's own string types drop trailing zeros."""
+    if isinstance(value, list) and value and isinstance(value[0], str | bytes):
+        return objects(value)
+    array = np.array(value, object) if isinstance(value, str | bytes) else np.asarray(value)
+    if array.dtype.kind in "SU":
+        return np.array(value, object)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def stack(*values: Any) -> NDArray[Any]:
+    arrays = []
+    for place, value in enumerate(values):
+        try:
+            arrays.append(array := as_array(value))
+        except (TypeError, ValueError) as error:
+            raise UnusableImageError(place, f"it makes no array ({error}); put fields in a tuple or dict") from error
+        if array.shape != arrays[0].shape:
+            raise UnusableImageError(
+                place,
+                f"it has shape {array.shape}, but the first of its batch has {arrays[0].shape}; give all one shape "
+                "before batch(), for images with gl.center_crop(224) or gl.resize((224, 224))",
+            )
+    return np.stack(arrays)
+
+
+def collate(elements: list[Tree], keep_images: bool) -> Tree:
+    """One tree of arrays. With `keep_images` the images stay as they are, in an array of objects."""
+    first = tree.skeleton(elements[0])
+    for place, element in enumerate(elements):
+        if tree.skeleton(element) != first:
+            raise UnusableImageError(place, f"it is {tree.skeleton(element)}, but the first of its batch is {first}")
+    if not keep_images:
+        return tree.map_leaves(stack, *elements)
+    images = objects(tree.get(element, "image") for element in elements)
+    return tree.put(tree.map_leaves(stack, *(tree.put(each, "image", 0) for each in elements)), "image", images)

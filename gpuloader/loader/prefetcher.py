@@ -1,0 +1,145 @@
+"""One pass: batches are started ahead on threads, and delivered in order."""
+
+import contextlib
+import time
+from collections import deque
+from typing import NamedTuple
+
+from gpuloader.backends.base import Backend, Batch, DeviceMemoryError
+from gpuloader.batch.compiler import Program
+from gpuloader.batch.schedule import Schedule, Step
+from gpuloader.core.outcome import Outcome
+from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.stopwatch import Stats, Stopwatch
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Workers
+from gpuloader.errors import SampleError, UnusableImageError
+from gpuloader.loader.autotune import DepthTuner
+from gpuloader.loader.bad_samples import MOST_ATTEMPTS, BadSamples
+from gpuloader.order.base import Lap
+
+
+class _Made(NamedTuple):
+    batch: Batch | None  # None if it was given up
+    stages: dict[str, float]
+    errors: list[SampleError]
+
+
+class Prefetcher:
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        schedule: Schedule,
+        lap: Lap,
+        workers: Workers,
+        depth: DepthTuner,
+        stats: Stats,
+        bad: BadSamples | None,
+    ) -> None:
+        self._program, self._backend, self._schedule, self._lap = program, backend, schedule, lap
+        self._workers, self._depth, self._stats, self._bad = workers, depth, stats, bad
+        self._under_way: deque[Outcome[_Made]] = deque()
+        self._picked: dict[int, Step] = {}  # of the batches under way, since a generator cannot go back
+        self._sequencer: Sequencer | None = None
+        self._started, self._handed, self._started_over = 0, 0.0, False
+        self.steps, self.delivered = schedule.steps(lap), 0
+
+    def deliver(self) -> Tree:
+        self._top_up()
+        asked = time.perf_counter()
+        batch, stages, errors = self._take_oldest()
+        del self._picked[self.delivered]
+        if self._bad:
+            self._bad.record(errors)
+        if batch is None:
+            cause = f"{errors[-1].cause}; none of {MOST_ATTEMPTS} other samples could take its place"
+            raise SampleError(errors[-1].path, cause, errors[-1].index)
+        self._backend.hand_over(batch)
+        self._stats.add_batch(batch.images, batch.host_decoded, stages)
+        if self.delivered:  # the first wait is start-up, and says nothing of the pace
+            waited, away = time.perf_counter() - asked, asked - self._handed
+            self._stats.add_step(waited, away)
+            depth = self._depth.depth
+            self._depth.observe(waited, away)
+            # Memory that lies idle in a framework's cache is what the model's next step needs.
+            if self._depth.depth > depth and not self._backend.has_room_for(batch):
+                self._depth.limit(depth)
+        self._top_up()
+        self.delivered, self._handed = self.delivered + 1, time.perf_counter()
+        return batch.fields
+
+    def close(self) -> None:
+        self._workers.close()
+        self._under_way.clear()
+        self._picked.clear()
+        self._lap.replays.clear()
+
+    def _take_oldest(self) -> _Made:
+        alone = False
+        while True:
+            try:
+                return self._under_way.popleft().result()
+            except DeviceMemoryError as error:
+                cause = str(error)
+            if alone:
+                raise MemoryError(
+                    f"the GPU has no room for even one batch ({cause}); lower the batch size, or set the loader's "
+                    "max_memory to what the model leaves free, which splits a batch's work"
+                )
+            self._start_over()
+            alone = self._depth.depth == 1
+
+    def _start_over(self) -> None:
+        """Memory ran out, so the batches under way are made anew: the first time as many, and then fewer.
+
+        None is kept, since a later batch may hold the very memory that the oldest needs.
+        """
+        while self._under_way:
+            with contextlib.suppress(Exception):  # the new try raises it again
+                self._under_way.popleft().result()
+        self._backend.shrink()
+        if self._started_over:
+            self._depth.lower()
+        self._started, self._sequencer, self._started_over = self.delivered, None, True
+        self._top_up()
+
+    def _top_up(self) -> None:
+        while len(self._under_way) < self._depth.depth and self._started < self.steps:
+            self._workers.hire(len(self._under_way) + 1)
+            self._sequencer = Sequencer(self._workers, self._sequencer)
+            self._under_way.append(self._workers.start_batch(self._produce, self._started, self._sequencer))
+            self._started += 1
+
+    def _produce(self, index: int, sequencer: Sequencer) -> _Made:
+        with sequencer, self._backend.stopwatch() as watch:
+            self._workers.require_open()
+            step = sequencer.in_order(self._pick, index, watch)
+            sequencer.mark()
+            errors: list[SampleError] = []
+            attempts: dict[int, int] = {}
+            while True:
+                try:
+                    return _Made(self._try(step, sequencer, watch), watch.seconds, errors)
+                except SampleError as error:
+                    if self._bad is None or (place := error._place) is None or self._workers.closed:
+                        raise
+                    errors.append(SampleError(error.path, error.cause, error.index))
+                    attempts[place] = attempts.get(place, 0) + 1
+                    if self._bad.would_overflow(errors) or attempts[place] > MOST_ATTEMPTS:
+                        return _Made(None, watch.seconds, errors)
+                step = self._schedule.with_substitute(step, place, attempts[place])
+                sequencer.go_back()
+
+    def _pick(self, index: int, watch: Stopwatch) -> Step:
+        watch.begin("plan")
+        if index not in self._picked:
+            self._picked[index] = self._schedule.step(index, self._lap)
+        return self._picked[index]
+
+    def _try(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
+        try:
+            return self._backend.produce(step, sequencer, watch)
+        except UnusableImageError:
+            with self._program.naming_samples(step):
+                raise

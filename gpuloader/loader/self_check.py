@@ -1,0 +1,101 @@
+"""Holds a GPU to the CPU's bytes, on generated images."""
+
+import contextlib
+import io
+import itertools
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gpuloader.backends.devices import call_on, create_backend
+from gpuloader.batch.compiler import Program
+from gpuloader.batch.schedule import Schedule
+from gpuloader.core import cache, tree
+from gpuloader.core.digest import digest
+from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.workers import Inline
+from gpuloader.errors import UnusableImageError
+from gpuloader.ops.auto_augment import rand_augment
+from gpuloader.ops.color_jitter import color_jitter
+from gpuloader.ops.decode import decode
+from gpuloader.ops.gaussian_blur import gaussian_blur
+from gpuloader.ops.mixup import mixup
+from gpuloader.ops.normalize import normalize
+from gpuloader.ops.random_erasing import random_erasing
+from gpuloader.ops.random_flip import random_flip
+from gpuloader.ops.random_resized_crop import random_resized_crop
+from gpuloader.ops.resize import resize
+from gpuloader.order.base import Lap
+from gpuloader.pipeline import Pipeline, inputs
+from gpuloader.plan.outline import LAYOUTS
+
+_trusted: set[int] = set()
+
+
+def generated_jpegs(size: tuple[int, int]) -> list[bytes]:
+    """Every kind that the GPU decodes, with and without restart markers."""
+    rng, files = np.random.default_rng(0), []
+    for (mode, sampling), restarts in itertools.product([("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2)], (0, 3)):
+        image = Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).convert(mode)
+        image.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=sampling, restart_marker_blocks=restarts)
+        files.append(file.getvalue())
+    return files
+
+
+def thorough_pipelines() -> dict[str, Pipeline]:
+    files = generated_jpegs((37, 53)) + generated_jpegs((480, 640))[2:4]  # the last span several sections
+    source = inputs.from_tensor_slices({"image": files, "label": np.arange(len(files))}).map(decode())
+    cropped = source.map(random_resized_crop(48, interpolation="bicubic"), random_flip())
+    pipelines = {f"crop, {each}": cropped.map(normalize()).batch(len(files), layout=each) for each in LAYOUTS}
+    effects = rand_augment(4, interpolation="bicubic"), color_jitter(0.4, 0.4, 0.4, 0.2), gaussian_blur(9)
+    augmented = cropped.map(*effects, normalize(dtype="float16"), random_erasing(value="random"))
+    return pipelines | {"augment and mix": augmented.batch(len(files)).map(mixup(len(files), 1.0))}
+
+
+def require_right_pixels(gpu: int) -> None:
+    """Once for each card, driver, compiler and version of the kernels, a tiny comparison with Pillow.
+
+    Pillow stands in for the CPU back end, whose kernels would first take many seconds to compile.
+    """
+    from gpuloader.backends.cuda.device import toolchain
+
+    if gpu in _trusted:
+        return
+    passed = cache.folder("checked") / digest(toolchain(gpu))
+    if not (passed.exists() or agrees_with_pillow(gpu)):
+        raise RuntimeError(
+            f"GPU {gpu} decodes test images to other bytes than Pillow's, so gpuloader will not use it; "
+            "run `gpuloader doctor`, or pass device='cpu'"
+        )
+    _trusted.add(gpu)
+    with contextlib.suppress(OSError):
+        passed.touch()
+
+
+def agrees_with_pillow(gpu: int | None) -> bool:
+    files, bilinear = generated_jpegs((37, 53)), Image.Resampling.BILINEAR
+    images = (Image.open(io.BytesIO(file)).convert("RGB") for file in files)
+    expected = b"".join(image.resize((24, 37), bilinear).resize((24, 40), bilinear).tobytes() for image in images)
+    pipeline = inputs.from_tensor_slices(files).map(decode(), resize((40, 24))).batch(len(files))
+    return _first_batch(pipeline, gpu) == [expected]
+
+
+def agrees_with_cpu(pipeline: Pipeline, gpu: int) -> bool:
+    return _first_batch(pipeline, gpu) == _first_batch(pipeline, None)
+
+
+def _first_batch(pipeline: Pipeline, gpu: int | None) -> list[Any]:
+    return call_on(gpu, lambda: _produce(pipeline, gpu))
+
+
+def _produce(pipeline: Pipeline, gpu: int | None) -> list[Any]:
+    backend = create_backend(Program(pipeline._definition), gpu, lambda *_: None, None)
+    try:
+        fields = backend.produce(Schedule(pipeline._definition).step(0, Lap()), Sequencer(Inline()), Stopwatch()).fields
+        return [(array if gpu is None else array.get()).tobytes() for array in tree.leaves(fields)]
+    except UnusableImageError:  # the files are sound
+        return []
+    finally:
+        backend.release()

@@ -1,0 +1,146 @@
+"""filter, flat_map and sample: the stages whose order follows from a function of each element."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuloader.batch.definition import Definition
+from gpuloader.core import tree
+from gpuloader.core.elements import Call, LazyImage, apply, function_name, on_field, user_call
+from gpuloader.core.rng import Draw
+from gpuloader.core.tree import Tree
+from gpuloader.order.base import Lap
+from gpuloader.order.filter import Filter
+from gpuloader.order.fixed_draws import FixedDraws
+from gpuloader.order.flat_map import FlatMap
+from gpuloader.order.prescan import Prescan
+from gpuloader.order.sample import Sample
+from gpuloader.pipeline import on_host
+from gpuloader.pipeline.children import Child
+from gpuloader.pipeline.maps import with_labels_encoded
+from gpuloader.sources.sequence import element_digest, private_copy
+
+
+class _RandomImageError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """A user's function on a source's element after all maps so far. In a dict, the image is made only if read."""
+
+    call: Call
+    check: Callable[[Any], Any]
+    calls: tuple[Call, ...]
+    image_calls: tuple[Call, ...]
+    eager: bool  # a user's map gets a real dict, which it may change
+
+    def __call__(self, loaded: Tree, draw: Draw) -> Any:
+        element = mapped = apply(
+            self.calls, dict(loaded) if self.eager and isinstance(loaded, LazyImage) else loaded, draw
+        )
+        if self.image_calls:
+            image = functools.cache(lambda: apply(self.image_calls, tree.get(mapped, "image"), draw))
+            element = LazyImage(mapped, image) if isinstance(mapped, Mapping) else tree.put(mapped, "image", image())
+        return self.check(self.call.function(element, draw))
+
+
+def with_filter(definition: Definition, function: Callable[..., Any]) -> Definition:
+    definition, verdicts = _prescan(definition, "filter", function, bool)
+    return replace(definition, order=Filter(definition.order, verdicts))
+
+
+def with_sample(definition: Definition, weights: Any, count: int | None) -> Definition:
+    definition, salt = definition.salted("sample")
+    if callable(weights):
+        definition, weights = _prescan(definition, "weights", weights, float)
+    else:
+        weights = np.array(weights, np.float64)
+    return replace(definition, order=Sample(definition.order, weights, count, salt))
+
+
+def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Definition:
+    definition, salt = definition.salted("flat_map")
+    call, image_calls = user_call(function, salt), _image_calls(definition)
+    random = any(each.random for each in (call, *definition.calls, *image_calls)) or _maps_are_impure(definition)
+    judge = _Judge(call, _child, with_labels_encoded(definition).calls, image_calls, bool(definition.calls))
+    order = FlatMap(definition.order, Prescan(definition.order, definition.source, Call(judge, random), object))
+    return replace(definition, order=order, calls=(), image_calls=(), recipe=None, one_hot=None)
+
+
+def _prescan(
+    definition: Definition, name: str, function: Callable[..., Any], dtype: type
+) -> tuple[Definition, Prescan]:
+    """The function must judge the draws that are delivered, so those that it sees are settled first."""
+    definition, salt = definition.salted(name)
+    call, check = user_call(function, salt), functools.partial(_scalar, function, dtype)
+
+    def prescan(given: Definition, image_calls: tuple[Call, ...]) -> Prescan:
+        judge = _Judge(call, check, with_labels_encoded(given).calls, image_calls, bool(given.calls))
+        return Prescan(given.order, given.source, Call(judge, call.random), dtype)
+
+    if any(each.random for each in definition.calls):
+        definition = _with_fixed_draws(definition, definition.calls)
+    image_calls = _image_calls(definition)
+    if not any(each.random for each in image_calls):
+        return definition, prescan(definition, image_calls)
+    try:
+        # If it looks only at labels, the ops can stay on the device.
+        (blind := prescan(definition, (Call(_refuse_image),))).results(Lap())
+    except _RandomImageError:
+        definition = _with_fixed_draws(
+            definition, (*definition.calls, *(on_field("image", each) for each in image_calls))
+        )
+        definition = replace(definition, image_calls=(Call(_same_image),), recipe=None)
+        return definition, prescan(definition, ())
+    return definition, blind
+
+
+def _with_fixed_draws(definition: Definition, calls: tuple[Call, ...]) -> Definition:
+    return replace(definition, order=FixedDraws(definition.order, definition.source, calls), calls=())
+
+
+def _refuse_image(image: Any, draw: Draw) -> Any:
+    raise _RandomImageError("the function reads the image only now and then; put its stage before the random ops")
+
+
+def _same_image(image: Any, draw: Draw) -> Any:
+    return image
+
+
+def _image_calls(definition: Definition) -> tuple[Call, ...]:
+    return (*definition.image_calls, *([on_host.image_call(definition.recipe)] if definition.recipe else []))
+
+
+def _maps_are_impure(definition: Definition) -> bool:
+    """A map that draws from NumPy's global state, say, must run anew for each position, as it would in tf.data."""
+    if not (definition.calls and definition.order.size(lap := Lap())):
+        return False
+    item = definition.source.item(definition.order.picks(np.zeros(1, np.int64), lap)[0])
+    with item.blamed():
+        element = item.load()
+        results = (apply(definition.calls, private_copy(element), Draw(0, 0, 0)) for _ in range(3))
+        return len(set(map(element_digest, results))) > 1
+
+
+def _child(pipeline: Any) -> Child:
+    inner = getattr(pipeline, "_definition", None)
+    if not isinstance(inner, Definition):
+        raise TypeError(
+            f"flat_map's function returned {pipeline!r:.80}; return a pipeline, such as gl.from_tensor_slices(...)"
+        )
+    if (order := Child(inner)).length == math.inf:
+        raise ValueError(f"flat_map's function returned the endless {pipeline}; end it with .take(n)")
+    return order
+
+
+def _scalar(function: Callable[..., Any], dtype: type, result: Any) -> Any:
+    array = np.asarray(result)
+    kinds, wanted = ("biuf", "one number") if dtype is float else ("biu", "True or False")
+    if array.size != 1 or array.dtype.kind not in kinds:
+        raise TypeError(f"{function_name(function)} returned {result!r:.80}; return {wanted}")
+    return array.item()

@@ -1,0 +1,135 @@
+"""A plan lowered to passes. In a pass each axis of an image is: a view, a resize, and a view of that.
+
+The views' low and high are narrowed to the pixels that reach the output, so nothing else is decoded.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.core.jit import helper, jit
+from gpuloader.errors import UnusableImageError
+from gpuloader.plan.outline import FILTERS, Outline
+from gpuloader.plan.plan import Plan, whole
+
+NEAREST, BILINEAR, BICUBIC = range(len(FILTERS))  # also each filter's radius
+WEIGHT_BITS = 22
+MAX_PASS_PIXELS = 1 << 28
+
+AXIS = np.dtype(
+    [
+        (name, np.int32)
+        for name in (
+            *("source_start", "source_step", "source_length", "source_low", "source_high"),
+            "resized_length",
+            *("output_start", "output_step", "output_length", "output_low", "output_high"),
+            *("read_start", "read_end"),  # the stored pixels that source_low to source_high stand for
+            "max_taps",
+        )
+    ]
+)
+
+# For each EXIF orientation: whether upright rows and upright columns run against the stored direction.
+# From 5 on, upright rows are stored columns.
+_MIRRORED = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1, 1), (1, 0)])
+FIRST_TRANSPOSED = 5
+
+
+def lower(plan: Plan, outline: Outline, headers: NDArray[Any]) -> NDArray[Any]:
+    """The axes of each pass and image, of shape (passes, batch, 2)."""
+    views = plan.views if outline.resizes else [*plan.views, whole(plan.sizes)]
+    passes = np.empty((len(views) - 1, *views[0].shape), AXIS)
+    for index, name in enumerate(outline.pass_filters):
+        # A later pass reads all that the one before it wrote.
+        sources = whole(np.ascontiguousarray(views[index]["length"])) if index else views[0]
+        too_large = _lower_pass(passes[index], sources, views[index + 1], FILTERS.index(name), headers, not index)
+        if too_large >= 0:
+            height, width = views[index + 1]["extent"][too_large]
+            cause = f"it would be {height} high and {width} wide, more than {MAX_PASS_PIXELS:,} pixels"
+            raise UnusableImageError(too_large, cause)
+    return passes
+
+
+@helper
+def tap_range(axis: Any, radius: int, position: int) -> tuple[int, int]:
+    """The pixels of the source view that Pillow weighs for one pixel of the resized image."""
+    scale = axis.source_length / axis.resized_length
+    centre, support = (position + 0.5) * scale, radius * max(scale, 1.0)
+    return max(int(centre - support + 0.5), 0), min(int(centre + support + 0.5), axis.source_length)
+
+
+@helper
+def _reads(axes: NDArray[Any]) -> bool:
+    return bool(axes[0].read_end and axes[1].read_end)
+
+
+@helper
+def read_span(passes: NDArray[Any], firsts: NDArray[np.int64], place: int, side: int) -> tuple[int, int]:
+    """The stored pixels along one upright axis that any view of an image reads; (0, 0) if all are padding."""
+    start, end = MAX_PASS_PIXELS, 0
+    for index in range(len(firsts)):
+        axes = passes[firsts[index], place]
+        if _reads(axes):
+            start, end = min(start, axes[side].read_start), max(end, axes[side].read_end)
+    return min(start, end), end
+
+
+@helper
+def move_origins(passes: NDArray[Any], firsts: NDArray[np.int64], place: int, origin: tuple[int, int]) -> None:
+    """Count the stored pixels along both upright axes from `origin`."""
+    for index in range(len(firsts)):
+        axes = passes[firsts[index], place]
+        for side in range(2 if _reads(axes) else 0):
+            axes[side].source_start -= origin[side]
+            axes[side].read_start -= origin[side]
+            axes[side].read_end -= origin[side]
+
+
+@helper
+def _narrow(axis: Any, radius: int) -> None:
+    first = axis.output_start + axis.output_step * axis.output_low
+    last = axis.output_start + axis.output_step * (axis.output_high - 1)
+    low, high = min(first, last), max(first, last) + 1
+    axis.max_taps = 1
+    if axis.source_length != axis.resized_length:
+        # Nearest finds its pixel by a running sum, whose rounding a radius of 2 covers.
+        reach = radius if radius != NEAREST else 2
+        low, high = tap_range(axis, reach, low)[0], tap_range(axis, reach, high - 1)[1]
+        if radius != NEAREST:
+            axis.max_taps = int(2 * radius * max(axis.source_length / axis.resized_length, 1.0)) + 2
+    axis.source_low, axis.source_high = max(axis.source_low, low), min(axis.source_high, high)
+    if axis.output_low >= axis.output_high or axis.source_low >= axis.source_high:  # all padding
+        axis.output_low = axis.output_high = axis.source_low = axis.source_high = 0
+        axis.read_start = axis.read_end = 0
+    else:
+        first = axis.source_start + axis.source_step * axis.source_low
+        last = axis.source_start + axis.source_step * (axis.source_high - 1)
+        axis.read_start, axis.read_end = min(first, last), max(first, last) + 1
+
+
+@jit
+def _lower_pass(
+    axes: NDArray[Any],
+    sources: NDArray[Any],
+    outputs: NDArray[Any],
+    radius: int,
+    headers: NDArray[Any],
+    oriented: bool,
+) -> int:
+    """Returns the place of the first image that is too large, or -1."""
+    for place in range(len(sources)):
+        pixels = outputs[place, 0].length * outputs[place, 1].length
+        if max(pixels, outputs[place, 0].extent, outputs[place, 1].extent) > MAX_PASS_PIXELS:
+            return place
+        for side in range(2):
+            axis, source, output = axes[place, side], sources[place, side], outputs[place, side]
+            axis.source_start, axis.source_step = source.start, source.step
+            if oriented and _MIRRORED[headers[place].orientation, side]:
+                axis.source_start, axis.source_step = source.extent - 1 - source.start, -source.step
+            axis.source_length, axis.source_low, axis.source_high = source.length, source.low, source.high
+            axis.resized_length = output.extent
+            axis.output_start, axis.output_step = output.start, output.step
+            axis.output_length, axis.output_low, axis.output_high = output.length, output.low, output.high
+            _narrow(axis, radius)
+    return -1

@@ -1,0 +1,65 @@
+"""Which MCUs of a JPEG a crop needs. An MCU is the blocks of all components that cover one patch."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.core.jit import helper, i64, jit
+from gpuloader.plan.axes import FIRST_TRANSPOSED, move_origins, read_span
+
+REGION = np.dtype(
+    [
+        (name, np.int32)
+        for name in (
+            *("top", "left", "rows", "columns"),  # of the region, in MCUs
+            *("image_columns", "image_mcus", "mcu_blocks"),
+            "needed_blocks",  # in scan order, up to and with the region's last
+            "interval_blocks",  # between restart markers
+            "intervals",
+            *("last_chroma_row", "last_chroma_column"),  # that belong to the image, not to its padding
+            "smooth",  # whether upsampling blends
+        )
+    ]
+)
+
+
+@helper
+def _span(read: tuple[int, int], luma_blocks: int, size: int) -> tuple[int, int]:
+    """The first MCU and their count. Upsampling blends in the neighbouring chroma sample."""
+    margin, side = luma_blocks - 1, 8 * luma_blocks
+    first = max(read[0] - margin, 0) // side
+    return first, (min(read[1] + margin, size) - 1) // side + 1 - first
+
+
+@jit
+def find_regions(headers: NDArray[Any], passes: NDArray[Any], firsts: NDArray[np.int64]) -> NDArray[Any]:
+    """Zeros where nothing is to be decoded. Afterwards the passes `firsts` count from each region's corner."""
+    regions = np.zeros(len(headers), REGION)
+    for place in range(len(headers)):
+        header, region = headers[place], regions[place]
+        turned = i64(header.orientation >= FIRST_TRANSPOSED)
+        vertical, horizontal = read_span(passes, firsts, place, turned), read_span(passes, firsts, place, 1 - turned)
+        if not (header.baseline and vertical[1]):
+            continue
+        region.top, region.rows = _span(vertical, header.luma_rows, header.height)
+        region.left, region.columns = _span(horizontal, header.luma_columns, header.width)
+        region.image_columns = -(-header.width // (8 * header.luma_columns))
+        region.image_mcus = region.image_columns * -(-header.height // (8 * header.luma_rows))
+        region.mcu_blocks = header.luma_rows * header.luma_columns + header.components - 1
+        last_row = region.top + region.rows - 1
+        region.needed_blocks = (last_row * region.image_columns + region.left + region.columns) * region.mcu_blocks
+        interval = min(header.restart_interval or region.image_mcus, region.image_mcus)
+        region.interval_blocks = interval * region.mcu_blocks
+        region.intervals = -(-region.image_mcus // interval)
+        chroma_height, chroma_width = (
+            -(-header.height // header.luma_rows),
+            -(-header.width // header.luma_columns),
+        )
+        region.last_chroma_row = min(chroma_height - 8 * region.top, 8 * region.rows) - 1
+        region.last_chroma_column = min(chroma_width - 8 * region.left, 8 * region.columns) - 1
+        # libjpeg repeats samples instead of blending them when a row has only one or two.
+        region.smooth = header.luma_columns == 1 or chroma_width > 2
+        top, left = 8 * header.luma_rows * region.top, 8 * header.luma_columns * region.left
+        move_origins(passes, firsts, place, (left, top) if turned else (top, left))
+    return regions

@@ -6,27 +6,24 @@ from gpuloader.core.checks import AUTOTUNE
 from gpuloader.errors import SampleError
 from gpuloader.loader import Loader
 from gpuloader.ops.auto_augment import rand_augment, trivial_augment
-from gpuloader.ops.center_crop import center_crop
-from gpuloader.ops.central_crop import central_crop
-from gpuloader.ops.color_jitter import color_jitter
-from gpuloader.ops.decode import decode
-from gpuloader.ops.gaussian_blur import gaussian_blur
-from gpuloader.ops.mixup import mixup
-from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
-from gpuloader.ops.one_hot import one_hot
-from gpuloader.ops.random_color_shift import random_color_shift
-from gpuloader.ops.random_crop import random_crop
-from gpuloader.ops.random_erasing import random_erasing
-from gpuloader.ops.random_flip import random_flip
-from gpuloader.ops.random_resized_crop import random_resized_crop
-from gpuloader.ops.resize import resize
-from gpuloader.ops.simple_effects import (
+from gpuloader.ops.colours import (
+    color_jitter,
     random_autocontrast,
+    random_color_shift,
     random_equalize,
     random_grayscale,
     random_posterize,
     random_solarize,
 )
+from gpuloader.ops.crops import center_crop, central_crop, random_crop, random_resized_crop
+from gpuloader.ops.decode import decode
+from gpuloader.ops.gaussian_blur import gaussian_blur
+from gpuloader.ops.mixup import mixup
+from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
+from gpuloader.ops.one_hot import one_hot
+from gpuloader.ops.random_erasing import random_erasing
+from gpuloader.ops.random_flip import random_flip
+from gpuloader.ops.resize import resize
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline

@@ -52,9 +52,17 @@ __device__ __forceinline__ void upsample(const Layout& layout, const u8* source,
   }
 }
 
-// `x` is a multiple of 4, and rows are padded to that. A pixel's top byte may be anything.
+// `x` is a multiple of 4, and rows are padded to that unless they are PLANAR. A pixel's top byte may be anything.
 __device__ __forceinline__ void load_pixels(const Layout& layout, const u8* source, u32 y, u32 x, u32 (&pixels)[4]) {
-  if (layout.components == INTERLEAVED_RGB) {
+  if (PLANAR) {  // red, green and blue lie where Y, Cb and Cr would
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      const u8* red = source + (y * layout.pitch + min(x + i, layout.pitch - 1u));
+      pixels[i] = __ldg(red) | __ldg(red + layout.cb) << 8 | __ldg(red + layout.cr) << 16;
+    }
+    return;
+  }
+  if (layout.components == RGB) {
     const u8* own = source + (i64)y * layout.pitch + 3 * x;
     const u32 first = word_at(own, 0), second = word_at(own, 4), third = word_at(own, 8);
     pixels[0] = first, pixels[1] = first >> 24 | second << 8;

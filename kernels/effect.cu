@@ -1,9 +1,11 @@
-// One step of effects, in which each image has its own. KINDS has a bit for each that may occur; the others are
+// An Effect pass, in which each image has its own. KINDS has a bit for each that may occur; the others are
 // compiled out.
 //
-// In:      `effects`, one for each image; `tables` from `levels`; `images`, uint8 NCHW.
+// In:      `effects`, one for each image; `frames`, of the Resample that gave each its size and offset; `tables` from
+//          `levels`; `images`, uint8 CHW.
 // Out:     `results`, likewise. An image without an effect is copied.
-// Threads: grid y is the image, so a block never diverges on the kind. A block makes one square tile.
+// Threads: grid y is the image, so a block never diverges on the kind. A block makes one square tile; grid x is
+//          as many as the largest image has.
 // Bound:   by memory, except for warps and hue, which are bound by float64.
 
 #include "common.cuh"
@@ -18,12 +20,15 @@
 __device__ __forceinline__ bool is(const Effect& effect, int kind) { return KINDS >> kind & 1 && effect.kind == kind; }
 
 extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
-    effect(const Effect* __restrict__ effects, const u8* __restrict__ tables, const u8* __restrict__ images, int height,
-           int width, u8* __restrict__ results) {
+    effect(const Effect* __restrict__ effects, const Frame* __restrict__ frames, const u8* __restrict__ tables,
+           const u8* __restrict__ images, u8* __restrict__ results) {
   const Effect& own = effects[blockIdx.y];
+  const Frame& frame = frames[blockIdx.y];
+  const int height = frame.axes[0].output_length, width = frame.axes[1].output_length;
   const int pixels = height * width, tiles_across = (width + EFFECT_TILE - 1) / EFFECT_TILE;
   const int top = blockIdx.x / tiles_across * EFFECT_TILE, left = blockIdx.x % tiles_across * EFFECT_TILE;
-  images += (i64)3 * blockIdx.y * pixels, results += (i64)3 * blockIdx.y * pixels;
+  if (top >= height) return;
+  images += frame.output, results += frame.output;
   if (is(own, BLUR)) {
     __shared__ Columns columns;
     for (int channel = 0; channel < 3; channel++)

@@ -1,6 +1,6 @@
 // For each image whose effect is a table of levels, makes that table, from the image's histograms where needed.
 //
-// In:      `effects`, one for each image; `images`, uint8 NCHW of `pixels` pixels each.
+// In:      `effects`, one for each image; `frames`, which give each its size and offset; `images`, uint8 CHW.
 // Out:     `tables`, 256 bytes for each image and channel.
 // Threads: a block for each image, and a thread for each level.
 // Bound:   by the shared atomics of the histograms. Only contrast, autocontrast and equalize read the image.
@@ -33,16 +33,19 @@ __device__ __forceinline__ int mean(const int* counts, int pixels) {
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-    levels(const Effect* __restrict__ effects, const u8* __restrict__ images, int pixels, u8* __restrict__ tables) {
+    levels(const Effect* __restrict__ effects, const Frame* __restrict__ frames, const u8* __restrict__ images,
+           u8* __restrict__ tables) {
   __shared__ int counts[3][256];
   const Effect& effect = effects[blockIdx.x];
   const int kind = effect.kind, level = threadIdx.x;
   if (kind == NONE || kind > LAST_TABLE) return;
 
+  const Frame& frame = frames[blockIdx.x];
+  const int pixels = frame.axes[0].output_length * frame.axes[1].output_length;
   if (kind >= FIRST_STATISTIC) {
     for (int channel = 0; channel < 3; channel++) counts[channel][level] = 0;
     __syncthreads();
-    const u8* image = images + (i64)3 * blockIdx.x * pixels;
+    const u8* image = images + frame.output;
 #pragma unroll 4
     for (int i = threadIdx.x; i < pixels; i += 256) {
       const int red = image[i], green = image[pixels + i], blue = image[2 * pixels + i];

@@ -1,7 +1,7 @@
 // The fused step: upsample, convert to RGB, resize horizontally, round, resize vertically, normalize, lay out.
 //
-// In:      `planes` from the IDCT, or `pixels` (RGB from the host decoder or an earlier pass); `taps`; `table`,
-//          the bits of the normalized value for each channel and byte.
+// In:      `planes` from the IDCT, or `pixels` (RGB from the host decoder or an earlier pass, which after an
+//          effect is PLANAR); `taps`; `table`, the bits of the normalized value for each channel and byte.
 // Out:     `output`, in LAYOUT, as Element: `count` images of a batch of `batch`.
 // Threads: a block makes one tile, a warp wide and TILE_ROWS high. It streams the tile's source through shared
 //          memory in chunks, so that any scale fits, and each source pixel is converted once. A chunk is large
@@ -245,7 +245,7 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_THREADS, RESIDENT_BLOCKS)
     // From shared memory its fields are read where needed; from global memory they would all sit in registers.
     if (threadIdx.x < sizeof(Frame) / 4) ((u32*)&frame)[threadIdx.x] = ((const u32*)&frames[image])[threadIdx.x];
     __syncthreads();
-    const u8* source = in_registers((frame.layout.components == INTERLEAVED_RGB ? pixels : planes) + frame.source);
+    const u8* source = in_registers((frame.layout.components == RGB ? pixels : planes) + frame.source);
     Sums sums;
     sum_tile(sums, chunk, narrowed, frame, source, taps, top, left);
     if (LAYOUT == HWCN) {

@@ -22,12 +22,23 @@ __device__ __forceinline__ double linear_row(const Plane& plane, int y, int x, d
   return clamped(plane, y, x) + (clamped(plane, y, x + 1) - clamped(plane, y, x)) * part;
 }
 
-// Pillow steps through the source in 16.16 fixed point, unless the map keeps the axes.
+// Where `count` additions of `step` lead, rounded down. Their rounding can matter only close to a whole number.
+__device__ __forceinline__ i64 summed(double start, double step, int count) {
+  const double product = start + step * count,
+               drift = (count + 2) * (max(start, -start) + max(product, -product)) * 0x1p-52;
+  if (rounded_down(product - drift) == rounded_down(product + drift)) return rounded_down(product);
+  // Sums of whole numbers are exact, as in a move by half a pixel.
+  if (start == rounded_down(start) && step == rounded_down(step)) return rounded_down(product);
+  for (int i = 0; i < count; i++) start += step;
+  return rounded_down(start);
+}
+
+// Pillow steps through the source in 16.16 fixed point, or if the map keeps the axes, by sums in float64.
 __device__ __forceinline__ int nearest(const Plane& plane, const double* map, int y, int x, int fill) {
-  double left = map[2] + map[0] * 0.5 + map[1] * 0.5, top = map[5] + map[3] * 0.5 + map[4] * 0.5;
-  if (map[1] == 0 && map[3] == 0) left = rounded_down(left), top = rounded_down(top);
-  const i64 from_x = (fixed(left) + y * fixed(map[1]) + x * fixed(map[0])) >> 16;
-  const i64 from_y = (fixed(top) + y * fixed(map[4]) + x * fixed(map[3])) >> 16;
+  const double left = map[2] + map[0] * 0.5 + map[1] * 0.5, top = map[5] + map[3] * 0.5 + map[4] * 0.5;
+  const bool scaling = map[1] == 0 && map[3] == 0;
+  const i64 from_x = scaling ? summed(left, map[0], x) : (fixed(left) + y * fixed(map[1]) + x * fixed(map[0])) >> 16;
+  const i64 from_y = scaling ? summed(top, map[4], y) : (fixed(top) + y * fixed(map[4]) + x * fixed(map[3])) >> 16;
   return from_x >= 0 && from_x < plane.width && from_y >= 0 && from_y < plane.height ? plane.at(from_y, from_x) : fill;
 }
 

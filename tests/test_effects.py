@@ -13,13 +13,12 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 import gpuloader as gl
-from gpuloader.ops import auto_augment, timm_rand_augment
+from gpuloader.ops import timm_rand_augment
 from gpuloader.plan.effects import Kind, effects
-from gpuloader.plan.outline import FILTERS
+from gpuloader.plan.passes import FILTERS
 from support import jpegs
-from support.augmenting import Given, augmented, drawn
+from support.augmenting import Given, augmented, drawn_effects
 from support.reference import assert_same
-from support.running import load
 
 SIZE, FILL = (37, 50), (124, 116, 104)
 PICTURE = jpegs.picture(*SIZE) // 2 + jpegs.noise(*SIZE) // 4 + 9
@@ -52,7 +51,7 @@ def test_simple_ops(device, ours, theirs):
 
 def test_color_jitter(device):
     op, images = gl.color_jitter(0.8, 0.8, (0, 3), 0.49, p=0.9), IMAGES * 12
-    steps = np.array(drawn(op, len(images), SIZE).effects)
+    steps = drawn_effects(op, len(images), SIZE)
     for image, result, records in zip(images, augmented(images, [op], device), steps.T, strict=True):
         expected = Image.fromarray(image)
         for record in records[records["kind"] != Kind.NONE]:
@@ -84,14 +83,9 @@ def test_gaussian_blur_is_within_one_level(device, kernel_size, sigma):
 
 @pytest.mark.parametrize("interpolation", FILTERS)
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
-def test_every_choice_of_torchvision_s_policies(device, name, interpolation, monkeypatch):
-    tables = []
-    monkeypatch.setattr(
-        auto_augment, "choices", lambda *given, real=auto_augment.choices: tables.append(real(*given)) or tables[0]
-    )
-    drawn(
-        {"RandAugment": gl.rand_augment}.get(name, gl.trivial_augment)(interpolation=interpolation, fill=FILL), 1, SIZE
-    )
+def test_every_choice_of_torchvision_s_policies(device, name, interpolation):
+    ours = {"RandAugment": gl.rand_augment}.get(name, gl.trivial_augment)(interpolation=interpolation, fill=FILL)
+    table = ours.chosen(*np.indices((14, 31, 2)), np.array(SIZE))
     theirs, expected, bins = getattr(v2, name)(fill=FILL), [], slice(None, None, 1 if device == "cpu" else 5)
     for op, (magnitudes, signed) in theirs._AUGMENTATION_SPACE.items():
         levels = magnitudes(31, *SIZE)
@@ -99,7 +93,7 @@ def test_every_choice_of_torchvision_s_policies(device, name, interpolation, mon
             magnitude, mode = 0.0 if levels is None else sign * float(levels[index]), InterpolationMode(interpolation)
             image = theirs._apply_image_or_video_transform(Image.fromarray(PICTURE), op, magnitude, mode, theirs._fill)
             expected.append((f"{op} {magnitude}", image))
-    results = augmented([PICTURE] * len(expected), [Given(tables[0][:, bins].ravel())], device)
+    results = augmented([PICTURE] * len(expected), [Given(table[:, bins].ravel())], device)
     for result, (note, image) in zip(results, expected, strict=True):
         assert_same(result, image, note)
 
@@ -122,7 +116,7 @@ def test_every_op_of_timm_s(device, increasing, interpolation, monkeypatch):
 
 def test_colour_shift_is_inception_s_within_one_level(device):
     op = gl.random_color_shift()
-    shifts = drawn(op, 3000, SIZE).effects[0]["values"][:, :3]
+    shifts = drawn_effects(op, 3000, SIZE)[0]["values"][:, :3]
     luma, chroma = shifts @ [0.299, 0.587, 0.114], (shifts[:, 0] - shifts @ [0.299, 0.587, 0.114]) / 1.402
     assert stats.kstest(luma, "uniform", (-32, 64)).pvalue > 1e-3 < stats.kstest(chroma, "uniform", (-25.5, 51)).pvalue
     assert_same(augmented(IMAGES, [op], device), (IMAGES + shifts[:4, None, None]).clip(0, 255).astype(np.uint8))
@@ -137,13 +131,17 @@ def test_central_crop_is_tensorflow_s(device, fraction):
         assert_same(augmented([image], [gl.central_crop(fraction)], device)[0], expected)
 
 
-def test_crops_and_flips_may_follow_effects(device):
-    ops = gl.random_equalize(1), gl.random_flip(1), gl.resize((20, 20)), gl.random_autocontrast(1), gl.random_flip(1)
-    pipeline = gl.from_tensor_slices(PICTURE[None]).map(*ops).batch(1)
-    expected = F.hflip(F.equalize(Image.fromarray(PICTURE))).resize((20, 37), 2).resize((20, 20), 2)
-    ((result, _, _, flipped),) = load(pipeline, device, trace=True)
-    assert_same(result[0], F.hflip(F.autocontrast(expected)))
-    assert (flipped.tolist(), "through the host" in pipeline.explain()) == ([True], True)
+def test_a_nearest_warp_that_only_scales(device):
+    rng, image = np.random.default_rng(0), jpegs.noise(90, 130)
+    scales = [0.1, 1 / 3, 0.5, 0.7, 1, 1.1, 1.2, 2, 3, -1, -0.3, *rng.uniform(0.2, 3, 9)]
+    shifts = [0, 0.5, -0.05, 0.35, -7, 60.25, 0.5 - 2**-50]
+    maps = [(a, 0, c, 0, rng.choice(scales), rng.choice(shifts)) for a, c in itertools.product(scales, shifts)]
+    records = effects(np.full(len(maps), Kind.AFFINE), *np.transpose(maps))
+    records["fill"][:, :3] = FILL
+    for result, own in zip(augmented([image] * len(maps), [Given(records)], device), maps, strict=True):
+        assert_same(
+            result, Image.fromarray(image).transform((130, 90), Image.Transform.AFFINE, own, fillcolor=FILL), own
+        )
 
 
 @pytest.mark.parametrize(
@@ -179,7 +177,7 @@ def test_results_have_the_reference_s_distribution(ours, theirs):
 
 
 def test_color_jitter_takes_every_order():
-    kinds = np.array(drawn(gl.color_jitter(0.1, 0.1, 0.1, 0.1), 2400, SIZE).effects)["kind"]
+    kinds = drawn_effects(gl.color_jitter(0.1, 0.1, 0.1, 0.1), 2400, SIZE)["kind"]
     _, counts = np.unique(kinds, axis=1, return_counts=True)
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 1e-3

@@ -36,7 +36,7 @@ def test_arrays_equal_the_loader_s(pipeline, device, dtype):
 
 def test_on_the_cpu_nothing_is_copied(pipeline, monkeypatch):
     loader, made = DataLoader(pipeline.batch(4), device="cpu"), []
-    monkeypatch.setattr(loader._loader._backend, "hand_over", made.append)
+    monkeypatch.setattr(loader._loader._started().maker.backend, "hand_over", made.append)
     assert next(iter(loader))[0].unsafe_buffer_pointer() == made[0].fields["image"].ctypes.data
 
 

@@ -58,13 +58,13 @@ def test_the_cap_holds_at_every_allocation(source, monkeypatch, extra):
     assert held() == 0
     monkeypatch.setattr(cupy.cuda.Memory, "__init__", watched)
     with gl.Loader(pipeline, "cuda", max_memory=cap, trace=True) as loader:
-        hand_over = loader._backend.hand_over
+        hand_over = loader._started().maker.backend.hand_over
 
         def handing(batch):
             delivered.update(array.data.ptr for array in batch.fields.values())
             hand_over(batch)
 
-        monkeypatch.setattr(loader._backend, "hand_over", handing)
+        monkeypatch.setattr(loader._started().maker.backend, "hand_over", handing)
         for _ in range(2):
             for batch in loader:
                 addresses = {array.data.ptr for array in batch.values()}

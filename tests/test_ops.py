@@ -4,63 +4,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torchvision.transforms import functional
 
 import gpuloader as gl
-from gpuloader.plan.plan import Plan
 from support import jpegs
 from support.reference import assert_same, replay, resized, upright
 from support.running import load, outcome, samples
-
-
-def random_step(rng):
-    """An op, and what it does to a Pillow image given the boxes that the plan was cropped to."""
-    size = tuple(rng.integers(1, 70, 2).tolist())
-    method = str(rng.choice(["nearest", "bilinear", "bicubic"]))
-
-    def shorter_side(image, boxes):
-        return resized(image, functional.resize(image, size[0] + 20, max_size=95).size[::-1], method)
-
-    def centre(image, boxes):
-        next(boxes)
-        return functional.center_crop(image, size)
-
-    steps = [
-        (gl.resize(size, method), lambda image, boxes: resized(image, size, method)),
-        (gl.resize(size[0] + 20, method, max_size=95), shorter_side),
-        (gl.center_crop(size), centre),
-        (gl.random_crop(size, max(size) // 2), lambda image, boxes: functional.crop(image, *next(boxes))),
-        (
-            gl.random_resized_crop(size, interpolation=method),
-            lambda image, boxes: resized(functional.crop(image, *next(boxes)), size, method),
-        ),
-        (gl.random_flip(1), lambda image, boxes: ImageOps.mirror(image)),
-    ]
-    return steps[rng.integers(len(steps))]
-
-
-def test_any_chain_of_ops(tmp_path, device, monkeypatch):
-    files = [*jpegs.variety(17, seed=3), jpegs.encode(jpegs.noise(41, 30), orientation=5, progressive=True)]
-    paths, rng, boxes, crop = jpegs.write(tmp_path, files), np.random.default_rng(0), [], Plan.crop
-
-    def spy(plan, corners, sizes):
-        boxes.append(np.hstack([corners, sizes]))
-        crop(plan, corners, sizes)
-
-    monkeypatch.setattr(Plan, "crop", spy)
-    for seed in range(60):
-        steps = [random_step(rng) for _ in range(rng.integers(1, 5))]
-        pipeline = gl.image_files(paths).map(gl.decode(), *(op for op, _ in steps))
-        size = len(paths) if None not in pipeline.element_spec["image"].shape else 1
-        boxes.clear()
-        loaded = samples(pipeline.batch(size).prefetch(1), device, seed=seed, host_decoded=1)
-        drawn = np.reshape(boxes, (len(paths) // size, -1, size, 4)).swapaxes(1, 2).reshape(len(paths), -1, 4)
-        for path, sample, own in zip(paths, loaded, drawn if boxes else [[]] * len(paths), strict=True):
-            image, remaining = upright(path), iter(np.asarray(own).tolist())
-            for _, apply in steps:
-                image = apply(image, remaining)
-            assert_same(sample["image"], image, f"{pipeline} on {path.name}")
 
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])

@@ -33,7 +33,7 @@ def test_tensors_equal_the_loader_s_arrays(pipeline, device, dtype):
 
 def test_tensors_share_the_loader_s_memory(pipeline, monkeypatch):
     loader, made = DataLoader(pipeline.batch(4), device="cpu"), []
-    monkeypatch.setattr(loader._loader._backend, "hand_over", made.append)
+    monkeypatch.setattr(loader._loader._started().maker.backend, "hand_over", made.append)
     images, _ = next(iter(loader))
     assert images.data_ptr() == made[0].fields["image"].ctypes.data
     assert not loader_threads()

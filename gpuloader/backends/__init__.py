@@ -1,1 +1,1 @@
-"""Back ends carry out plans. Modules at this level hold the host's part, which both share."""
+"""Back ends run jobs. They know nothing of sources, orders or ops."""

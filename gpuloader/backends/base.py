@@ -1,14 +1,19 @@
-"""What the loader and the plugins know of a back end."""
+"""What the layers above know of a back end."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuloader.batch.schedule import Step
-from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Workers
+from gpuloader.plan.job import Job
+from gpuloader.plan.passes import PassList
 
 DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
 # About what a GPU needs for a training crop of an ImageNet file.
@@ -28,31 +33,67 @@ class Batch(NamedTuple):
 
 class MemoryCap(NamedTuple):
     max_memory: int
-    batch_bytes: int
+    batch_bytes: int  # of the fields that one batch under way may hold at once
 
 
-class Backend(Protocol):
+class Setup(NamedTuple):
+    """What a back end is built from."""
+
+    passes: PassList | None
+    layout: str
+    batch_size: int | None  # None for single samples, which run as batches of one and lose that dimension
     depths: range  # how many batches may be under way, from the least that keeps it busy
+    cap: MemoryCap | None = None
 
-    def produce(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
-        """Make one batch, on a background thread. It is complete when this returns. Raises DeviceMemoryError."""
+
+class Slot(Protocol):
+    """What one batch under way holds."""
+
+    staging: ByteBuffer
+
+
+class Backend(ABC):
+    """Runs jobs on one device, on several threads at once. The defaults are right for the host."""
+
+    depths: range
+
+    @abstractmethod
+    def slot(self) -> AbstractContextManager[Slot]:
+        """One whose buffer is empty."""
+
+    @abstractmethod
+    def run(self, job: Job, slot: Any, workers: Workers, watch: Stopwatch) -> Batch:
+        """The batch is complete when this returns. Raises UnusableImageError and DeviceMemoryError."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free working memory. No batch is under way."""
+
+    def keeps(self, images: NDArray[np.uint8]) -> bool:
+        """Whether the device has a copy of this array of RGB images, which the first call may make."""
+        return False
+
+    def call(self, slot: Any, function: Callable[..., Tree], *arguments: Any) -> Tree:
+        """Call a function that works on the slot's finished batch."""
+        return function(*arguments)
 
     def has_room_for(self, batch: Batch) -> bool:
         """Whether one more batch like this could be under way, from memory that nobody else has claimed."""
+        return True
 
     def shrink(self) -> None:
         """After a DeviceMemoryError: free all that can be, and keep less from now on. No batch is under way."""
+        self.release()
 
-    def stopwatch(self) -> Stopwatch: ...
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch()
 
     def nearby_cores(self) -> set[int] | None:
         """The cores on the device's NUMA node, if it has one."""
+        return None
 
-    def hand_over(self, batch: Batch) -> None:
+    def hand_over(self, batch: Batch) -> None:  # noqa: B027 (the host has no streams to order)
         """Called on the consumer's thread just before it gets the batch."""
-
-    def release(self) -> None:
-        """Free working memory. No batch is under way."""
 
 
 class Allocator(Protocol):

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuloader.backends.base import AllocatorHook, Backend, MemoryCap
+from gpuloader.backends.base import AllocatorHook, Backend, Setup
 from gpuloader.backends.cpu.backend import CpuBackend
-from gpuloader.batch.compiler import Program
 from gpuloader.core import cache
 
 Result = TypeVar("Result")
@@ -55,7 +54,7 @@ def _find_gpu(number: int | None, cuda_major: int) -> int:
 
 
 def call_on(gpu: int | None, function: Callable[[], Result]) -> Result:
-    """For work on a device outside a pass. It leaves the caller's current GPU as it is."""
+    """For work on a device outside an epoch. It leaves the caller's current GPU as it is."""
     if gpu is None:
         return function()
     from gpuloader.backends.cuda.device import call_aside
@@ -63,16 +62,17 @@ def call_on(gpu: int | None, function: Callable[[], Result]) -> Result:
     return call_aside(gpu, function)
 
 
-def require_room(program: Program, cap: MemoryCap) -> None:
+def require_room(setup: Setup) -> None:
     """Refuses a cap that the CUDA back end would, without touching a GPU."""
-    from gpuloader.backends.cuda.budget import plan_budget
+    if setup.cap:
+        from gpuloader.backends.cuda.budget import plan_budget
 
-    plan_budget(program, cap, 1)
+        plan_budget(setup, setup.cap)
 
 
-def create_backend(program: Program, gpu: int | None, allocator: AllocatorHook, cap: MemoryCap | None) -> Backend:
+def create_backend(setup: Setup, gpu: int | None, allocator: AllocatorHook | None) -> Backend:
     if gpu is None:
-        return CpuBackend(program)
+        return CpuBackend(setup)
     from gpuloader.backends.cuda.backend import CudaBackend
 
-    return CudaBackend(program, gpu, allocator, cap)
+    return CudaBackend(setup, gpu, allocator)

@@ -1,14 +1,16 @@
 """What a pipeline's stages add up to.
 
 Maps commute with ordering, so however they were mixed, a sample is picked by the `order` and then goes through
-`calls`, `image_calls`, the `recipe` and `one_hot`.
+`calls`, `image_calls`, the `ops` and `one_hot`.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuloader.batch.recipe import Recipe
+from gpuloader.backends.base import MemoryCap, Setup
+from gpuloader.batch.image_ops import ImageOps
+from gpuloader.core import tree
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.elements import Call
 from gpuloader.core.rng import Draws, salt
@@ -17,12 +19,16 @@ from gpuloader.ops.one_hot import OneHot
 from gpuloader.order.base import Order
 from gpuloader.sources.base import Source
 
+_MOST_THREADS = 64
+# How many batches may be under way. On the CPU one is rendered while the next is read; on a GPU one is copied too.
+_CPU_DEPTHS, _GPU_DEPTHS = range(2, 7), range(3, 9)
+
 
 class BatchCall(NamedTuple):
     function: Callable[[Tree, Draws], Tree]
     parallel: int = 1
     on_host: bool = False
-    recipe: Recipe | None = None  # if it runs ops
+    ops: ImageOps | None = None  # if it runs those
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Definition:
     stages: tuple[str, ...]  # as written, for people
     calls: tuple[Call, ...] = ()  # on whole elements
     image_calls: tuple[Call, ...] = ()  # on the image: Python functions, and the ops before them
-    recipe: Recipe | None = None  # the ops that are left for the device
+    ops: ImageOps | None = None  # those that are left for the device
     one_hot: OneHot | None = None
     batching: Batching | None = None
     depth: int = AUTOTUNE
@@ -55,9 +61,41 @@ class Definition:
 
     @property
     def has_pixel_ops(self) -> bool:
-        return bool(self.recipe or self.image_calls)
+        return bool(self.ops or self.image_calls)
 
     @property
     def input_spec(self) -> Tree | None:
         """Of the elements that the ops get, unless Python makes them."""
         return None if self.calls or self.order.itemized else self.source.spec
+
+    @property
+    def batch_settings(self) -> Batching:
+        """Samples without batch() run as batches of one."""
+        return self.batching or Batching()
+
+    @property
+    def parallel_calls(self) -> int:
+        """The most calls at once that a stage asks for by number."""
+        wishes = [call.parallel for call in self.calls + self.image_calls]
+        wishes += [call.parallel for call in self.batch_settings.calls]
+        return min(max([self.source.parallel, *wishes]), _MOST_THREADS)
+
+    def setup(self, gpu: int | None, cap: MemoryCap | None) -> Setup:
+        """What a back end is to know of it."""
+        batching, usual = self.batch_settings, _CPU_DEPTHS if gpu is None else _GPU_DEPTHS
+        if self.depth == AUTOTUNE:
+            wishes = [-(-self.parallel_calls // batching.size), *(call.parallel for call in batching.calls)]
+            least = max(usual[0], min(max(wishes), _MOST_THREADS))
+            most = max(usual[-1], least)
+        else:
+            least = most = min(self.depth, _MOST_THREADS)
+        passes, size = self.ops.passes if self.ops else None, batching.size if self.batching else None
+        return Setup(passes, batching.layout, size, range(least, most + 1), cap)
+
+    def with_images(self, batch: Tree, function: Callable[[Any], Any]) -> Tree:
+        """A delivered batch with `function` applied to its images, or to each view of them."""
+        images = tree.get(batch, "image")
+        if self.ops and self.ops.passes.has_views and tree.is_tuple(batch) and not tree.is_tuple(images):
+            count = len(self.ops.views)  # the element was a bare image, so the batch starts with its views
+            return (*map(function, batch[:count]), *batch[count:])
+        return tree.put(batch, "image", tree.map_leaves(function, images))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.batch.definition import Batching, Definition
+from gpuloader.batch.definition import Definition
 from gpuloader.core.rng import Draws, derive, salt
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions
 from gpuloader.order.batches import Batches, reaches_last_batch
@@ -26,7 +26,7 @@ class Schedule:
     """An epoch from `position`, which counts the samples that all ranks together have been given."""
 
     def __init__(self, definition: Definition, rank: int = 0, world_size: int = 1, position: int = 0) -> None:
-        self._samples, self._batching = definition.order, definition.batching or Batching()
+        self._samples, self._batching = definition.order, definition.batch_settings
         self._rank, self._ranks = (0, 1) if definition.shards else (rank, world_size)
         self._shards = definition.shards
         self._position, self.global_batch = position, self._batching.size * self._ranks

@@ -12,11 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 import gpuloader as gl
-from gpuloader.backends.cpu.renderer import Renderer
-from gpuloader.core.columns import objects
+from gpuloader.batch.host_ops import HostOps
 from gpuloader.core.rng import Draws
-from gpuloader.core.stopwatch import Stopwatch
-from gpuloader.core.workers import Inline
 from gpuloader.errors import UnusableImageError
 from gpuloader.loader.autotune import thread_budget
 from gpuloader.sources.table import FileTable
@@ -68,21 +65,21 @@ def _spread(values: NDArray[np.int32]) -> str:
 
 def check_images(pipeline: gl.Pipeline) -> Findings:
     definition = pipeline.map(gl.decode())._definition
-    table, recipe = definition.source, definition.recipe
-    assert isinstance(table, FileTable) and recipe
+    table, ops = definition.source, definition.ops
+    assert isinstance(table, FileTable) and ops
     threads = max(thread_budget(None), _LEAST_THREADS)
-    renderer, findings = Renderer(recipe, "NHWC", threads), Findings(table, np.zeros((table.length, 3), np.int32))
+    decoder, findings = HostOps(ops), Findings(table, np.zeros((table.length, 3), np.int32))
 
     def examine(row: int) -> str | None:
         """The image's format, unless it is bad."""
         try:
             data = table.read(row)
-            images, intake = renderer.render(objects([data]), Draws(0, 0, np.array([row])), Inline(), Stopwatch())
+            batch, _ = decoder.apply([data], Draws(0, 0, np.array([row])))
         except UnusableImageError as error:
             findings.bad[row] = error.cause
             return None
-        findings.sizes[row] = *images.shape[1:3], len(data)
-        return _format(data) if intake.host_decoded else _BASELINE
+        findings.sizes[row] = *batch.fields.shape[1:3], len(data)
+        return _format(data) if batch.host_decoded else _BASELINE
 
     def examine_from(first: int) -> list[str | None]:
         return [examine(row) for row in range(first, min(first + _ROWS_A_TASK, table.length))]

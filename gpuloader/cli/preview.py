@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import gpuloader as gl
 from gpuloader.cli.contact_sheet import contact_sheet
 from gpuloader.core import tree
-from gpuloader.plan.outline import Outline
+from gpuloader.plan.passes import Store
 
 _LEAST_SHARE = 0.02  # above what label smoothing gives a class
 
@@ -26,11 +26,11 @@ def save_preview(pipeline: gl.Pipeline, path: Path, device: str, seed: int, coun
         batch = tree.map_leaves(lambda array: array.get() if hasattr(array, "get") else array, batch)
     axes = tuple(map(definition.batching.layout.index, "NHWC"))
     views: list[NDArray[Any]] = []
-    loader._program.with_images(batch, views.append)
+    definition.with_images(batch, views.append)
     if any(view.ndim != 4 or view.shape[axes[3]] != 3 for view in views):
         raise ValueError(f"preview draws RGB images, but the batch has shape {views[0].shape}")
-    outlines = [chain.outline for chain in definition.recipe.chains] if definition.recipe else [Outline()] * len(views)
-    pictures = [_as_bytes(view.transpose(axes)[:count], each) for view, each in zip(views, outlines, strict=True)]
+    stores = definition.ops.passes.stores if definition.ops else (Store(0),) * len(views)
+    pictures = [_as_bytes(view.transpose(axes)[:count], each) for view, each in zip(views, stores, strict=True)]
     labels = batch["label"] if isinstance(batch, Mapping) and "label" in batch else None
     captions = [
         "" if labels is None else _caption(labels[place], pipeline.classes) for place in range(len(pictures[0]))
@@ -39,11 +39,11 @@ def save_preview(pipeline: gl.Pipeline, path: Path, device: str, seed: int, coun
     return len(captions)
 
 
-def _as_bytes(images: NDArray[Any], outline: Outline) -> NDArray[np.uint8]:
+def _as_bytes(images: NDArray[Any], store: Store) -> NDArray[np.uint8]:
     if images.dtype == np.uint8:
         return images
     # Floats that no op has normalized, such as synthetic ones, are taken to lie in [-1, 1].
-    mean, std = (outline.normalization.mean, outline.normalization.std) if outline.normalization else (0.5, 0.5)
+    mean, std = (store.normalization.mean, store.normalization.std) if store.normalization else (0.5, 0.5)
     return np.rint((images.astype(np.float32) * std + mean) * 255).clip(0, 255).astype(np.uint8)  # type: ignore[no-any-return]
 
 

@@ -5,26 +5,6 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
-from gpuloader.ops import (
-    auto_augment,
-    center_crop,
-    central_crop,
-    color_jitter,
-    decode,
-    gaussian_blur,
-    mixup,
-    normalize,
-    one_hot,
-    random_color_shift,
-    random_crop,
-    random_erasing,
-    random_flip,
-    random_resized_crop,
-    resize,
-    simple_effects,
-    timm_rand_augment,
-    views,
-)
 from gpuloader.pipeline import containers, inputs
 
 
@@ -39,15 +19,6 @@ SOURCES = _by_name(
 STAGES = (
     *("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "filter", "flat_map"),
     *("map", "batch", "map_and_batch", "prefetch"),
-)
-OPS = _by_name(
-    *(decode.decode, resize.resize, center_crop.center_crop, central_crop.central_crop, random_crop.random_crop),
-    *(random_resized_crop.random_resized_crop, random_flip.random_flip, normalize.normalize, one_hot.one_hot),
-    *(color_jitter.color_jitter, random_color_shift.random_color_shift, gaussian_blur.gaussian_blur),
-    *(simple_effects.random_grayscale, simple_effects.random_solarize, simple_effects.random_posterize),
-    *(simple_effects.random_equalize, simple_effects.random_autocontrast),
-    *(auto_augment.rand_augment, auto_augment.trivial_augment, timm_rand_augment.timm_rand_augment),
-    *(random_erasing.random_erasing, mixup.mixup, views.views),
 )
 
 

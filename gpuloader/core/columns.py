@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.core import tree
+from gpuloader.core.layouts import image_shape
 from gpuloader.core.tree import Tree
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.outline import image_shape
 
 Positions = NDArray[np.int64]
 
@@ -51,6 +51,13 @@ class Noise:
     @property
     def shape(self) -> tuple[int, ...]:
         return image_shape(self.layout, len(self.keys), *self.size)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the passes write for one view of the images."""
+
+    view: int
 
 
 def on_host(column: Any) -> NDArray[Any]:

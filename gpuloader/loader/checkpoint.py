@@ -23,11 +23,11 @@ class ResumePoint(NamedTuple):
         return ResumePoint(self.seed, self.epoch + 1, 0)
 
     def in_epoch(self, epoch: int) -> "ResumePoint":
-        """The start of this epoch, unless this place already lies in it."""
+        """The start of this epoch, unless this point already lies in it."""
         return self if checks.integer("epoch", epoch, 0) == self.epoch else ResumePoint(self.seed, int(epoch), 0)
 
 
-def save(place: ResumePoint, definition: Definition, schedule: Schedule, lap: Lap) -> dict[str, Any]:
+def save(point: ResumePoint, definition: Definition, schedule: Schedule, lap: Lap) -> dict[str, Any]:
     source = definition.source
     fingerprint = {
         "source": source.fingerprint,
@@ -36,10 +36,10 @@ def save(place: ResumePoint, definition: Definition, schedule: Schedule, lap: La
         "order": digest(schedule.describe(lap)),
         "global_batch": schedule.global_batch if schedule.counts_batches else None,
     }
-    return {"version": VERSION, "fingerprint": fingerprint, **place._asdict()}
+    return {"version": VERSION, "fingerprint": fingerprint, **point._asdict()}
 
 
-def read_place(state: Any) -> ResumePoint:
+def read_point(state: Any) -> ResumePoint:
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError(f"the state is {state!r:.80}; pass what a gpuloader's state_dict() returned")
     if state["version"] != VERSION:

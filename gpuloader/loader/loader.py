@@ -1,38 +1,31 @@
 """A run of a pipeline: the one mutable object."""
 
 import functools
-import math
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-from gpuloader.backends.base import Allocator, Backend, MemoryCap
-from gpuloader.backends.devices import call_on, choose_device, create_backend, require_room
-from gpuloader.batch.compiler import Program
-from gpuloader.batch.schedule import Schedule
+from gpuloader.backends.base import Allocator, MemoryCap
+from gpuloader.backends.devices import call_on, choose_device, require_room
+from gpuloader.batch.maker import BatchMaker
 from gpuloader.core import checks
-from gpuloader.core.rng import derive
-from gpuloader.core.stopwatch import Stats
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.errors import SampleError
-from gpuloader.loader import checkpoint
 from gpuloader.loader.autotune import DepthTuner, thread_budget
 from gpuloader.loader.bad_samples import BadSamples
-from gpuloader.loader.checkpoint import ResumePoint
+from gpuloader.loader.cursor import Batches, Cursor
 from gpuloader.loader.prefetcher import Prefetcher
 from gpuloader.loader.self_check import require_right_pixels
-from gpuloader.order.base import Lap, Memo
+from gpuloader.loader.stats import Stats
 from gpuloader.pipeline import Pipeline
 from gpuloader.pipeline.spec import batch_bytes, element_spec
-
-_Batches = Generator[Tree, None, None]
 
 
 class _Engine(NamedTuple):
     """What a loader makes at its first use, since making it initialises CUDA."""
 
-    backend: Backend
+    maker: BatchMaker
     cores: set[int] | None
     threads: int
     depth: DepthTuner
@@ -66,13 +59,11 @@ class Loader:
     ) -> None:
         if not isinstance(pipeline, Pipeline):
             raise TypeError(f"the pipeline is {pipeline!r}; start one with a source such as gl.image_folder")
-        self._program = program = Program(pipeline._definition, checks.flag("trace", trace))
+        self._definition, self._trace = pipeline._definition, checks.flag("trace", trace)
         world_size = checks.integer("world_size", world_size, 1, 1 << 24)
         rank = checks.integer("rank", rank, 0, world_size - 1)
-        self._schedule = functools.partial(Schedule, pipeline._definition, rank, world_size)
-        self._schedule(0).require_equal_steps()
-        # Where the next pass starts, and where a saved state would. They differ once a pass has taken a batch.
-        self._next = self._reached = ResumePoint(checks.seed("seed", seed), 0, 0)
+        self._cursor = Cursor(self._definition, rank, world_size, checks.seed("seed", seed))
+        self._cursor.schedule(0).require_equal_steps()
         self._threads, self._numa = checks.parallelism("threads", threads, 1024), checks.flag("numa", numa)
         max_memory = None if max_memory is None else checks.integer("max_memory, in bytes,", max_memory, 0)
 
@@ -80,14 +71,14 @@ class Loader:
         self._bad = bad if checks.choice("on_error", on_error, ("raise", "replace")) == "replace" else None
 
         self._gpu = choose_device(device)
-        self._cap = None if max_memory is None or self._gpu is None else MemoryCap(max_memory, batch_bytes(program))
-        if self._cap:
-            require_room(program, self._cap)
-        self._calls = program.parallel_calls if self._threads == checks.AUTOTUNE else 0
-        self._spec = functools.cache(functools.partial(element_spec, program, gpu=self._gpu))
-        self._stats, self._tables = Stats(), Memo()
+        self._cap = None
+        if max_memory is not None and self._gpu is not None:
+            self._cap = MemoryCap(max_memory, batch_bytes(self._definition, self._trace))
+            require_room(self._definition.setup(self._gpu, self._cap))
+        self._calls = self._definition.parallel_calls if self._threads == checks.AUTOTUNE else 0
+        spec = functools.partial(element_spec, self._definition, trace=self._trace, gpu=self._gpu)
+        self._spec, self._stats = functools.cache(spec), Stats()
         self._engine: _Engine | None = None
-        self._running: weakref.ref[_Batches] | None = None
 
     @property
     def device(self) -> str:
@@ -97,7 +88,8 @@ class Loader:
     @property
     def element_spec(self) -> Tree:
         """The shape and type of each field on this rank."""
-        return self._spec(self._schedule(0).batch_sizes | self._schedule(self._next.position).batch_sizes)
+        schedule = self._cursor.schedule
+        return self._spec(schedule(0).batch_sizes | schedule(self._cursor.next.position).batch_sizes)
 
     @property
     def errors(self) -> list[SampleError]:
@@ -106,25 +98,22 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
-        steps = self._steps_from(self._epoch_start)
-        if steps == math.inf:
-            raise TypeError("the pipeline repeats without end, so it has no length")
-        return int(steps)
+        return self._cursor.epoch_steps()
 
     def __bool__(self) -> bool:
         return True
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. Without a call, epochs count up by themselves."""
-        self._next = self._reached = self._next.in_epoch(epoch)
+        self._cursor.next = self._cursor.reached = self._cursor.next.in_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, in plain JSON types. It is the same on every rank."""
-        return self._state(self._reached)
+        return self._cursor.save(self._cursor.reached)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a saved state, with its seed."""
-        self._move_to(self._checked_place(state))
+        self._cursor.move_to(self._cursor.read(state))
 
     def stats(self) -> dict[str, Any]:
         """What was delivered so far, where the time went, and whether the loader is the bottleneck."""
@@ -132,17 +121,17 @@ class Loader:
         return self._stats.report() | {"threads": engine.threads, "prefetch": engine.depth.depth}
 
     def __iter__(self) -> Iterator[Tree]:
-        # Only the caller holds the pass, so leaving a loop in any way ends it and joins its threads.
+        # Only the caller holds the generator, so leaving a loop in any way ends it and joins its threads.
         batches = self._run_epoch(lambda: reference)
-        reference: weakref.ref[_Batches] = weakref.ref(batches)
+        reference: weakref.ref[Batches] = weakref.ref(batches)
         return batches
 
     def close(self) -> None:
         """End the running pass and free the loader's memory. Delivered batches stay valid."""
-        self._end_epoch()
+        self._cursor.stop()
         if self._engine:
-            self._engine.backend.release()
-        self._tables.clear()
+            self._engine.maker.backend.release()
+        self._cursor.tables.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -151,12 +140,7 @@ class Loader:
         self.close()
 
     def _allocator(self, gpu: int, spares: int) -> Allocator | None:
-        """A plugin overrides this to have batches on a GPU written into its framework's memory."""
         return None
-
-    @property
-    def _backend(self) -> Backend:
-        return self._started().backend
 
     def _started(self) -> _Engine:
         if self._engine is None:
@@ -164,12 +148,12 @@ class Loader:
         return self._engine
 
     def _make_engine(self) -> _Engine:
-        if self._gpu is not None and self._program.recipe:
+        if self._gpu is not None and self._definition.ops:
             self._check_pixels(self._gpu)
-        backend = create_backend(self._program, self._gpu, self._allocator, self._cap)
-        cores = backend.nearby_cores() if self._numa else None
+        maker = BatchMaker(self._definition, self._gpu, self._trace, self._allocator, self._cap)
+        cores = maker.backend.nearby_cores() if self._numa else None
         threads = thread_budget(cores) if self._threads == checks.AUTOTUNE else self._threads
-        return _Engine(backend, cores, threads, DepthTuner(backend.depths))
+        return _Engine(maker, cores, threads, DepthTuner(maker.backend.depths))
 
     def _check_pixels(self, gpu: int) -> None:
         try:
@@ -181,63 +165,27 @@ class Loader:
             allocator.reclaim()
             require_right_pixels(gpu)
 
-    def _lap(self, place: ResumePoint) -> Lap:
-        return Lap(place.seed, derive(0, place.epoch), tables=self._tables)
-
-    def _state(self, place: ResumePoint) -> dict[str, Any]:
-        return checkpoint.save(place, self._program.definition, self._schedule(0), self._lap(place))
-
-    def _checked_place(self, state: Mapping[str, Any]) -> ResumePoint:
-        place = checkpoint.read_place(state)
-        checkpoint.require_match(state, self._state(place), self._program.definition)
-        self._schedule(place.position).require_equal_steps()
-        return place
-
-    def _move_to(self, place: ResumePoint) -> None:
-        self._schedule(place.position).require_equal_steps()
-        self._end_epoch()
-        self._next = self._reached = place
-
-    @property
-    def _epoch_start(self) -> ResumePoint:
-        """Of the running pass, or else the next."""
-        return (self._reached if self._running else self._next)._replace(position=0)
-
-    def _steps_from(self, place: ResumePoint) -> Any:
-        return self._schedule(place.position).steps(self._lap(place))
-
-    def _samples(self) -> int:
-        """In an epoch, on all ranks together."""
-        if (samples := self._program.definition.order.size(self._lap(self._epoch_start))) == math.inf:
-            raise TypeError("the pipeline repeats without end, so it has no length")
-        return int(samples)
-
-    def _end_epoch(self) -> None:
-        if self._running and (batches := self._running()):
-            batches.close()
-
-    def _run_epoch(self, own_reference: Callable[[], weakref.ref[_Batches]]) -> _Batches:
+    def _run_epoch(self, own_reference: Callable[[], weakref.ref[Batches]]) -> Batches:
         # This runs at the first next(), so an iterator that is never used changes nothing.
-        self._end_epoch()
-        start = self._next
-        schedule, lap = self._schedule(start.position), self._lap(start)
-        backend, cores, threads, depth = self._started()
-        workers = Workers(threads, cores, self._calls)
-        run = Prefetcher(self._program, backend, schedule, lap, workers, depth, self._stats, self._bad)
-        self._running, self._reached = own_reference(), start
+        (cursor := self._cursor).stop()
+        start = cursor.next
+        schedule, lap = cursor.schedule(start.position), cursor.lap(start)
+        maker, cores, threads, depth = self._started()
+        run = Prefetcher(maker, schedule, lap, Workers(threads, cores, self._calls), depth, self._stats, self._bad)
+        cursor.running, cursor.reached = own_reference(), start
 
         def deliver() -> Tree:  # a function, so that no variable here holds on to the batch
             fields = run.deliver()
             if run.delivered == 1:
-                self._next = start.following
-            self._reached = start._replace(position=schedule.position_after(run.delivered, lap))
+                cursor.next = start.following
+            cursor.reached = start._replace(position=schedule.position_after(run.delivered, lap))
             return fields
 
         try:
             while run.delivered < run.steps:
                 yield deliver()
-            self._next = self._reached = self._next if run.delivered else start.following
+            cursor.next = cursor.reached = cursor.next if run.delivered else start.following
             run.close()  # here too, so that the second call finishes what Ctrl-C cuts short
         finally:
-            self._running = None
+            cursor.running = None
             run.close()

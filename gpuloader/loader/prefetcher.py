@@ -1,21 +1,22 @@
-"""One pass: batches are started ahead on threads, and delivered in order."""
+"""One epoch: batches are started ahead on threads, and delivered in order."""
 
 import contextlib
 import time
 from collections import deque
 from typing import NamedTuple
 
-from gpuloader.backends.base import Backend, Batch, DeviceMemoryError
-from gpuloader.batch.compiler import Program
+from gpuloader.backends.base import Batch, DeviceMemoryError
+from gpuloader.batch.maker import BatchMaker
 from gpuloader.batch.schedule import Schedule, Step
 from gpuloader.core.outcome import Outcome
 from gpuloader.core.sequencer import Sequencer
-from gpuloader.core.stopwatch import Stats, Stopwatch
+from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
-from gpuloader.errors import SampleError, UnusableImageError
+from gpuloader.errors import SampleError
 from gpuloader.loader.autotune import DepthTuner
 from gpuloader.loader.bad_samples import MOST_ATTEMPTS, BadSamples
+from gpuloader.loader.stats import Stats
 from gpuloader.order.base import Lap
 
 
@@ -28,8 +29,7 @@ class _Made(NamedTuple):
 class Prefetcher:
     def __init__(
         self,
-        program: Program,
-        backend: Backend,
+        maker: BatchMaker,
         schedule: Schedule,
         lap: Lap,
         workers: Workers,
@@ -37,7 +37,7 @@ class Prefetcher:
         stats: Stats,
         bad: BadSamples | None,
     ) -> None:
-        self._program, self._backend, self._schedule, self._lap = program, backend, schedule, lap
+        self._maker, self._backend, self._schedule, self._lap = maker, maker.backend, schedule, lap
         self._workers, self._depth, self._stats, self._bad = workers, depth, stats, bad
         self._under_way: deque[Outcome[_Made]] = deque()
         self._picked: dict[int, Step] = {}  # of the batches under way, since a generator cannot go back
@@ -120,7 +120,7 @@ class Prefetcher:
             attempts: dict[int, int] = {}
             while True:
                 try:
-                    return _Made(self._try(step, sequencer, watch), watch.seconds, errors)
+                    return _Made(self._maker.make(step, sequencer, watch), watch.seconds, errors)
                 except SampleError as error:
                     if self._bad is None or (place := error._place) is None or self._workers.closed:
                         raise
@@ -136,10 +136,3 @@ class Prefetcher:
         if index not in self._picked:
             self._picked[index] = self._schedule.step(index, self._lap)
         return self._picked[index]
-
-    def _try(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
-        try:
-            return self._backend.produce(step, sequencer, watch)
-        except UnusableImageError:
-            with self._program.naming_samples(step):
-                raise

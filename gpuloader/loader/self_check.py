@@ -8,28 +8,25 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuloader.backends.devices import call_on, create_backend
-from gpuloader.batch.compiler import Program
+from gpuloader.backends.devices import call_on
+from gpuloader.batch.maker import BatchMaker
 from gpuloader.batch.schedule import Schedule
 from gpuloader.core import cache, tree
 from gpuloader.core.digest import digest
-from gpuloader.core.sequencer import Sequencer
-from gpuloader.core.stopwatch import Stopwatch
-from gpuloader.core.workers import Inline
-from gpuloader.errors import UnusableImageError
+from gpuloader.core.layouts import LAYOUTS
+from gpuloader.errors import SampleError
 from gpuloader.ops.auto_augment import rand_augment
-from gpuloader.ops.color_jitter import color_jitter
+from gpuloader.ops.colours import color_jitter
+from gpuloader.ops.crops import random_resized_crop
 from gpuloader.ops.decode import decode
 from gpuloader.ops.gaussian_blur import gaussian_blur
 from gpuloader.ops.mixup import mixup
 from gpuloader.ops.normalize import normalize
 from gpuloader.ops.random_erasing import random_erasing
 from gpuloader.ops.random_flip import random_flip
-from gpuloader.ops.random_resized_crop import random_resized_crop
 from gpuloader.ops.resize import resize
 from gpuloader.order.base import Lap
 from gpuloader.pipeline import Pipeline, inputs
-from gpuloader.plan.outline import LAYOUTS
 
 _trusted: set[int] = set()
 
@@ -51,6 +48,7 @@ def thorough_pipelines() -> dict[str, Pipeline]:
     pipelines = {f"crop, {each}": cropped.map(normalize()).batch(len(files), layout=each) for each in LAYOUTS}
     effects = rand_augment(4, interpolation="bicubic"), color_jitter(0.4, 0.4, 0.4, 0.2), gaussian_blur(9)
     augmented = cropped.map(*effects, normalize(dtype="float16"), random_erasing(value="random"))
+    pipelines["augment before the crop"] = source.map(*effects, random_resized_crop(48)).batch(len(files))
     return pipelines | {"augment and mix": augmented.batch(len(files)).map(mixup(len(files), 1.0))}
 
 
@@ -91,11 +89,11 @@ def _first_batch(pipeline: Pipeline, gpu: int | None) -> list[Any]:
 
 
 def _produce(pipeline: Pipeline, gpu: int | None) -> list[Any]:
-    backend = create_backend(Program(pipeline._definition), gpu, lambda *_: None, None)
+    maker = BatchMaker(pipeline._definition, gpu)
     try:
-        fields = backend.produce(Schedule(pipeline._definition).step(0, Lap()), Sequencer(Inline()), Stopwatch()).fields
+        fields = maker.make_now(Schedule(pipeline._definition).step(0, Lap()))
         return [(array if gpu is None else array.get()).tobytes() for array in tree.leaves(fields)]
-    except UnusableImageError:  # the files are sound
+    except SampleError:  # the files are sound
         return []
     finally:
-        backend.release()
+        maker.backend.release()

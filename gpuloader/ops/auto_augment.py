@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops import warps
-from gpuloader.ops.base import Op, filter_name
-from gpuloader.ops.effect import EffectOp
+from gpuloader.ops.base import Op, filter_name, public
+from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import Effects, Kind, effects
-from gpuloader.plan.outline import FILTERS
+from gpuloader.plan.passes import FILTERS
 
 _ENHANCEMENTS = Kind.BRIGHTNESS, Kind.SATURATION, Kind.CONTRAST, Kind.SHARPNESS
 _KINDS = frozenset([Kind.AFFINE, *_ENHANCEMENTS, Kind.POSTERIZE, Kind.SOLARIZE, Kind.AUTOCONTRAST, Kind.EQUALIZE])
+_OPS, _MOVE_X, _MOVE_Y, _ROTATE = 14, 3, 4, 5  # how many the table has, and where these three are
+Indexes = NDArray[np.int64]
 Fill = float | Sequence[float] | None
 
 
@@ -34,10 +37,13 @@ class RandAugment(EffectOp):
     def steps(self) -> tuple[frozenset[Kind], ...]:
         return (_KINDS,) * self.num_ops
 
-    def draw(self, keys: Keys, size: tuple[int, int]) -> Effects:
-        moves = 150.0 / 331.0 * size[0], 150.0 / 331.0 * size[1]
-        table = choices(size, self.num_magnitude_bins, 0.3, moves, 30.0, 0.9, 4, self.interpolation, self.fill)
-        return _pick(table[:, self.magnitude], uniforms(keys, self.num_ops))
+    def draw(self, keys: Keys, size: Sides) -> Effects:
+        ops, signs = np.divmod((uniforms(keys, self.num_ops) * (_OPS * 2)).astype(np.int64), 2)
+        return self.chosen(ops, np.full_like(ops, self.magnitude), signs, size)
+
+    def chosen(self, ops: Indexes, bins: Indexes, signs: Indexes, size: Sides) -> Effects:
+        table = _choices(self.num_magnitude_bins, 0.3, 30.0, 0.9, 4, self.interpolation, self.fill)
+        return _for_sizes(table, ops, bins, signs, size, 150.0 / 331.0 * size)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,23 +57,30 @@ class TrivialAugment(EffectOp):
     def steps(self) -> tuple[frozenset[Kind], ...]:
         return (_KINDS,)
 
-    def draw(self, keys: Keys, size: tuple[int, int]) -> Effects:
-        table = choices(
-            size, self.num_magnitude_bins, 0.99, (32.0, 32.0), 135.0, 0.99, 6, self.interpolation, self.fill
-        )
-        return _pick(table, uniforms(keys, 1))
+    def draw(self, keys: Keys, size: Sides) -> Effects:
+        shape = _OPS, self.num_magnitude_bins, 2
+        ops, bins, signs = np.unravel_index((uniforms(keys, 1) * math.prod(shape)).astype(np.int64), shape)
+        return self.chosen(ops, bins, signs, size)
+
+    def chosen(self, ops: Indexes, bins: Indexes, signs: Indexes, size: Sides) -> Effects:
+        table = _choices(self.num_magnitude_bins, 0.99, 135.0, 0.99, 6, self.interpolation, self.fill)
+        return _for_sizes(table, ops, bins, signs, size, (32.0, 32.0))
 
 
-def _pick(table: Effects, draws: NDArray[np.float64]) -> Effects:
-    return table.ravel()[(draws * table.size).astype(np.int64)]
+def _for_sizes(table: Effects, ops: Indexes, bins: Indexes, signs: Indexes, size: Sides, moves: Any) -> Effects:
+    """Moves and rotations depend on each image's size. `moves` are the largest, down and across."""
+    records = table[ops, bins, signs]
+    maps = records["values"]
+    for op, entry, most in (_MOVE_X, warps.MOVE_X, moves[1]), (_MOVE_Y, warps.MOVE_Y, moves[0]):
+        maps[..., entry] *= np.where(ops == op, np.trunc(_spaced(0.0, most, table.shape[1], bins)), 1)
+    np.copyto(maps, warps.about_centre(maps, size), where=(ops == _ROTATE)[..., None])
+    return records
 
 
 @functools.lru_cache(32)
-def choices(
-    size: tuple[int, int],
+def _choices(
     bins: int,
     shear: float,
-    moves: tuple[float, float],
     degrees: float,
     enhancement: float,
     dropped_bits: int,
@@ -77,7 +90,7 @@ def choices(
     """By op (in torchvision's order), bin and sign. The arguments are the largest magnitudes."""
 
     def signed(most: float) -> NDArray[np.float64]:
-        return _spaced(0.0, most, bins)[:, None] * [1, -1]
+        return _spaced(0.0, most, bins, np.arange(bins))[:, None] * [1, -1]
 
     def unsigned(kind: Kind, values: NDArray[np.float64] | float = 0.0) -> Effects:
         return effects(np.full((bins, 2), kind), np.reshape(values, (-1, 1)))
@@ -85,9 +98,8 @@ def choices(
     shears = [[math.tan(math.radians(math.degrees(math.atan(each)))) for each in pair] for pair in signed(shear)]
     maps = [
         *(warps.with_entry(entry, shears) for entry in (warps.SHEAR_X, warps.SHEAR_Y)),
-        warps.with_entry(warps.MOVE_X, -np.trunc(signed(moves[1]))),
-        warps.with_entry(warps.MOVE_Y, -np.trunc(signed(moves[0]))),
-        warps.rotations(signed(degrees), size),
+        *(warps.with_entry(entry, [[-1, 1]] * bins) for entry in (warps.MOVE_X, warps.MOVE_Y)),
+        warps.rotations(signed(degrees)),
     ]
     bits = np.rint(8 - np.arange(bins, dtype=np.float32) / np.float32((bins - 1) / dropped_bits))
     table = np.stack(
@@ -96,7 +108,7 @@ def choices(
             *(effects(np.full((bins, 2), Kind.AFFINE), *np.moveaxis(each, -1, 0)) for each in maps),
             *(effects(np.full((bins, 2), kind), 1.0 + signed(enhancement)) for kind in _ENHANCEMENTS),
             unsigned(Kind.POSTERIZE, bits),
-            unsigned(Kind.SOLARIZE, 255.0 * _spaced(1.0, 0.0, bins)),
+            unsigned(Kind.SOLARIZE, 255.0 * _spaced(1.0, 0.0, bins, np.arange(bins))),
             unsigned(Kind.AUTOCONTRAST),
             unsigned(Kind.EQUALIZE),
         ]
@@ -105,14 +117,15 @@ def choices(
     return table
 
 
-def _spaced(first: float, last: float, count: int) -> NDArray[np.float64]:
-    """torch.linspace in float32, which counts from the nearer end."""
-    start, end, index = np.float32(first), np.float32(last), np.arange(count)
-    step = float((end - start) / np.float32(count - 1))
-    values = np.where(index < count // 2, float(start) + step * index, float(end) - step * (count - 1 - index))
+def _spaced(first: float, last: Any, count: int, index: Indexes) -> NDArray[np.float64]:
+    """Entries of torch.linspace in float32, which counts from the nearer end."""
+    start, end = np.float32(first), np.asarray(last, np.float32)
+    step = ((end - start) / np.float32(count - 1)).astype(np.float64)
+    values = np.where(index < count // 2, float(start) + step * index, end - step * (count - 1 - index))
     return values.astype(np.float32).astype(np.float64)
 
 
+@public
 def rand_augment(
     num_ops: int = 2,
     magnitude: int = 9,
@@ -131,6 +144,7 @@ def rand_augment(
     )
 
 
+@public
 def trivial_augment(num_magnitude_bins: int = 31, interpolation: str = "nearest", fill: Fill = None) -> Op:
     """TrivialAugmentWide: apply one of 14 ops at a random magnitude."""
     return TrivialAugment(

@@ -2,34 +2,47 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys
-from gpuloader.plan.outline import FILTERS, Outline
+from gpuloader.plan.passes import FILTERS, PassList
 from gpuloader.plan.plan import Plan
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPS: dict[str, Callable[..., Any]] = {}
+
+
+def public(function: Function) -> Function:
+    """Marks the function by which users make an op, so that configs know its name."""
+    OPS[function.__name__] = function
+    return function
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Op(ABC):
     name: ClassVar[str]
     random: ClassVar[bool] = False
-    reshapes: ClassVar[bool] = False
 
     @abstractmethod
-    def outline(self, before: Outline) -> Outline:
-        """What is known of every image after this op. Raises if the op cannot stand here."""
+    def declare(self, passes: PassList) -> PassList:
+        """The passes with this op's added. It is called once, and raises if the op cannot stand here."""
 
-    def edit(self, plan: Plan, keys: Keys) -> None:  # noqa: B027 (some ops only change the outline)
-        """Add this op's per-image part to the plan. A random op draws from its key for each image."""
+    def edit(self, plan: Plan, keys: Keys) -> None:  # noqa: B027 (some ops only declare)
+        """Add this op's part for one batch, by the calls that match those in `declare`.
 
-    def require_decoded(self, before: Outline) -> None:
-        if before.decoded is False:
+        A random op draws from its key for each image.
+        """
+
+    def require_decoded(self, passes: PassList) -> None:
+        if passes.decoded is False:
             raise ValueError(f"{self} needs pixels, but the images are encoded; put gl.decode() before it")
 
-    def require_bytes(self, before: Outline) -> None:
-        self.require_decoded(before)
-        if before.normalization:
+    def require_bytes(self, passes: PassList) -> None:
+        self.require_decoded(passes)
+        if passes.store.normalization:
             raise ValueError(f"{self} works on uint8 pixels, but follows normalize(); put it before normalize()")
 
     def __repr__(self) -> str:

@@ -1,21 +1,22 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuloader.core import checks
-from gpuloader.ops.base import Op
-from gpuloader.plan.outline import Outline
+from gpuloader.ops.base import Op, public
+from gpuloader.plan.passes import Decode, PassList
 
 
 @dataclass(frozen=True, repr=False)
-class Decode(Op):
+class DecodeOp(Op):
     name = "decode"
     exif_orientation: bool
 
-    def outline(self, before: Outline) -> Outline:
-        if before.decoded:
+    def declare(self, passes: PassList) -> PassList:
+        if passes.decoded:
             raise ValueError("the images are already decoded; remove the second decode()")
-        return replace(before, decoded=True, decodes=True, exif_orientation=self.exif_orientation)
+        return passes.with_pass(0, Decode(True, self.exif_orientation))
 
 
+@public
 def decode(exif_orientation: bool = True) -> Op:
     """Turn encoded images into RGB pixels, upright unless `exif_orientation` is false."""
-    return Decode(checks.flag("decode's exif_orientation", exif_orientation))
+    return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation))

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
-from gpuloader.ops.base import Op
-from gpuloader.ops.effect import EffectOp
+from gpuloader.ops.base import Op, public
+from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import BLUR_BITS, MAX_RADIUS, Effects, Kind, effects
 
 _SIGMAS = 4.5  # further out, weights round to 0
@@ -24,7 +24,7 @@ class GaussianBlur(EffectOp):
     def steps(self) -> tuple[frozenset[Kind], ...]:
         return (frozenset([Kind.BLUR]),)
 
-    def draw(self, keys: Keys, size: tuple[int, int]) -> Effects:
+    def draw(self, keys: Keys, size: Sides) -> Effects:
         chance, share = uniforms(keys, 2)
         records = effects(np.where(chance < self.p, Kind.BLUR, Kind.NONE))
         sigmas, distances = self.sigma[0] + (self.sigma[1] - self.sigma[0]) * share, np.arange(MAX_RADIUS + 1)
@@ -37,6 +37,7 @@ class GaussianBlur(EffectOp):
         return records[None]
 
 
+@public
 def gaussian_blur(kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0), p: float = 1.0) -> Op:
     """With probability `p`, blur by a `sigma` drawn from (low, high). `kernel_size` is odd, or (width, height)."""
     sides = checks.size("gaussian_blur's kernel_size", kernel_size)

@@ -1,6 +1,6 @@
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys
-from gpuloader.ops.base import Op
+from gpuloader.ops.base import Op, public
 from gpuloader.ops.one_hot import OneHot, one_hot
-from gpuloader.plan.effects import FLIP, ROLL, partners
-from gpuloader.plan.outline import Outline
+from gpuloader.plan.effects import FLIP, MIX, ROLL, partners
+from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 
 _PAIRINGS = {"roll": ROLL, "flip": FLIP}
@@ -29,13 +29,13 @@ class MixUp(Op):
     switch_p: float
     pairing: str
 
-    def outline(self, before: Outline) -> Outline:
-        self.require_decoded(before)
-        return replace(before, mixed_classes=self.num_classes)
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        return passes.with_store(mixed_classes=self.num_classes)
 
     def edit(self, plan: Plan, keys: Keys) -> None:
-        rng, (height, width), mix = np.random.default_rng(keys[0]), plan.size, plan.mix
-        mix["pairing"], share = _PAIRINGS[self.pairing], 1.0
+        rng, (height, width), mix = np.random.default_rng(keys[0]), plan.size, np.zeros(1, MIX)
+        plan.mix, mix["pairing"], share = mix, _PAIRINGS[self.pairing], 1.0
         if rng.random() < self.p:
             if self.cutmix_alpha and (not self.alpha or rng.random() < self.switch_p):
                 reach = 0.5 * math.sqrt(1 - rng.beta(self.cutmix_alpha, self.cutmix_alpha))
@@ -63,6 +63,7 @@ class MixUp(Op):
         return rows[partners(len(rows), _PAIRINGS[self.pairing])] * np.float32(1 - share) + rows * np.float32(share)
 
 
+@public
 def mixup(
     num_classes: int,
     alpha: float,

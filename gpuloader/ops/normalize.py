@@ -1,10 +1,11 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuloader.core import checks
+from gpuloader.core.layouts import FLOAT_TYPES
 from gpuloader.core.rng import Keys
-from gpuloader.ops.base import Op
-from gpuloader.plan.outline import FLOAT_TYPES, Normalization, Outline
+from gpuloader.ops.base import Op, public
+from gpuloader.plan.passes import Normalization, PassList
 from gpuloader.plan.plan import Plan
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -18,16 +19,17 @@ class Normalize(Op):
     std: tuple[float, ...]
     dtype: str
 
-    def outline(self, before: Outline) -> Outline:
-        self.require_decoded(before)
-        if before.normalization:
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        if passes.store.normalization:
             raise ValueError("the images are already normalized; remove the second normalize()")
-        return replace(before, normalization=Normalization(self.mean, self.std, self.dtype))
+        return passes.with_store(normalization=Normalization(self.mean, self.std, self.dtype))
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         plan.normalized = True
 
 
+@public
 def normalize(
     mean: float | Sequence[float] = IMAGENET_MEAN,
     std: float | Sequence[float] = IMAGENET_STD,

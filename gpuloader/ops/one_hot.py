@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from gpuloader.core import checks
 from gpuloader.errors import UnusableImageError
+from gpuloader.ops.base import public
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +39,7 @@ class OneHot:
         return f"one_hot(num_classes={self.num_classes}, smoothing={self.smoothing})"
 
 
+@public
 def one_hot(num_classes: int, smoothing: float = 0.0) -> OneHot:
     """Turn each label into float32 class probabilities, with `smoothing` spread evenly over all classes."""
     return OneHot(checks.integer("num_classes", num_classes, 1, 1 << 24), checks.probability("smoothing", smoothing))

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,11 @@ from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys, below, sample_keys, uniform
 from gpuloader.ops import warps
-from gpuloader.ops.base import Op
+from gpuloader.ops.base import Op, public
 from gpuloader.plan.effects import ERASURE, Kind, effects
-from gpuloader.plan.outline import Outline
+from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
+from gpuloader.plan.windows import Pairs
 
 _ATTEMPTS = 10
 
@@ -26,21 +27,21 @@ class RandomErasing(Op):
     ratio: tuple[float, float]
     value: tuple[float, ...] | str
 
-    def outline(self, before: Outline) -> Outline:
-        self.require_decoded(before)
-        if before.normalization:
-            return replace(before, erasures=before.erasures + 1)
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        if passes.store.normalization:
+            return passes.with_store(erasures=passes.store.erasures + 1)
         if self.value == "random":
             raise ValueError(f"{self} draws normal values, which uint8 cannot hold; put it after normalize()")
         warps.colour("before normalize(), random_erasing's value", self.value)
-        return replace(before, effects=(*before.effects, frozenset([Kind.ERASE])))
+        return passes.effect(frozenset([Kind.ERASE]))
 
     def edit(self, plan: Plan, keys: Keys) -> None:
-        boxes = _draw_boxes(keys, plan.size, self.p, self.scale, self.ratio)
+        boxes = _draw_boxes(keys, plan.sizes, self.p, self.scale, self.ratio)
         if not plan.normalized:
             records = effects(np.full(len(keys), Kind.ERASE), *boxes)
             records["fill"][:, :3] = self.value
-            plan.effects.append(records)
+            plan.effect(records)
             return
         records = np.zeros(len(keys), ERASURE)
         records["top"], records["left"], records["bottom"], records["right"] = boxes
@@ -53,12 +54,12 @@ class RandomErasing(Op):
 
 @jit
 def _draw_boxes(
-    keys: Keys, size: tuple[int, int], p: float, scale: tuple[float, float], ratio: tuple[float, float]
+    keys: Keys, sizes: Pairs, p: float, scale: tuple[float, float], ratio: tuple[float, float]
 ) -> NDArray[np.int64]:
     """Tops, lefts, bottoms and rights. A box is empty if the image is spared, or if no attempt fits."""
     boxes, flattest, tallest = np.zeros((4, len(keys)), np.int64), math.log(ratio[0]), math.log(ratio[1])
     for place in range(len(keys)):
-        key = keys[place]
+        key, size = keys[place], sizes[place]
         for attempt in range(_ATTEMPTS if uniform(key, 0) < p else 0):
             area = size[0] * size[1] * (scale[0] + (scale[1] - scale[0]) * uniform(key, 3 + 2 * attempt))
             aspect = math.exp(flattest + (tallest - flattest) * uniform(key, 4 + 2 * attempt))
@@ -75,6 +76,7 @@ def _draw_boxes(
     return boxes
 
 
+@public
 def random_erasing(
     p: float = 0.5,
     scale: Sequence[float] = (0.02, 0.33),

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,9 +6,8 @@ from numpy.typing import NDArray
 from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys, uniform
-from gpuloader.ops.base import Op
-from gpuloader.plan.effects import Kind
-from gpuloader.plan.outline import Outline
+from gpuloader.ops.base import Op, public
+from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 
 
@@ -18,12 +17,11 @@ class RandomFlip(Op):
     random = True
     p: float
 
-    def outline(self, before: Outline) -> Outline:
-        self.require_decoded(before)
-        if before.erasures:
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        if passes.store.erasures:
             raise ValueError(f"{self} follows random_erasing(); put it before")
-        # Effects come after the geometry, so from then on a flip is one of them.
-        return replace(before, effects=(*before.effects, frozenset([Kind.AFFINE]))) if before.effects else before
+        return passes.flip()
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         plan.flip(_draw(keys, self.p))
@@ -37,6 +35,7 @@ def _draw(keys: Keys, p: float) -> NDArray[np.bool_]:
     return chosen
 
 
+@public
 def random_flip(p: float = 0.5) -> Op:
     """Mirror left and right with probability `p`."""
     return RandomFlip(checks.probability("random_flip's p", p))

@@ -1,31 +1,31 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys
-from gpuloader.ops.base import Op, filter_name
-from gpuloader.plan.outline import Outline
-from gpuloader.plan.plan import Pairs, Plan
+from gpuloader.ops.base import Op, filter_name, public
+from gpuloader.plan.passes import PassList
+from gpuloader.plan.plan import Plan
+from gpuloader.plan.windows import Pairs
 
 
 @dataclass(frozen=True, repr=False)
 class Resize(Op):
     name = "resize"
-    reshapes = True
     size: int | tuple[int, int]
     interpolation: str
     max_size: int | None
 
-    def outline(self, before: Outline) -> Outline:
-        self.require_bytes(before)
+    def declare(self, passes: PassList) -> PassList:
+        self.require_bytes(passes)
         size = self.size if isinstance(self.size, tuple) else None
-        if isinstance(self.size, int) and before.size:
-            height, width = _scaled(np.array([before.size]), self.size, self.max_size or 0)[0].tolist()
+        if isinstance(self.size, int) and passes.store.size:
+            height, width = _scaled(np.array([passes.store.size]), self.size, self.max_size or 0)[0].tolist()
             size = height, width
-        return replace(before, size=size, resizes=(*before.resizes, self.interpolation))
+        return passes.resize(size, self.interpolation)
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         if isinstance(self.size, tuple):
@@ -46,6 +46,7 @@ def _scaled(sizes: Pairs, shorter: int, max_size: int) -> Pairs:
     return results
 
 
+@public
 def resize(size: int | Sequence[int], interpolation: str = "bilinear", max_size: int | None = None) -> Op:
     """Resize to (height, width), or the shorter side to `size` and the longer to at most `max_size`."""
     sides = checks.sides("resize's size", size)

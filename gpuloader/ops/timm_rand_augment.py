@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops import warps
-from gpuloader.ops.base import Op
-from gpuloader.ops.effect import EffectOp
+from gpuloader.ops.base import Op, public
+from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import Effects, Kind, effects
-from gpuloader.plan.outline import FILTERS
+from gpuloader.plan.passes import FILTERS
 
 Floats = NDArray[np.float64]
 
@@ -51,7 +51,7 @@ class TimmRandAugment(EffectOp):
     def steps(self) -> tuple[frozenset[Kind], ...]:
         return (frozenset(map(Kind, _KINDS)),) * int(_settings(self.config)["n"])
 
-    def draw(self, keys: Keys, size: tuple[int, int]) -> Effects:
+    def draw(self, keys: Keys, size: Sides) -> Effects:
         settings, count = _settings(self.config), len(self.steps)
         draws = uniforms(keys, (_DRAWS_A_STEP * count) + len(OPS))
         choice, chance, first, second, sign, pick = draws[len(OPS) :].reshape(_DRAWS_A_STEP, count, len(keys))
@@ -67,9 +67,7 @@ class TimmRandAugment(EffectOp):
         return records
 
 
-def at_magnitudes(
-    ops: NDArray[np.int64], magnitudes: Floats, signs: Floats, increasing: bool, size: tuple[int, int]
-) -> Effects:
+def at_magnitudes(ops: NDArray[np.int64], magnitudes: Floats, signs: Floats, increasing: bool, size: Sides) -> Effects:
     records, levels = effects(_KINDS[ops]), magnitudes / 10.0
     bits, threshold = np.trunc(levels * 4), np.minimum(np.trunc(levels * 256), 256)
     factors = np.maximum(0.1, 1.0 + signs * (levels * 0.9)) if increasing else levels * 1.8 + 0.1
@@ -79,7 +77,7 @@ def at_magnitudes(
         "SolarizeAdd": np.minimum(np.trunc(levels * 110), 128),
     }
     maps = {
-        "Rotate": warps.rotations(signs * (levels * 30.0), size),
+        "Rotate": warps.about_centre(warps.rotations(signs * (levels * 30.0)), size),
         "ShearX": warps.with_entry(warps.SHEAR_X, signs * (levels * 0.3)),
         "ShearY": warps.with_entry(warps.SHEAR_Y, signs * (levels * 0.3)),
         "TranslateXRel": warps.with_entry(warps.MOVE_X, signs * (levels * 0.45) * size[1]),
@@ -111,6 +109,7 @@ def _settings(config: str) -> dict[str, float]:
     return settings
 
 
+@public
 def timm_rand_augment(config: str, interpolation: str = "random", fill: float | Sequence[float] = 128) -> Op:
     """RandAugment from one of timm's strings, such as "rand-m9-mstd0.5-inc1". "random" is bilinear or bicubic."""
     _settings(config)

@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuloader.ops.base import Op
+from gpuloader.ops.base import Op, public
 from gpuloader.ops.mixup import MixUp
-from gpuloader.plan.outline import Outline
+from gpuloader.plan.passes import PassList
 
 
 @dataclass(frozen=True, repr=False)
@@ -11,14 +11,17 @@ class Views(Op):
     name = "views"
     op_lists: tuple[tuple[Op, ...], ...]
 
-    def outline(self, before: Outline) -> Outline:
-        self.require_decoded(before)
-        return before
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        if passes.has_views:
+            raise ValueError("the image is already a tuple of views; keep one views()")
+        return passes.with_views(len(self.op_lists))
 
     def __repr__(self) -> str:
         return f"views({', '.join(str(list(ops)) for ops in self.op_lists)})"
 
 
+@public
 def views(*op_lists: Op | Sequence[Op]) -> Op:
     """Make "image" a tuple, with one array for each list of ops, from one decoding. Later ops apply to each."""
     lists = tuple(tuple(ops) if isinstance(ops, Sequence) else (ops,) for ops in op_lists)

@@ -20,11 +20,17 @@ def with_entry(entry: int, values: ArrayLike) -> Maps:
     return maps
 
 
-def rotations(degrees: ArrayLike, size: tuple[int, int]) -> Maps:
-    """About the centre, with Pillow's rounding."""
-    angles, y, x = -np.radians(np.asarray(degrees) % 360.0), size[0] / 2, size[1] / 2
-    cos, sin = np.round(np.cos(angles), 15), np.round(np.sin(angles), 15)
-    return np.stack([cos, sin, cos * -x + sin * -y + x, -sin, cos, -sin * -x + cos * -y + y], axis=-1)
+def rotations(degrees: ArrayLike) -> Maps:
+    """About the corner, with Pillow's rounding."""
+    angles = -np.radians(np.asarray(degrees) % 360.0)
+    cos, sin, zero = np.round(np.cos(angles), 15), np.round(np.sin(angles), 15), np.zeros_like(angles)
+    return np.stack([cos, sin, zero, -sin, cos, zero], axis=-1)
+
+
+def about_centre(maps: Maps, size: NDArray[np.int64]) -> Maps:
+    """The same maps about the centre of images of these heights and widths."""
+    (a, b, _, d, e, _), y, x = np.moveaxis(maps, -1, 0), size[0] / 2, size[1] / 2
+    return np.stack([a, b, a * -x + b * -y + x, d, e, d * -x + e * -y + y], axis=-1)
 
 
 def colour(name: str, value: Any) -> Colour:

@@ -6,7 +6,7 @@ from gpuloader.sources.base import Source
 
 
 class FixedDraws(Stage):
-    """Elements with calls applied. Their random draws are settled here, so a later filter judges what is delivered."""
+    """Elements with calls applied. Their random draws are fixed here, so a later filter judges what is delivered."""
 
     def __init__(self, inner: Order, source: Source, calls: tuple[Call, ...]) -> None:
         super().__init__(inner, Variation.REDRAWN if any(call.random for call in calls) else Variation.FIXED)

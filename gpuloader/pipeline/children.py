@@ -2,17 +2,13 @@
 
 import functools
 
-from gpuloader.backends.cpu.backend import CpuBackend
-from gpuloader.batch.compiler import Program
 from gpuloader.batch.definition import Definition
+from gpuloader.batch.maker import BatchMaker
 from gpuloader.batch.schedule import Schedule, Step
 from gpuloader.core import tree
 from gpuloader.core.columns import objects
 from gpuloader.core.elements import Item
-from gpuloader.core.sequencer import Sequencer
-from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
-from gpuloader.core.workers import Inline
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Variation
 from gpuloader.order.fixed_draws import FixedDraws
 from gpuloader.pipeline.maps import with_labels_encoded
@@ -53,7 +49,5 @@ class Child(Order):
         return f"{self._definition.source.fingerprint} {self._order.describe(lap)}"
 
     def _make(self, step: Step) -> Tree:
-        program = Program(self._definition)
-        with program.naming_samples(step):
-            fields = CpuBackend(program).produce(step, Sequencer(Inline()), Stopwatch()).fields
+        fields = BatchMaker(self._definition).make_now(step)
         return tree.map_leaves(lambda value: value[()] if getattr(value, "ndim", 1) == 0 else value, fields)

@@ -1,24 +1,25 @@
 """map(): what a function sees, and where an op runs, depend on what came before."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gpuloader.batch import host_ops
 from gpuloader.batch.definition import BatchCall, Definition
-from gpuloader.batch.recipe import Recipe
+from gpuloader.batch.image_ops import ImageOps
 from gpuloader.core import tree
 from gpuloader.core.elements import Call, on_field, user_call
 from gpuloader.core.rng import Draws
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.ops.base import Op
+from gpuloader.ops.crops import CentralCrop
 from gpuloader.ops.mixup import MixUp
 from gpuloader.ops.one_hot import OneHot
 from gpuloader.ops.views import Views
-from gpuloader.pipeline import on_host
-from gpuloader.plan.outline import Outline
+from gpuloader.plan.passes import Effect, PassList
 from gpuloader.sources.table import FileTable
 
 
@@ -38,9 +39,9 @@ def with_function(definition: Definition, function: Callable[..., Any], parallel
 def with_op(definition: Definition, op: Op | OneHot) -> Definition:
     """Ops work sample by sample, so after batch() they still join the kernels, unless a function is between."""
     batching = definition.batching if definition.batching and definition.batching.calls else None
-    step: Recipe | OneHot
+    step: ImageOps | OneHot
     if isinstance(op, OneHot):
-        if definition.one_hot or (definition.recipe and definition.recipe.outline.mixed_classes):
+        if definition.one_hot or (definition.ops and definition.ops.passes.store.mixed_classes):
             raise ValueError("the labels are already one-hot; remove the last one_hot()")
         if not batching and (spec := definition.input_spec):
             op.require_integers(tree.leaves(tree.get(spec, "label"))[0].dtype)
@@ -48,47 +49,40 @@ def with_op(definition: Definition, op: Op | OneHot) -> Definition:
     else:
         if isinstance(op, MixUp):
             _require_mixable(definition, op)
-        if not batching and _needs_finished_pixels(definition.recipe, op):
-            definition = _with_ops_on_host(definition)
-        if batching and (before := batching.calls[-1].recipe):
+        if batching and (before := batching.calls[-1].ops):
             batching = replace(batching, calls=batching.calls[:-1])
         else:
-            before = (None if batching else definition.recipe) or _start(definition, op)
+            before = (None if batching else definition.ops) or _start(definition, op)
         definition, step = _extended(definition, before, op)
     if batching:
-        call = on_host.batch_call(step, batching.layout)
+        call = host_ops.batch_call(step, batching.layout)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, call)))
-    return replace(definition, one_hot=step) if isinstance(step, OneHot) else replace(definition, recipe=step)
+    return replace(definition, one_hot=step) if isinstance(step, OneHot) else replace(definition, ops=step)
 
 
-def _extended(definition: Definition, recipe: Recipe, op: Op) -> tuple[Definition, Recipe]:
-    work = [(chain, (op,)) for chain in recipe.chains]
-    if isinstance(op, Views):
-        if recipe.has_views:
-            raise ValueError("the image is already a tuple of views; keep one views()")
-        op.outline(recipe.outline)
-        definition, _ = definition.salted(op.name)
-        work = [(recipe.chains[0], ops) for ops in op.op_lists]  # type: ignore[misc]
-    chains = []
-    for chain, ops in work:
-        for each in ops:
-            definition, salt = definition.salted(each.name)
-            chain = chain.then(each, salt)
-        chains.append(chain)
-    return definition, Recipe(tuple(chains), recipe.has_views or isinstance(op, Views))
+def _extended(definition: Definition, ops: ImageOps, op: Op) -> tuple[Definition, ImageOps]:
+    if not isinstance(op, Views):
+        return _with_each(definition, ops, [(op,)] * len(ops.views))
+    split = ImageOps(op.declare(ops.passes), ops.views * len(op.op_lists))
+    definition, _ = definition.salted(op.name)
+    salted, extended = _with_each(definition, split, op.op_lists)
+    if isinstance(ops.passes.last, Effect) and len(extended.passes.resamples) > len(ops.passes.resamples):
+        # If one view crops what an effect gave, the traces of all count from there. A crop of everything does that.
+        return _with_each(definition, split, [(CentralCrop(1.0), *own) for own in op.op_lists])
+    return salted, extended
 
 
-def _needs_finished_pixels(recipe: Recipe | None, op: Op) -> bool:
-    """The kernels do all geometry before any effect, so a crop or resize that follows one starts anew."""
-    ops = [each for ops in op.op_lists for each in ops] if isinstance(op, Views) else [op]
-    if not recipe or recipe.has_views or recipe.outline.normalization or recipe.outline.mixed_classes:
-        return False
-    return bool(recipe.outline.effects) and any(each.reshapes for each in ops)
+def _with_each(definition: Definition, ops: ImageOps, op_lists: Sequence[Sequence[Op]]) -> tuple[Definition, ImageOps]:
+    for view, own in enumerate(op_lists):
+        for op in own:
+            definition, salt = definition.salted(op.name)
+            ops = ops.then(op, salt, view)
+    return definition, ops
 
 
 def _with_ops_on_host(definition: Definition) -> Definition:
-    ops = (on_host.image_call(definition.recipe),) if definition.recipe else ()
-    return replace(definition, image_calls=(*definition.image_calls, *ops), recipe=None)
+    ops = (host_ops.image_call(definition.ops),) if definition.ops else ()
+    return replace(definition, image_calls=(*definition.image_calls, *ops), ops=None)
 
 
 def _require_mixable(definition: Definition, op: MixUp) -> None:
@@ -96,7 +90,7 @@ def _require_mixable(definition: Definition, op: MixUp) -> None:
         raise ValueError(f"{op} mixes the images of a batch; write .batch(size).map(gl.mixup(...))")
     if definition.batching.pad:
         raise ValueError(f"{op} would mix padding into valid samples; batch with drop_remainder=True instead of pad")
-    if definition.recipe and definition.recipe.has_views:
+    if definition.ops and definition.ops.passes.has_views:
         raise ValueError(f"{op} takes one image for each label, not views; drop one of the two")
     if definition.input_spec and not definition.batching.calls:
         tree.get(definition.input_spec, "label")
@@ -106,14 +100,14 @@ def with_labels_encoded(definition: Definition) -> Definition:
     """For a function that is about to see whole elements."""
     if not definition.one_hot:
         return definition
-    encode = on_field("label", on_host.label_call(definition.one_hot))
+    encode = on_field("label", host_ops.label_call(definition.one_hot))
     return replace(definition, calls=(*definition.calls, encode), one_hot=None)
 
 
-def rgb_outline(image: Any) -> Outline | None:
-    """For the spec of images that the kernels take as they are."""
+def rgb_ops(image: Any) -> ImageOps | None:
+    """No ops yet, for the spec of images that the kernels take as they are."""
     if isinstance(image, Spec) and image.dtype == np.uint8 and image.shape[2:] == (3,) and 0 not in image.shape:
-        return Outline(decoded=True, size=(image.shape[0] or 0, image.shape[1] or 0))
+        return ImageOps(PassList(decoded=True).with_store(size=image.shape[:2]))
     return None
 
 
@@ -121,18 +115,18 @@ def _call_on_batch(call: Call, batch: Tree, draws: Draws) -> Tree:
     return call.function(batch, draws.at(0))
 
 
-def _start(definition: Definition, op: Op) -> Recipe:
+def _start(definition: Definition, op: Op) -> ImageOps:
     if Views.name in definition.salted_names:
         raise ValueError(f"{op} follows a function that follows views(); put it before that function")
     if definition.input_spec is None or definition.image_calls or (definition.batching and definition.batching.calls):
-        return Recipe.starting(Outline(decoded=None))
+        return ImageOps(PassList(decoded=None))
     if isinstance(definition.source, FileTable):
-        return Recipe.starting(Outline(decoded=False))
+        return ImageOps(PassList())
     image = tree.get(definition.input_spec, "image")
     if isinstance(image, Spec) and (image.dtype == object or (image.dtype == np.uint8 and len(image.shape) == 1)):
-        return Recipe.starting(Outline(decoded=None))
-    if outline := rgb_outline(image):
-        return Recipe.starting(outline)
+        return ImageOps(PassList(decoded=None))
+    if ops := rgb_ops(image):
+        return ops
     found = f"{image.dtype} of shape {image.shape}" if isinstance(image, Spec) else tree.skeleton(image)
     raise ValueError(
         f"{op} takes no images of {found}, as {definition.source.description} gives; "

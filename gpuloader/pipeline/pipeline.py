@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuloader.batch.compiler import Program
 from gpuloader.batch.definition import Batching, Definition
 from gpuloader.batch.schedule import Schedule
 from gpuloader.core import checks
 from gpuloader.core.elements import function_name
+from gpuloader.core.layouts import LAYOUTS
 from gpuloader.core.tree import Tree
 from gpuloader.ops.base import Op
 from gpuloader.ops.one_hot import OneHot
@@ -25,7 +25,6 @@ from gpuloader.pipeline import maps, prescans
 from gpuloader.pipeline.batching import with_batching
 from gpuloader.pipeline.explain import explain
 from gpuloader.pipeline.spec import element_spec
-from gpuloader.plan.outline import LAYOUTS
 
 MAX_BATCH = 65_535  # the limit of a CUDA grid's second dimension
 
@@ -190,11 +189,11 @@ class Pipeline:
     @property
     def element_spec(self) -> Tree:
         """The shape and type of each field. The batch dimension is static if no batch can be short."""
-        return element_spec(Program(self._definition), Schedule(self._definition).batch_sizes)
+        return element_spec(self._definition, Schedule(self._definition).batch_sizes)
 
     def explain(self) -> str:
         """The stages, the kernels that they compile to, and the result."""
-        return explain(Program(self._definition), {} if self.cardinality == 0 else self.element_spec, self.cardinality)
+        return explain(self._definition, {} if self.cardinality == 0 else self.element_spec, self.cardinality)
 
     def __repr__(self) -> str:
         return ".".join(self._definition.stages)

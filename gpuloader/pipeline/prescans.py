@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuloader.batch import host_ops
 from gpuloader.batch.definition import Definition
 from gpuloader.core import tree
 from gpuloader.core.elements import Call, LazyImage, apply, function_name, on_field, user_call
@@ -19,7 +20,6 @@ from gpuloader.order.fixed_draws import FixedDraws
 from gpuloader.order.flat_map import FlatMap
 from gpuloader.order.prescan import Prescan
 from gpuloader.order.sample import Sample
-from gpuloader.pipeline import on_host
 from gpuloader.pipeline.children import Child
 from gpuloader.pipeline.maps import with_labels_encoded
 from gpuloader.sources.sequence import element_digest, private_copy
@@ -69,13 +69,13 @@ def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Defin
     random = any(each.random for each in (call, *definition.calls, *image_calls)) or _maps_are_impure(definition)
     judge = _Judge(call, _child, with_labels_encoded(definition).calls, image_calls, bool(definition.calls))
     order = FlatMap(definition.order, Prescan(definition.order, definition.source, Call(judge, random), object))
-    return replace(definition, order=order, calls=(), image_calls=(), recipe=None, one_hot=None)
+    return replace(definition, order=order, calls=(), image_calls=(), ops=None, one_hot=None)
 
 
 def _prescan(
     definition: Definition, name: str, function: Callable[..., Any], dtype: type
 ) -> tuple[Definition, Prescan]:
-    """The function must judge the draws that are delivered, so those that it sees are settled first."""
+    """The function must judge the draws that are delivered, so those that it sees are fixed first."""
     definition, salt = definition.salted(name)
     call, check = user_call(function, salt), functools.partial(_scalar, function, dtype)
 
@@ -95,7 +95,7 @@ def _prescan(
         definition = _with_fixed_draws(
             definition, (*definition.calls, *(on_field("image", each) for each in image_calls))
         )
-        definition = replace(definition, image_calls=(Call(_same_image),), recipe=None)
+        definition = replace(definition, image_calls=(Call(_same_image),), ops=None)
         return definition, prescan(definition, ())
     return definition, blind
 
@@ -113,7 +113,7 @@ def _same_image(image: Any, draw: Draw) -> Any:
 
 
 def _image_calls(definition: Definition) -> tuple[Call, ...]:
-    return (*definition.image_calls, *([on_host.image_call(definition.recipe)] if definition.recipe else []))
+    return (*definition.image_calls, *([host_ops.image_call(definition.ops)] if definition.ops else []))
 
 
 def _maps_are_impure(definition: Definition) -> bool:

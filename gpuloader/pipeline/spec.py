@@ -5,41 +5,43 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.devices import call_on, create_backend
-from gpuloader.batch.compiler import Program, has_class_numbers
+from gpuloader.backends.devices import call_on
+from gpuloader.batch.definition import Definition
+from gpuloader.batch.maker import BatchMaker, has_class_numbers
 from gpuloader.batch.schedule import Schedule
 from gpuloader.core import tree
 from gpuloader.core.columns import as_array
-from gpuloader.core.sequencer import Sequencer
-from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Spec, Tree
-from gpuloader.core.workers import Inline
 from gpuloader.order.base import Lap
 
 _TRIED_SAMPLES = 8
 _BOOL, _INT, _FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 
 
-def element_spec(program: Program, batch_sizes: frozenset[int], gpu: int | None = None) -> Tree:
-    """What Python functions return is found by trying them, on this device."""
-    definition, recipe = program.definition, program.recipe
-    sized = recipe and recipe.sized
-    if definition.input_spec is None or program.batching.calls or (definition.image_calls and not sized):
-        gpu = gpu if program.batching.calls else None
-        return call_on(gpu, lambda: _tried(program, batch_sizes, gpu))
-    return _derived(program, program.batching.size if len(batch_sizes) == 1 else None)
+def element_spec(
+    definition: Definition, batch_sizes: frozenset[int], trace: bool = False, gpu: int | None = None
+) -> Tree:
+    """What Python functions return is found by trying them, on this device. So is a size that the ops leave open."""
+    passes, batching = definition.ops and definition.ops.passes, definition.batch_settings
+    sized = passes and all(store.size for store in passes.stores)
+    left_open = not sized and (definition.image_calls or (passes and passes.resamples_effects))
+    if definition.input_spec is None or batching.calls or left_open:
+        gpu = gpu if batching.calls else None
+        return call_on(gpu, lambda: _tried(definition, batch_sizes, trace, gpu))
+    return _derived(definition, batching.size if len(batch_sizes) == 1 else None, trace)
 
 
-def batch_bytes(program: Program) -> int:
-    """Of a full batch, before any function on it."""
-    batching = program.definition.batching and replace(program.batching, calls=())
-    plain = Program(replace(program.definition, batching=batching), program.trace)
-    specs = tree.leaves(element_spec(plain, frozenset([program.batching.size])))
-    return sum(int(np.prod([side or 1 for side in spec.shape])) * spec.dtype.itemsize for spec in specs)
+def batch_bytes(definition: Definition, trace: bool) -> int:
+    """Of a full batch before any function on it, and as much again for such a function's result."""
+    batching = definition.batch_settings
+    plain = replace(definition, batching=definition.batching and replace(batching, calls=()))
+    specs = tree.leaves(element_spec(plain, frozenset([batching.size]), trace))
+    size = sum(int(np.prod([side or 1 for side in spec.shape])) * spec.dtype.itemsize for spec in specs)
+    return 2 * size if batching.calls else size
 
 
-def _derived(program: Program, batch: int | None) -> Tree:
-    definition, recipe, layout = program.definition, program.recipe, program.batching.layout
+def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
+    passes, layout = definition.ops and definition.ops.passes, definition.batch_settings.layout
     spec = definition.input_spec
 
     def batched(each: Spec) -> Spec:
@@ -52,37 +54,35 @@ def _derived(program: Program, batch: int | None) -> Tree:
         spec = tree.put(spec, "label", Spec((), _INT))
     if one_hot := definition.one_hot:
         spec = tree.change(spec, "label", lambda old: Spec(one_hot.shape(old.shape), _FLOAT))
-    if recipe and recipe.outline.mixed_classes:
-        spec = tree.put(spec, "label", Spec((recipe.outline.mixed_classes,), _FLOAT))
-    spec, added = tree.map_leaves(batched, spec), {"valid": Spec((), _BOOL)} if program.batching.pad else {}
-    if program.trace:
+    if passes and passes.store.mixed_classes:
+        spec = tree.put(spec, "label", Spec((passes.store.mixed_classes,), _FLOAT))
+    spec, added = tree.map_leaves(batched, spec), {"valid": Spec((), _BOOL)} if definition.batch_settings.pad else {}
+    if trace:
         added["index"] = Spec((), _INT)
-    if recipe:
-        outlines = [chain.outline for chain in recipe.chains]
-        images = [laid_out(batched(Spec((*(each.size or (None, None)), 3), each.dtype))) for each in outlines]
-        spec = tree.put(spec, "image", recipe.arranged(images))
-        traced = {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if program.trace else {}
-        added |= {name: recipe.arranged([each] * len(outlines)) for name, each in traced.items()}
+    if passes:
+        images = [laid_out(batched(Spec((*(each.size or (None, None)), 3), each.dtype))) for each in passes.stores]
+        spec = tree.put(spec, "image", passes.arranged(images))
+        traced = {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if trace else {}
+        added |= {name: passes.arranged([each] * len(passes.stores)) for name, each in traced.items()}
     elif layout != "NHWC":
         spec = tree.change(spec, "image", laid_out)
     return tree.extended(spec, tree.map_leaves(batched, added))
 
 
-def _tried(program: Program, batch_sizes: frozenset[int], gpu: int | None) -> Tree:
-    lap, schedule, size = Lap(), Schedule(program.definition), program.batching.size
-    if not (samples := program.definition.order.size(lap)):
+def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu: int | None) -> Tree:
+    lap, schedule, size = Lap(), Schedule(definition), definition.batch_settings.size
+    if not (samples := definition.order.size(lap)):
         raise ValueError("the pipeline is empty, and only an element would tell the shapes that its functions give")
     if size == 1:
         trials = [np.array([position]) for position in range(min(samples, _TRIED_SAMPLES))]
     else:
         trials = [np.arange(each) for each in batch_sizes]
-    backend, specs = create_backend(program, gpu, lambda *_: None, None), []
+    maker, specs = BatchMaker(definition, gpu, trace), []
     try:
         for positions in trials:
-            with program.naming_samples(step := schedule.step_at(positions, lap)):
-                specs.append(tree.map_leaves(_spec, backend.produce(step, Sequencer(Inline()), Stopwatch()).fields))
+            specs.append(tree.map_leaves(_spec, maker.make_now(schedule.step_at(positions, lap))))
     finally:
-        backend.release()
+        maker.backend.release()
         lap.replays.clear()
     return tree.map_leaves(_common, *specs)
 

@@ -1,6 +1,6 @@
-"""A plan lowered to passes. In a pass each axis of an image is: a view, a resize, and a view of that.
+"""A Resample's record for one axis of an image: a window, a resize, and a window of that.
 
-The views' low and high are narrowed to the pixels that reach the output, so nothing else is decoded.
+The windows' low and high are narrowed to the pixels that reach the output, so nothing else is decoded.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gpuloader.core.jit import helper, jit
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.outline import FILTERS, Outline
-from gpuloader.plan.plan import Plan, whole
+from gpuloader.plan.passes import FILTERS, Resample
+from gpuloader.plan.windows import Windows, whole
 
 NEAREST, BILINEAR, BICUBIC = range(len(FILTERS))  # also each filter's radius
 WEIGHT_BITS = 22
@@ -36,24 +36,19 @@ _MIRRORED = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1
 FIRST_TRANSPOSED = 5
 
 
-def lower(plan: Plan, outline: Outline, headers: NDArray[Any]) -> NDArray[Any]:
-    """The axes of each pass and image, of shape (passes, batch, 2)."""
-    views = plan.views if outline.resizes else [*plan.views, whole(plan.sizes)]
-    passes = np.empty((len(views) - 1, *views[0].shape), AXIS)
-    for index, name in enumerate(outline.pass_filters):
-        # A later pass reads all that the one before it wrote.
-        sources = whole(np.ascontiguousarray(views[index]["length"])) if index else views[0]
-        too_large = _lower_pass(passes[index], sources, views[index + 1], FILTERS.index(name), headers, not index)
-        if too_large >= 0:
-            height, width = views[index + 1]["extent"][too_large]
-            cause = f"it would be {height} high and {width} wide, more than {MAX_PASS_PIXELS:,} pixels"
-            raise UnusableImageError(too_large, cause)
-    return passes
+def lower_resample(axes: NDArray[Any], windows: list[Windows], resample: Resample, headers: NDArray[Any]) -> None:
+    """Fill `axes`, of shape (batch, 2), from a plan's entry."""
+    outputs = windows[1] if windows[1:] else whole(np.ascontiguousarray(windows[0]["length"]))
+    too_large = _lower(axes, windows[0], outputs, resample.radius, headers, resample.reads == 0)
+    if too_large >= 0:
+        height, width = outputs[too_large]["extent"]
+        cause = f"it would be {height} high and {width} wide, more than {MAX_PASS_PIXELS:,} pixels"
+        raise UnusableImageError(too_large, cause)
 
 
 @helper
 def tap_range(axis: Any, radius: int, position: int) -> tuple[int, int]:
-    """The pixels of the source view that Pillow weighs for one pixel of the resized image."""
+    """The pixels of the source window that Pillow weighs for one pixel of the resized image."""
     scale = axis.source_length / axis.resized_length
     centre, support = (position + 0.5) * scale, radius * max(scale, 1.0)
     return max(int(centre - support + 0.5), 0), min(int(centre + support + 0.5), axis.source_length)
@@ -65,21 +60,21 @@ def _reads(axes: NDArray[Any]) -> bool:
 
 
 @helper
-def read_span(passes: NDArray[Any], firsts: NDArray[np.int64], place: int, side: int) -> tuple[int, int]:
+def read_span(all_axes: NDArray[Any], firsts: NDArray[np.int64], place: int, side: int) -> tuple[int, int]:
     """The stored pixels along one upright axis that any view of an image reads; (0, 0) if all are padding."""
     start, end = MAX_PASS_PIXELS, 0
     for index in range(len(firsts)):
-        axes = passes[firsts[index], place]
+        axes = all_axes[firsts[index], place]
         if _reads(axes):
             start, end = min(start, axes[side].read_start), max(end, axes[side].read_end)
     return min(start, end), end
 
 
 @helper
-def move_origins(passes: NDArray[Any], firsts: NDArray[np.int64], place: int, origin: tuple[int, int]) -> None:
+def move_origins(all_axes: NDArray[Any], firsts: NDArray[np.int64], place: int, origin: tuple[int, int]) -> None:
     """Count the stored pixels along both upright axes from `origin`."""
     for index in range(len(firsts)):
-        axes = passes[firsts[index], place]
+        axes = all_axes[firsts[index], place]
         for side in range(2 if _reads(axes) else 0):
             axes[side].source_start -= origin[side]
             axes[side].read_start -= origin[side]
@@ -109,7 +104,7 @@ def _narrow(axis: Any, radius: int) -> None:
 
 
 @jit
-def _lower_pass(
+def _lower(
     axes: NDArray[Any],
     sources: NDArray[Any],
     outputs: NDArray[Any],

@@ -1,4 +1,4 @@
-"""The primitives that follow the geometry, as records that ops fill and back ends carry out.
+"""The records of the Effect and Store passes, which ops fill and back ends carry out.
 
 An effect maps a uint8 image to another of its size. Erasures and the mix act on the normalized values.
 """
@@ -57,6 +57,7 @@ _BOX = [(name, np.int32) for name in ("top", "left", "bottom", "right")]
 ERASURE = np.dtype([("key", np.uint64), *_BOX, ("value", np.float32, 3), ("noisy", np.int32)])
 # Inside the box an image is its partner. Outside it is a weighted sum of both, unless `other` is 0.
 MIX = np.dtype([*_BOX, ("own", np.float32), ("other", np.float32), ("pairing", np.int32), ("spare", np.int32)])
+NO_MIX = np.zeros(1, MIX)
 
 
 def effects(kinds: ArrayLike, *values: ArrayLike) -> Effects:

@@ -33,13 +33,13 @@ def _span(read: tuple[int, int], luma_blocks: int, size: int) -> tuple[int, int]
 
 
 @jit
-def find_regions(headers: NDArray[Any], passes: NDArray[Any], firsts: NDArray[np.int64]) -> NDArray[Any]:
-    """Zeros where nothing is to be decoded. Afterwards the passes `firsts` count from each region's corner."""
+def find_regions(headers: NDArray[Any], axes: NDArray[Any], firsts: NDArray[np.int64]) -> NDArray[Any]:
+    """Zeros where nothing is to be decoded. Afterwards the rows `firsts` of `axes` count from each region's corner."""
     regions = np.zeros(len(headers), REGION)
     for place in range(len(headers)):
         header, region = headers[place], regions[place]
         turned = i64(header.orientation >= FIRST_TRANSPOSED)
-        vertical, horizontal = read_span(passes, firsts, place, turned), read_span(passes, firsts, place, 1 - turned)
+        vertical, horizontal = read_span(axes, firsts, place, turned), read_span(axes, firsts, place, 1 - turned)
         if not (header.baseline and vertical[1]):
             continue
         region.top, region.rows = _span(vertical, header.luma_rows, header.height)
@@ -61,5 +61,5 @@ def find_regions(headers: NDArray[Any], passes: NDArray[Any], firsts: NDArray[np
         # libjpeg repeats samples instead of blending them when a row has only one or two.
         region.smooth = header.luma_columns == 1 or chroma_width > 2
         top, left = 8 * header.luma_rows * region.top, 8 * header.luma_columns * region.left
-        move_origins(passes, firsts, place, (left, top) if turned else (top, left))
+        move_origins(axes, firsts, place, (left, top) if turned else (top, left))
     return regions

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuloader.core.tree import Tree
-from gpuloader.loader import Loader
+from gpuloader.loader.plugin import PluginLoader
 
 DEFAULT: Any = ...
 
 
-def check_fields(loader: Loader, fields: Sequence[str] | None) -> None:
+def check_fields(loader: PluginLoader, fields: Sequence[str] | None) -> None:
     """What functions on batches return on a GPU is checked at the first batch, as trying them would initialise CUDA."""
-    if fields is not DEFAULT and fields is not None and (loader._gpu is None or not loader._program.batching.calls):
+    known = loader.device == "cpu" or not loader.definition.batch_settings.calls
+    if fields is not DEFAULT and fields is not None and known:
         arrange(loader.element_spec, fields)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from gpuloader.backends.base import Allocator
-from gpuloader.loader import Loader
+from gpuloader.loader.plugin import PluginLoader
 
 
-class TorchLoader(Loader):
-    def _allocator(self, gpu: int, spares: int) -> Allocator:
+class TorchLoader(PluginLoader):
+    def allocator(self, gpu: int, spares: int) -> Allocator:
         return _TorchAllocator(gpu)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from gpuloader.errors import SampleError
-from gpuloader.loader import Loader
+from gpuloader.loader.plugin import PluginLoader
 
 
 class Wrapper:
     """Passes everything but the batches on to a `Loader`."""
 
-    _loader: Loader
+    _loader: PluginLoader
 
     @property
     def errors(self) -> list[SampleError]:
@@ -43,5 +43,5 @@ class Wrapper:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _current(self) -> Loader:
+    def _current(self) -> PluginLoader:
         return self._loader

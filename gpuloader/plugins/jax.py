@@ -16,7 +16,7 @@ from gpuloader.core import tree
 from gpuloader.core.columns import is_numeric
 from gpuloader.core.outcome import shielded
 from gpuloader.core.tree import Tree
-from gpuloader.loader import Loader
+from gpuloader.loader.plugin import PluginLoader
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._dlpack import Complete
 from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
@@ -47,11 +47,11 @@ class DataLoader(Wrapper):
         self._fields, self._mesh = fields, sharding and _MeshLayout(sharding)
         rank, world_size = self._mesh.rank_and_count() if self._mesh else (jax.process_index(), jax.process_count())
         ranks: dict[str, Any] = {"rank": 0 if options.get("world_size") == 1 else rank, "world_size": world_size}
-        self._loader = Loader(pipeline, _resolve(device, sharding), **ranks | options)
-        self._layout, self._copier = self._loader._program.batching.layout, _Copier()
+        self._loader = PluginLoader(pipeline, _resolve(device, sharding), **ranks | options)
+        self._layout, self._copier = self._loader.definition.batch_settings.layout, _Copier()
         check_fields(self._loader, fields)
         if self._mesh:
-            self._mesh.require_even(self._loader._schedule(0).batch_sizes)
+            self._mesh.require_even(self._loader.cursor.schedule(0).batch_sizes)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._convert, self._loader)
@@ -67,10 +67,10 @@ class DataLoader(Wrapper):
         return shielded(self._assemble, batch)
 
     def _assemble(self, batch: Tree) -> Tree:
-        batch = tree.map_leaves(_from_host, batch) if self._loader._gpu is None else self._copier.copy(batch)
+        batch = tree.map_leaves(_from_host, batch) if self._loader.device == "cpu" else self._copier.copy(batch)
         if mesh := self._mesh:
             if self._layout == "HWCN":
-                batch = self._loader._program.with_images(batch, lambda images: _Spread(mesh.spread(images, 3)))
+                batch = self._loader.definition.with_images(batch, lambda images: _Spread(mesh.spread(images, 3)))
             batch = tree.map_leaves(
                 lambda leaf: leaf.array if isinstance(leaf, _Spread) else mesh.spread(leaf, 0), batch
             )

@@ -12,7 +12,7 @@ from gpuloader.backends.devices import choose_device
 from gpuloader.core import checks, tree
 from gpuloader.core.columns import is_numeric
 from gpuloader.core.tree import Tree
-from gpuloader.loader import Loader
+from gpuloader.loader.plugin import PluginLoader, batching_of, with_batching
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
 from gpuloader.plugins._torch_memory import TorchLoader
@@ -53,7 +53,7 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
 
     @property
     def batch_size(self) -> int | None:
-        batching = self._pipeline._definition.batching
+        batching = batching_of(self._pipeline)
         return batching.size if batching else None
 
     @property
@@ -67,16 +67,16 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         if torch.utils.data.get_worker_info():
             raise RuntimeError("every worker process would load the same batches; pass num_workers=0")
-        # Unlike a generator, map keeps no hold on the last batch, nor on the pass after an exception.
+        # Unlike a generator, map keeps no hold on the last batch, nor on the epoch after an exception.
         return map(self._convert, self._current())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loader": (self._loader._next, self._loader._reached)}
+        return {**vars(self), "_loader": (self._loader.cursor.next, self._loader.cursor.reached)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._build()
-        self._loader._next, self._loader._reached = state["_loader"]
+        self._loader.cursor.next, self._loader.cursor.reached = state["_loader"]
 
     def _place_in_job(self) -> dict[str, Any]:
         grouped, environment = torch.distributed.is_available() and torch.distributed.is_initialized(), os.environ
@@ -93,20 +93,20 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
         place = self._place_in_job()
         self._loader, self._built_for = TorchLoader(self._pipeline, **place), place
 
-    def _current(self) -> Loader:
+    def _current(self) -> PluginLoader:
         # Lightning and accelerate start the process group and pick the GPU after the user has made the loader.
-        if not self._loader._running and self._place_in_job() != self._built_for:
+        if not self._loader.cursor.running and self._place_in_job() != self._built_for:
             old = self._loader
             self._build()
-            self._loader._move_to(old._next)
-            self._loader._reached = old._reached
+            self._loader.cursor.move_to(old.cursor.next)
+            self._loader.cursor.reached = old.cursor.reached
             old.close()
         return self._loader
 
     def _convert(self, batch: Tree) -> Tree:
         batch = tree.map_leaves(_tensor, batch)
         if axes := self._axes:
-            batch = self._loader._program.with_images(
+            batch = self._loader.definition.with_images(
                 batch, lambda images: images.permute(axes).contiguous(memory_format=torch.channels_last)
             )
         return arrange(batch, self._fields)
@@ -116,11 +116,11 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
 class _Samples:
     """What training scripts ask of `loader.dataset`."""
 
-    _loader: Loader
+    _loader: PluginLoader
     classes: tuple[str, ...] | None
 
     def __len__(self) -> int:
-        return self._loader._samples()
+        return self._loader.cursor.epoch_samples()
 
 
 @dataclass
@@ -138,12 +138,12 @@ class _Sampler:
 
 def _for_channels_last(pipeline: Pipeline) -> tuple[Pipeline, tuple[int, ...]]:
     """The kernels write NHWC, of which channels_last is a view. Also returns the axes that make the shape NCHW."""
-    batching = pipeline._definition.batching
+    batching = batching_of(pipeline)
     if batching is None or batching.layout == "HWCN":
         raise ValueError(f"channels_last needs batches in NCHW or NHWC, but the pipeline is {pipeline}; change batch()")
     if not batching.calls:  # which must see the layout that they were written for
         batching = replace(batching, layout="NHWC")
-    return Pipeline(replace(pipeline._definition, batching=batching)), tuple(map(batching.layout.index, "NCHW"))
+    return with_batching(pipeline, batching), tuple(map(batching.layout.index, "NCHW"))
 
 
 def _obstacle() -> str | None:

@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuloader.core.columns import Noise, Positions
 from gpuloader.core.digest import digest
-from gpuloader.core.jit import jit_nogil
-from gpuloader.core.rng import Keys, mix, sample_keys
+from gpuloader.core.noise import draw_noise
+from gpuloader.core.rng import sample_keys
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.sources.base import Source
 
@@ -32,16 +31,3 @@ class Synthetic(Source):
     @property
     def fingerprint(self) -> str:
         return digest(f"synthetic {self._classes}")
-
-
-@jit_nogil
-def draw_noise(keys: Keys, images: NDArray[np.float32]) -> None:
-    """Uniform in [-1, 1). `images` is indexed as NHWC, whatever its strides. The twin of noise.cu."""
-    _, height, width, _ = images.shape
-    for place in range(len(keys)):
-        for y in range(height):
-            for x in range(width):
-                bits = mix(keys[place], y * width + x)
-                for channel in range(3):
-                    level = np.int32(bits >> np.uint64(21 * channel) & np.uint64(2**21 - 1))
-                    images[place, y, x, channel] = np.float32(level - 2**20) * np.float32(2.0**-20)

@@ -8,11 +8,11 @@ import numpy as np
 
 import gpuloader as gl
 from gpu_rows import references
+from gpuloader.core.layouts import output_type
 from gpuloader.core.rng import sample_keys
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.outline import output_type
 from support import jpegs
-from support.augmenting import drawn
+from support.augmenting import drawn, drawn_effects
 from support.reference import assert_same, replay, resized, upright
 from support.running import load, outcome, samples
 
@@ -103,7 +103,7 @@ def _effects():
     images, seen = _images(24), set()
     for op in EFFECTS:
         (results,), expected = load(gl.from_tensor_slices(images).map(op).batch(len(images)), "cuda"), images
-        for records in drawn(op, len(images), _SIZE).effects:
+        for records in drawn_effects(op, len(images), _SIZE):
             expected = np.stack(list(map(references.with_effect, expected, records)))
             seen.update(records["kind"].tolist())
         assert_same(results, expected, repr(op))

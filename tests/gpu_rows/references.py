@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from benchmarks.job import MEAN, SIZE, STD
 from gpuloader.plan.effects import Kind, normal_values
-from gpuloader.plan.outline import FILTERS
+from gpuloader.plan.passes import FILTERS
 from support.reference import replay
 
 _ENHANCERS = {

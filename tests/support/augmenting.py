@@ -37,3 +37,8 @@ def drawn(op, count, size, normalized=False):
     plan.normalized = normalized
     op.edit(plan, Draws(0, derive(0, 0), np.arange(count)).keys(salt(op.name, 0)))
     return plan
+
+
+def drawn_effects(op, count, size):
+    """Of shape (passes, count)."""
+    return np.array(drawn(op, count, size).records[1:])

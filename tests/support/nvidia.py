@@ -10,8 +10,9 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 
 from gpuloader.backends.cuda import variants
+from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.outline import FILTERS, LAYOUTS, OUTPUT_TYPES
+from gpuloader.plan.passes import FILTERS
 
 
 class Compiled(NamedTuple):

@@ -13,6 +13,7 @@ from gpuloader.core.jit import fetch_add, helper, jit_nogil
 from gpuloader.plan.effects import LAST_TABLE, MAX_RADIUS, Kind
 
 Bytes = NDArray[np.uint8]
+Area = NDArray[np.int64]  # for each CHW image: where it starts in the data, its height and its width
 
 
 @helper
@@ -25,20 +26,29 @@ def _erase(image: Bytes, record: Any) -> None:
 
 
 @jit_nogil
-def apply_effects(images: Bytes, records: NDArray[Any], cursor: NDArray[np.int64]) -> None:
-    """Several threads run this at once. `images` is NCHW, and `records` is (steps, batch)."""
-    count, _, height, width = images.shape
-    table, counts, copy = np.empty(256, np.uint8), np.empty(256, np.int64), np.empty((height, width), np.uint8)
-    line, sums = np.empty(width + 2 * MAX_RADIUS, np.int32), np.empty(width, np.int32)
-    packed = np.empty((height + 2 * MARGIN) * (width + 2 * MARGIN), np.uint32)
-    taps, parts, flat_copy = np.empty((TAP_ROWS, width), np.uint32), np.empty((2, width)), copy.reshape(-1)
+def apply_effects(
+    data: Bytes, sources: Area, targets: Area, records: NDArray[Any], rows: NDArray[np.int64], cursor: NDArray[np.int64]
+) -> None:
+    """Several threads run this at once. It applies these `rows` of `records`, which is (effects, batch)."""
+    widest = most = 0
+    for place in range(len(sources)):
+        height, width = sources[place, 1], sources[place, 2]
+        widest, most = max(widest, width), max(most, (height + 2 * MARGIN) * (width + 2 * MARGIN))
+    table, counts, flat_copy = np.empty(256, np.uint8), np.empty(256, np.int64), np.empty(most, np.uint8)
+    line, sums = np.empty(widest + 2 * MAX_RADIUS, np.int32), np.empty(widest, np.int32)
+    packed, taps, parts = np.empty(most, np.uint32), np.empty((TAP_ROWS, widest), np.uint32), np.empty((2, widest))
     while True:
         place = fetch_add(cursor, 0, 1)
-        if place >= count:
+        if place >= len(sources):
             return
-        image, planes = images[place], images[place].reshape(3, -1)
-        for step in range(len(records)):
-            record = records[step, place]
+        start, height, width = targets[place, 0], targets[place, 1], targets[place, 2]
+        source, target = data[sources[place, 0] :], data[start : start + 3 * height * width]
+        for index in range(len(target) if sources[place, 0] != start else 0):
+            target[index] = source[index]
+        image, planes = target.reshape(3, height, width), target.reshape(3, -1)
+        copy = flat_copy[: height * width].reshape(height, width)
+        for row in rows:
+            record = records[row, place]
             kind, value = record.kind, record["values"][0]
             if Kind.NONE < kind <= LAST_TABLE:
                 apply_levels(planes, record, table, counts)

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.store import HWCN, NCHW
 from gpuloader.core.jit import fetch_add, helper, jit_nogil
+from gpuloader.core.layouts import OUTPUT_TYPES
 from gpuloader.core.rng import mix
 from gpuloader.plan.effects import FLIP, NORMAL_BITS
-from gpuloader.plan.outline import OUTPUT_TYPES
 
 Floats = NDArray[np.float32]
 UINT8, FLOAT32, FLOAT16, BFLOAT16 = range(len(OUTPUT_TYPES))

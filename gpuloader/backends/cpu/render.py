@@ -1,6 +1,6 @@
 """The kernel that each thread runs: it takes images from a batch until none is left."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from gpuloader.backends.cpu.huffman import build_tables
 from gpuloader.backends.cpu.huffman_decode import huffman_decode
 from gpuloader.backends.cpu.huffman_sync import huffman_sync
 from gpuloader.backends.cpu.resample import resample, row_bytes
-from gpuloader.backends.cpu.settings import Settings
 from gpuloader.backends.cpu.store import store
 from gpuloader.backends.cpu.unstuff import unstuff
 from gpuloader.backends.cpu.workspace import Workspace
@@ -21,21 +20,38 @@ from gpuloader.plan.rgb import rgb_pitch
 Bytes = NDArray[np.uint8]
 
 
+class Settings(NamedTuple):
+    """Runs of resamples that all start from the same image, one after another."""
+
+    rows: NDArray[np.int64]  # of each pass, in the job's axes
+    radii: NDArray[np.int64]  # of its filter
+    ends: NDArray[np.bool_]  # whether it ends its run
+    layout: int
+    group: int  # images that are stored together
+    table: Bytes
+
+
 @jit_nogil
 def render(
     work: Workspace,
     data: Bytes,
+    area: NDArray[np.int64],
     extents: NDArray[Any],
     headers: NDArray[Any],
     regions: NDArray[Any],
-    passes: NDArray[Any],
+    all_axes: NDArray[Any],
     settings: Settings,
     output: Bytes,
+    starts: NDArray[np.int64],
     cursor: NDArray[np.int64],
 ) -> int:
-    """Returns the first place whose scan this thread found damaged, or the batch size."""
-    radii, stores, layout, group, table = settings
-    batch, last = len(headers), passes[-1, 0]
+    """Returns the first place whose scan this thread found damaged, or the batch size.
+
+    `data` holds the files, or if there is an `area`, the CHW images that it lists. `starts` has each result's place
+    in `output`, by run and image.
+    """
+    rows, radii, ends, layout, group, table = settings
+    batch, last = len(headers), all_axes[rows[-1], 0]
     image_bytes = last[0].output_length * row_bytes(last)
     while True:
         first = fetch_add(cursor, 0, group)
@@ -45,7 +61,9 @@ def render(
         for place in range(first, first + count):
             header, region, start = headers[place], regions[place], extents[place].start
             pixels, strides = data[:0], (0, 0, 0)
-            if region.rows:
+            if len(area):
+                pixels, strides = data[area[place, 0] :], (area[place, 2], 1, area[place, 1] * area[place, 2])
+            elif region.rows:
                 file = data[start : start + extents[place].length]
                 intervals = unstuff(data, start, header, i64(region.intervals), work.stream, work.bounds)
                 first_state = build_tables(work.tables, file, header, i64(region.mcu_blocks))
@@ -57,15 +75,21 @@ def render(
                 pixels, strides = data[start:], (3, rgb_pitch(i64(header.width)), 1)
             else:
                 pixels, strides = data[start:], (rgb_pitch(i64(header.width)), 3, 1)
-            source, target = (pixels, strides), output
-            for index in range(len(passes)):
-                axes = passes[index, place]
+            source, run = (pixels, strides), 0
+            for index in range(len(rows)):
+                axes = all_axes[rows[index], place]
                 image = work.images[(place - first) * image_bytes :]
                 resample(work, image, axes, radii[index], header, region, pixels, strides)
                 pixels, strides = image, (row_bytes(axes), 1, row_bytes(axes) // 3)
-                if stores[index] and place + 1 == first + count:
+                if ends[index] and place + 1 == first + count:
                     height, width = i64(axes[0].output_length), i64(axes[1].output_length)
-                    shape = batch, height, width, row_bytes(axes), image_bytes
-                    store(target, table, work.staged, work.images, layout, shape, first, count)
-                    # Any further pass starts another view, which is bytes that follow this one's.
-                    (pixels, strides), target = source, target[batch * 3 * height * width :]
+                    # HWCN interleaves all images of the output, of which these may be a part.
+                    shape = (
+                        len(output) * 256 // (height * width * len(table)),
+                        height,
+                        width,
+                        row_bytes(axes),
+                        image_bytes,
+                    )
+                    store(output[starts[run, first] :], table, work.staged, work.images, layout, shape, count)
+                    (pixels, strides), run = source, run + 1

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.simd import Memory, Value, traced
 from gpuloader.core.jit import helper, i64
-from gpuloader.plan.outline import LAYOUTS
+from gpuloader.core.layouts import LAYOUTS
 
 NHWC, NCHW, HWCN = range(len(LAYOUTS))
 
@@ -48,7 +48,6 @@ def _store(
     images: NDArray[np.uint8],
     layout: int,
     shape: Any,
-    first: int,
     count: int,
 ) -> None:
     batch, height, width, pitch, image_bytes = shape
@@ -60,17 +59,17 @@ def _store(
                 greens, blues = row[pitch // 3 :], row[2 * pitch // 3 :]
                 for x in range(pixels):
                     staged[3 * x], staged[3 * x + 1], staged[3 * x + 2] = red[row[x]], green[greens[x]], blue[blues[x]]
-                _flush(output, ((first * height + y) * width + left) * 3, staged, 3 * pixels)
+                _flush(output, (y * width + left) * 3, staged, 3 * pixels)
                 continue
             for channel in range(3):
                 source, own = row[channel * pitch // 3 :], table[256 * channel :]
                 if layout == NCHW:
                     for x in range(pixels):
                         staged[x] = own[source[x]]
-                    _flush(output, ((first * 3 + channel) * height + y) * width + left, staged, pixels)
+                    _flush(output, (channel * height + y) * width + left, staged, pixels)
                     continue
                 for x in range(pixels):
-                    target = output[((y * width + left + x) * 3 + channel) * batch + first :]
+                    target = output[((y * width + left + x) * 3 + channel) * batch :]
                     for image in range(count):
                         target[image] = own[source[np.uint64(image * image_bytes + x)]]
     _fence(output)
@@ -84,20 +83,15 @@ def store(
     images: NDArray[np.uint8],
     layout: int,
     shape: Any,
-    first: int,
     count: int,
 ) -> None:
     """`shape` is batch, height, width, and the bytes of a row and of an image in `images`.
 
-    Only HWCN takes several images at once, which lets it write whole cache lines.
+    `output` starts at the first image. Only HWCN takes several images at once, which lets it write whole cache lines.
     """
     if len(table) == 3 * 256:
-        _store(output, table, staged, images, layout, shape, first, count)
+        _store(output, table, staged, images, layout, shape, count)
     elif len(table) == 3 * 256 * 2:
-        _store(
-            output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, layout, shape, first, count
-        )
+        _store(output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, layout, shape, count)
     else:
-        _store(
-            output.view(np.uint32), table.view(np.uint32), staged.view(np.uint32), images, layout, shape, first, count
-        )
+        _store(output.view(np.uint32), table.view(np.uint32), staged.view(np.uint32), images, layout, shape, count)

@@ -37,20 +37,23 @@ def _fixed(value: float) -> int:
 
 @helper
 def _nearest(image: Bytes, packed: Words, record: Any) -> None:
-    """Pillow steps through the source in 16.16 fixed point, unless the map keeps the axes."""
+    """Pillow steps through the source in 16.16 fixed point, or if the map keeps the axes, by sums in float64."""
     (_, height, width), (a, b, c, d, e, f) = image.shape, _entries(record)
-    left, top = c + a * 0.5 + b * 0.5, f + d * 0.5 + e * 0.5
-    if b == 0 and d == 0:
-        left, top = np.floor(left), np.floor(top)
+    left, top, scaling = c + a * 0.5 + b * 0.5, f + d * 0.5 + e * 0.5, b == 0 and d == 0
     fill = np.uint32(record.fill[0]) | np.uint32(record.fill[1]) << 8 | np.uint32(record.fill[2]) << 16
-    right, down = _fixed(a), _fixed(d)
+    right, down, summed_y = _fixed(a), _fixed(d), top
     for y in range(height):
-        first_x, first_y = _fixed(left) + y * _fixed(b), _fixed(top) + y * _fixed(e)
+        first_x, first_y, summed_x = _fixed(left) + y * _fixed(b), _fixed(top) + y * _fixed(e), left
         for x in range(width):
-            from_x, from_y = first_x + x * right >> 16, first_y + x * down >> 16
+            if scaling:
+                from_x, from_y = -1 if summed_x < 0 else int(summed_x), -1 if summed_y < 0 else int(summed_y)
+                summed_x += a
+            else:
+                from_x, from_y = first_x + x * right >> 16, first_y + x * down >> 16
             inside = 0 <= from_x < width and 0 <= from_y < height
             pixel = packed[(from_y + MARGIN) * (width + 2 * MARGIN) + from_x + MARGIN] if inside else fill
             image[0, y, x], image[1, y, x], image[2, y, x] = pixel, pixel >> 8, pixel >> 16
+        summed_y += e
 
 
 @helper

@@ -70,7 +70,9 @@ def new_workspace() -> Workspace:
 
 
 @jit
-def measure(headers: NDArray[Any], regions: NDArray[Any], passes: NDArray[Any], group: int) -> tuple[int, ...]:
+def measure(
+    headers: NDArray[Any], regions: NDArray[Any], all_axes: NDArray[Any], rows: NDArray[np.int64], group: int
+) -> tuple[int, ...]:
     """The lengths that the growing arrays need for a batch. `group` images wait to be stored together."""
     stream = intervals = blocks = planes = taps = columns = narrowed = image = 0
     for place in range(len(headers)):
@@ -79,14 +81,14 @@ def measure(headers: NDArray[Any], regions: NDArray[Any], passes: NDArray[Any], 
             stream = max(stream, header.scan_end - header.scan_start + STREAM_PADDING)
             intervals, blocks = max(intervals, region.intervals + 1), max(blocks, region.needed_blocks)
             planes = max(planes, plane_bytes(header, region))
-        for index in range(len(passes)):
-            axes = passes[index, place]
+        for row in rows:
+            axes = all_axes[row, place]
             for side in range(2):
                 taps = max(taps, taps_stride(axes[side]) * axes[side].output_length)
             columns = max(columns, round_up(i64(axes[1].read_end), BAND) * COLUMN)
             narrowed = max(narrowed, round_up(i64(axes[0].read_end), BAND) * row_bytes(axes))
             # Earlier passes use the room of the images that follow in the group, and may need more.
-            last = passes[-1, place]
+            last = all_axes[rows[-1], place]
             image = max(
                 image,
                 (group - 1) * last[0].output_length * row_bytes(last) + axes[0].output_length * row_bytes(axes),

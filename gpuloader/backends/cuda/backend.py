@@ -1,69 +1,79 @@
-"""Runs a batch on the GPU: one upload of its images, a fixed number of launches, and one wait.
+"""Runs a job on the GPU: one upload of its images, a fixed number of launches, and one wait.
 
 Each batch under way has a stream of its own, so while one thread waits for its verdicts the GPU works on others.
 """
 
+import contextlib
 import functools
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
+import numpy as np
 from cupy.cuda import nvtx
+from numpy.typing import NDArray
 
-from gpuloader.backends.base import DAMAGED_SCAN, TYPICAL_WORKING_BYTES, AllocatorHook, Batch, MemoryCap
+from gpuloader.backends.base import DAMAGED_SCAN, TYPICAL_WORKING_BYTES, AllocatorHook, Backend, Batch, Setup
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
 from gpuloader.backends.cuda.budget import plan_budget
 from gpuloader.backends.cuda.device import nearby_cores, on_gpu
 from gpuloader.backends.cuda.fields import Staged, stage_field
-from gpuloader.backends.cuda.images import ImageStager
 from gpuloader.backends.cuda.resident import Resident
+from gpuloader.backends.cuda.runner import PassRunner
 from gpuloader.backends.cuda.shortage import once, retrying
 from gpuloader.backends.cuda.slot import Slot
-from gpuloader.batch.compiler import Program
-from gpuloader.batch.schedule import Step
 from gpuloader.core import tree
+from gpuloader.core.columns import Output
 from gpuloader.core.pool import Pool
-from gpuloader.core.rng import Draws
-from gpuloader.core.sequencer import Sequencer
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-
-# One batch is read while one is copied and one is decoded.
-_DEPTHS = range(3, 9)
+from gpuloader.plan.job import ImageJob, Job
 
 
-class CudaBackend:
-    def __init__(self, program: Program, gpu: int, allocator: AllocatorHook, cap: MemoryCap | None) -> None:
-        self._program, self._gpu, self.depths = program, gpu, program.depths(_DEPTHS)
-        budget = cap and plan_budget(program, cap, self.depths[0])
-        if budget:
-            self.depths = range(budget.depth, budget.depth + 1)
+class CudaBackend(Backend):
+    def __init__(self, setup: Setup, gpu: int, allocator: AllocatorHook | None) -> None:
+        budget = setup.cap and plan_budget(setup, setup.cap)
+        self._gpu, self._batched = gpu, setup.batch_size is not None
+        self.depths = range(budget.depth, budget.depth + 1) if budget else setup.depths
         spares = 1 if budget else self.depths[-1] + 2
-        self._allocator = allocator(gpu, spares) or RecyclingAllocator(gpu, spares)
-        self._resident, layout = Resident(allowed=not budget), program.batching.layout
-        self._slots = Pool(functools.partial(Slot, budget.arena_bytes if budget else None))
-        self._images: ImageStager | None = None
-        if program.recipe:  # loading kernels takes device memory too
-            self._images = retrying(self._reclaim, ImageStager, program.recipe, layout, gpu, budget, self._resident)
+        self._allocator = (allocator and allocator(gpu, spares)) or RecyclingAllocator(gpu, spares)
+        self._resident = Resident(allowed=not budget)
+        # Weakly, since a cycle would keep the slots' memory after the loader is dropped.
+        reclaim = functools.partial(CudaBackend._reclaim, weakref.proxy(self))
+        self._slots = Pool(functools.partial(Slot, budget.arena_bytes if budget else None, reclaim))
+        # Loading kernels takes device memory too.
+        self._runner = setup.passes and retrying(self._reclaim, PassRunner, setup.passes, setup.layout, gpu, budget)
 
-    def produce(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
-        columns = self._program.gather(step, sequencer, watch)
+    @contextlib.contextmanager
+    def slot(self) -> Iterator[Slot]:
         with on_gpu(self._gpu):
             slot = retrying(self._reclaim, self._slots.take)
+            slot.staging.used = 0
             try:
-                batch = retrying(self._reclaim, self._make, columns, step, slot, sequencer.workers, watch)
-                for index, call in enumerate(self._program.batching.calls):
-                    watch.begin("python")
-                    run = functools.partial(self._call, index, slot, step.draws)
-                    (batch,) = sequencer.map(run, [batch], call.parallel)
-                return batch
+                yield slot
             finally:
                 # Also after a bad sample, since freeing its buffers and allocating them anew would stall the device.
                 self._slots.put(slot)
 
+    def run(self, job: Job, slot: Slot, workers: Workers, watch: Stopwatch) -> Batch:
+        images = self._runner and job.images and self._runner.within_budget(job.images, slot, workers, watch)
+        with on_gpu(self._gpu):
+            return retrying(self._reclaim, self._run, job, images, slot, slot.staging.used)
+
+    def keeps(self, images: NDArray[np.uint8]) -> bool:
+        return self._resident.address(images, as_rgb_rows=True) is not None
+
+    def call(self, slot: Slot, function: Callable[..., Tree], *arguments: Any) -> Tree:
+        slot.staging.used = 0
+        with on_gpu(self._gpu), slot.stream:
+            # The function may have changed its input before it ran out, so only a new batch can be tried again.
+            return once(function, *arguments)
+
     def has_room_for(self, batch: Batch) -> bool:
-        working = batch.images * TYPICAL_WORKING_BYTES if self._images else 0
+        working = batch.images * TYPICAL_WORKING_BYTES if self._runner else 0
         with on_gpu(self._gpu):
             free: int = cupy.cuda.runtime.memGetInfo()[0]
         return free > 2 * (working + sum(array.nbytes for array in batch.device_arrays))
@@ -97,55 +107,41 @@ class CudaBackend:
             cupy.get_default_memory_pool().free_all_blocks()
             self._allocator.reclaim()
 
-    def _make(self, columns: Tree, step: Step, slot: Slot, workers: Workers, watch: Stopwatch) -> Batch:
-        """The batch before any function on batches."""
-        staged, intake, verdicts = None, None, slice(0)
-        slot.staging.used = 0
-        if self._images:
-            staged, intake, verdicts = self._images.stage(tree.get(columns, "image"), step.draws, slot, workers, watch)
-        columns = self._program.completed(columns, step, staged, intake.plans if intake else ())
-        watch.begin("decode")
-        fields, arrays = self._write(columns, slot, final=not self._program.batching.calls)
-        if (damaged := slot.staging.data[verdicts].tobytes().find(1)) >= 0:
-            raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
-        return Batch(fields, len(step.picks), intake.host_decoded if intake else 0, arrays)
+    def _run(self, job: Job, images: ImageJob | None, slot: Slot, image_bytes: int) -> Batch:
+        arrays: list[Any] = []  # the views of the images come first
 
-    def _call(self, index: int, slot: Slot, draws: Draws, batch: Batch) -> Batch:
-        calls, fields = self._program.batching.calls, batch.fields
-        with on_gpu(self._gpu), slot.stream:
-            if calls[index].on_host:
-                fields = tree.map_leaves(lambda leaf: leaf.get() if isinstance(leaf, cupy.ndarray) else leaf, fields)
-            slot.staging.used = 0
-            # The function may have changed its input before it ran out, so only a new batch can be tried again.
-            results = once(calls[index].function, fields, draws)
-            fields, arrays = retrying(self._reclaim, self._write, results, slot, index + 1 == len(calls))
-        return batch._replace(fields=fields, device_arrays=arrays)
-
-    def _write(self, columns: Tree, slot: Slot, final: bool) -> tuple[Tree, list[Any]]:
-        """The batch's fields, complete, and those of them that are on the device. Only `final` ones are delivered."""
-        arrays: list[Any] = []
-
-        def allocate(field: Staged) -> int:
-            shape = self._program.delivered_shape(field.shape)
-            if final:
-                array, address = self._allocator.allocate(len(arrays), shape, field.dtype, slot.stream)
+        def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+            shape = shape[not self._batched :]
+            if job.final:
+                array, address = self._allocator.allocate(len(arrays), shape, dtype, slot.stream)
             else:
-                array = cupy.empty(shape, field.dtype)
+                array = cupy.empty(shape, dtype)
                 address = array.data.ptr
             arrays.append(array)
             return address
 
         def write(field: Any) -> Any:
+            if isinstance(field, Output):
+                return arrays[field.view]
             if not isinstance(field, Staged):
-                return field if self._program.definition.batching else field[0]
-            field.enqueue(functools.partial(allocate, field))
+                return field if self._batched else field[0]
+            field.enqueue(functools.partial(allocate, field.shape, field.dtype))
             return arrays[-1]
 
+        slot.staging.used = image_bytes  # an earlier try may have added records
         try:
             with slot.stream:
-                staged = tree.map_leaves(functools.partial(stage_field, slot, self._resident, self._gpu), columns)
+                staged = self._runner.stage(images, slot) if self._runner and images else None
+                columns = tree.map_leaves(functools.partial(stage_field, slot, self._resident, self._gpu), job.columns)
                 # From here on the staging buffer no longer moves.
-                return tree.map_leaves(write, staged), arrays
+                if self._runner and staged:
+                    array = staged.job.array
+                    resident = None if array is None else self._resident.address(array, as_rgb_rows=True)
+                    self._runner.enqueue(staged, slot, resident, allocate)
+                fields = tree.map_leaves(write, columns)
         finally:
             # Also after an error: nothing may be dropped or reused while the device works on it.
             slot.wait()
+        if staged and (damaged := slot.staging.data[staged.verdicts].tobytes().find(1)) >= 0:
+            raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
+        return Batch(fields, job.samples, images.host_decoded if images else 0, arrays)

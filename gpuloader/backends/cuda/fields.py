@@ -12,7 +12,7 @@ from gpuloader.backends.cuda import variants
 from gpuloader.backends.cuda.launch import compile_kernel
 from gpuloader.backends.cuda.resident import Resident
 from gpuloader.backends.cuda.slot import Slot
-from gpuloader.core.columns import Noise, Rows, as_array, is_numeric, on_host
+from gpuloader.core.columns import Noise, Output, Rows, as_array, is_numeric, on_host
 
 _ROW_NUMBER_BYTES = 8
 _MOST_GATHER_BLOCKS = 64  # for one row
@@ -31,8 +31,8 @@ class Staged:
 
 
 def stage_field(slot: Slot, resident: Resident, gpu: int, column: Any) -> Any:
-    """A Staged, or the column itself if it stays on the host."""
-    if isinstance(column, Staged):
+    """A Staged, or the column itself if it stays on the host or the passes write it."""
+    if isinstance(column, Output):
         return column
     if type(column) is np.ndarray and column.dtype.kind in "iuf" and column.dtype.isnative:
         return _upload(column, slot)

@@ -1,42 +1,39 @@
-"""An image that would not fit `max_memory` is decoded and resized by the CPU kernels, which give the same bytes."""
+"""An image that would not fit `max_memory` takes its passes in the CPU kernels, which give the same bytes."""
+
+from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.base import DAMAGED_SCAN
-from gpuloader.backends.cpu.render import render
-from gpuloader.backends.cpu.settings import settings
-from gpuloader.backends.cpu.workspace import measure, new_workspace
-from gpuloader.backends.intake import Intake, stage_pixels
-from gpuloader.batch.recipe import Recipe
+from gpuloader.backends.cpu.runner import PassRunner
 from gpuloader.core.byte_buffer import ByteBuffer
-from gpuloader.core.workers import Workers
+from gpuloader.core.workers import Inline, Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.axes import lower
-from gpuloader.plan.outline import Outline
-from gpuloader.plan.plan import Plan
+from gpuloader.plan.axes import lower_resample
+from gpuloader.plan.effects import Kind
+from gpuloader.plan.job import ImageJob, StoreRecords, stage_pixels
+from gpuloader.plan.passes import PassList
+from gpuloader.plan.windows import whole
 
 
-def finish_on_host(intake: Intake, places: list[int], outline: Outline, buffer: ByteBuffer, workers: Workers) -> Intake:
-    """Afterwards these places hold RGB pixels of the final size, which each pass only copies."""
-    (size,) = intake.sizes
-    as_bytes = settings(Recipe.starting(Outline(resizes=outline.resizes)), "NHWC")
+def finish_on_host(
+    job: ImageJob, places: list[int], passes: PassList, buffer: ByteBuffer, workers: Workers
+) -> ImageJob:
+    """Afterwards these places hold RGB pixels of the final size, which each pass up to the Store only copies."""
+    ((size, _, _),) = job.stores
+    runner = PassRunner(passes.with_store(normalization=None, erasures=0, mixed_classes=0), "NHWC", spares=0)
+    as_bytes = job._replace(stores=[StoreRecords(size, [])])
 
-    def finish(place: int) -> np.ndarray:
-        own = slice(place, place + 1)
-        records = intake.headers[own], intake.regions[own], np.ascontiguousarray(intake.passes[:, own])
-        work, pixels = new_workspace().with_room(measure(*records, 1)), np.empty((*size, 3), np.uint8)
-        cursor = np.zeros(1, np.int64)
-        if render(work, buffer.data, intake.extents[own], *records, as_bytes, pixels.reshape(-1), cursor) == 0:
-            raise UnusableImageError(place, DAMAGED_SCAN)
-        return pixels
+    def finish(place: int) -> Any:
+        try:
+            return runner.run(as_bytes.part(place, place + 1), buffer.data, Inline())[0][0]
+        except UnusableImageError as error:
+            raise UnusableImageError(place, error.cause) from None
 
-    finished, newly = workers.map(finish, places), int(intake.headers["baseline"][places].sum())
-    intake.headers["baseline"][places], intake.headers["orientation"][places] = 0, 1
-    intake.regions["rows"][places] = 0
-    copy = Plan(np.array([size]))
-    for _ in outline.resizes:
-        copy.resize(copy.sizes)
+    finished, newly = workers.map(finish, places), int(job.headers["baseline"][places].sum())
+    job.headers["baseline"][places], job.headers["orientation"][places] = 0, 1
+    job.regions["rows"][places], job.effects["kind"][:, places] = 0, Kind.NONE
     for place, pixels in zip(places, finished, strict=True):
-        intake.passes[:, place] = lower(copy, outline, intake.headers[place : place + 1])[:, 0]
-        stage_pixels(intake, place, pixels, buffer)
-    return intake._replace(host_decoded=intake.host_decoded + newly)
+        for axes, resample in zip(job.axes, passes.resamples.values(), strict=True):
+            lower_resample(axes[place : place + 1], [whole(np.array([size]))], resample, job.headers[place:])
+        stage_pixels(job, passes, place, pixels, buffer)
+    return job._replace(host_decoded=job.host_decoded + newly)

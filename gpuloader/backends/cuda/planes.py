@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuloader.core.jit import helper
 
-INTERLEAVED_RGB = 0  # in place of a component count, for pixels that are already RGB
+RGB = 0  # in place of a component count, for pixels that are already RGB
 
 LAYOUT = np.dtype(
     [

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, LAYOUT
+from gpuloader.backends.cuda.planes import LAYOUT, RGB
 from gpuloader.codecs.jpeg_header import HEADER
+from gpuloader.core.layouts import LAYOUTS
 from gpuloader.plan.axes import AXIS, BICUBIC, BILINEAR, NEAREST, WEIGHT_BITS
 from gpuloader.plan.effects import EFFECT, ERASURE, MIX
-from gpuloader.plan.outline import LAYOUTS
 from gpuloader.plan.regions import REGION
 
 # Zeros after each bit stream: the longest block (64 symbols of 31 bits) and the reader's look-ahead.
@@ -68,7 +68,7 @@ _SCALARS |= {"uint64": "u64", "float32": "float", "float64": "double"}
 _CONSTANTS = {
     "STREAM_PADDING": STREAM_PADDING,
     "WEIGHT_BITS": WEIGHT_BITS,
-    "INTERLEAVED_RGB": INTERLEAVED_RGB,
+    "RGB": RGB,
     "NEAREST": NEAREST,
     "BILINEAR": BILINEAR,
     "BICUBIC": BICUBIC,

@@ -1,14 +1,17 @@
 """What one batch under way holds: a stream, pinned staging memory, and working memory on the device."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cuda.budget import ARENA_ALIGNMENT
+from gpuloader.backends.cuda.shortage import retrying
 from gpuloader.core.byte_buffer import ByteBuffer, with_headroom
 
+ARENA_ALIGNMENT = 256
 _runtime = cupy.cuda.runtime
 
 
@@ -21,12 +24,13 @@ class Slot:
     """Idle between batches, so its buffers can then be overwritten or replaced.
 
     With `arena_bytes` it holds just that much device memory, and hands it out anew for each part of a batch.
+    `reclaim` frees idle memory, should the staging buffer find no room to grow.
     """
 
-    def __init__(self, arena_bytes: int | None = None) -> None:
+    def __init__(self, arena_bytes: int | None = None, reclaim: Callable[[], None] = lambda: None) -> None:
         # Decoding is short and a training step waits for it, so it goes before the model's kernels.
         self.stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
-        self.staging = ByteBuffer(_pinned_bytes)
+        self.staging = ByteBuffer(functools.partial(retrying, reclaim, _pinned_bytes))
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._buffers: dict[str, Any] = {}
         self._arena = cupy.cuda.Memory(arena_bytes) if arena_bytes else None

@@ -7,9 +7,9 @@ import numpy as np
 from gpuloader.backends.cuda import worklist
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.cuda.variants import tile_shape
-from gpuloader.backends.intake import Intake
-from gpuloader.batch.recipe import Recipe
 from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.plan.job import ImageJob
+from gpuloader.plan.passes import PassList
 
 
 class Scans(NamedTuple):
@@ -32,76 +32,88 @@ class Frames(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Images that go through the kernels together: a whole batch, unless memory is capped.
+    """Images that go through the kernels together: a whole batch, unless that would take too much memory.
 
     Its bytes are one upload, from `start` in the buffer. Offsets count from there.
     """
 
     first: int
     images: int
+    batch: int
     start: int
     size: int
+    effects_at: int
     table_at: int
     scans: Scans
-    passes: list[Frames]
+    frames: list[Frames]  # for each Resample
     most_taps: int
 
 
-class PassShape(NamedTuple):
-    filter: str
-    layout: str
-    element_bytes: int
-    ends_chain: bool
+class PartMemory(NamedTuple):
+    """Addresses on the device."""
+
+    staged: int
+    damaged: int
+    planes: int
+    taps: int
+    tables: int
+    buffers: list[int]
 
 
-def pass_shapes(recipe: Recipe, layout: str) -> list[PassShape]:
-    ending = (layout, recipe.outline.dtype.itemsize) if recipe.fused else ("NCHW", 1)
-    shapes = []
-    for chain in recipe.chains:
-        *earlier, last = chain.outline.pass_filters
-        shapes += [*(PassShape(name, "NHWC", 1, False) for name in earlier), PassShape(last, *ending, True)]
-    return shapes
+def output_format(passes: PassList, number: int, layout: str) -> tuple[str, int]:
+    """The layout that a Resample writes, and the bytes of a value."""
+    if passes.fused and number == passes.store.reads:
+        return layout, passes.store.dtype.itemsize
+    return "NHWC" if _is_resampled(passes, number) else "NCHW", 1
+
+
+def _is_resampled(passes: PassList, number: int) -> bool:
+    return any(each.reads == number for each in passes.resamples.values())
 
 
 class Stager:
-    def __init__(self, recipe: Recipe, layout: str, tuning: Tuning) -> None:
+    def __init__(self, passes: PassList, layout: str, tuning: Tuning) -> None:
         self._threads, self._section_bytes = tuning.huffman_threads, tuning.section_bytes
-        shapes = pass_shapes(recipe, layout)
-        self._shapes = np.array([(each.ends_chain, tile_shape(each.layout, each.element_bytes)[1]) for each in shapes])
-        normalization = recipe.outline.normalization if recipe.fused else None
-        self._table = normalization.table().view(np.uint8).ravel() if normalization else np.empty(0, np.uint8)
+        self._table = passes.store.table() if passes.fused and passes.store.normalization else np.empty(0, np.uint8)
+        shapes = [
+            (
+                passes.size_row(each.reads) if each.reads else -1,
+                each.reads in passes.effects,
+                _is_resampled(passes, number),
+                tile_shape(*output_format(passes, number, layout))[1],
+            )
+            for number, each in passes.resamples.items()
+        ]
+        self._shapes = np.array(shapes, worklist.SHAPE)
 
-    def whole(self, intake: Intake, buffer: ByteBuffer) -> Part:
-        return self._finish(intake, 0, 0, buffer)
+    def whole(self, job: ImageJob, buffer: ByteBuffer) -> Part:
+        return self._finish(job, 0, len(job.headers), 0, buffer)
 
-    def part(self, intake: Intake, first: int, end: int, buffer: ByteBuffer) -> Part:
-        """The images' bytes lie scattered, so they are copied together first."""
-        extents, start = intake.extents[first:end].copy(), buffer.extend(0)
-        buffer.extend(worklist.packed_bytes(extents))
-        worklist.pack(buffer.data, extents, start)
-        passes = np.ascontiguousarray(intake.passes[:, first:end])
-        own = intake._replace(
-            extents=extents, headers=intake.headers[first:end], regions=intake.regions[first:end], passes=passes
-        )
-        return self._finish(own, first, start, buffer)
+    def part(self, job: ImageJob, first: int, end: int, buffer: ByteBuffer) -> Part:
+        own, start = job.part(first, end), buffer.extend(0)
+        if job.array is None:  # the images' bytes lie scattered, so they are copied together
+            own = own._replace(extents=own.extents.copy())
+            buffer.extend(worklist.packed_bytes(own.extents))
+            worklist.pack(buffer.data, own.extents, start)
+        return self._finish(own, first, len(job.headers), start, buffer)
 
-    def _finish(self, intake: Intake, first: int, start: int, buffer: ByteBuffer) -> Part:
-        extents, headers, images = intake.extents, intake.headers, len(intake.headers)
+    def _finish(self, job: ImageJob, first: int, batch: int, start: int, buffer: ByteBuffer) -> Part:
+        images, effects_at = len(job.headers), buffer.append(job.effects) - start if len(job.effects) else 0
         room = worklist.most_bytes(images, len(self._shapes), (buffer.used - start) // self._section_bytes)
         at = buffer.extend(self._table.size + room) - start
-        frames = np.empty((len(self._shapes), len(Frames._fields)), np.int64)
+        listed = np.empty((len(self._shapes), len(Frames._fields)), np.int64)
         size, most_taps, scans = worklist.list_work(
             buffer.data[start:],
             at,
             self._table,
-            extents,
-            headers,
-            intake.regions,
-            intake.passes,
+            job.extents,
+            job.headers,
+            job.regions,
+            job.axes,
             self._shapes,
             self._threads,
             self._section_bytes,
-            frames,
+            listed,
         )
-        buffer.used = start + size
-        return Part(first, images, start, size, at, Scans(*scans), list(map(Frames._make, frames.tolist())), most_taps)
+        buffer.used, frames = start + size, list(map(Frames._make, listed.tolist()))
+        return Part(first, images, batch, start, size, effects_at, at, Scans(*scans), frames, most_taps)

@@ -9,9 +9,10 @@ import numpy as np
 
 from gpuloader.backends.cuda.records import declarations
 from gpuloader.backends.cuda.tuning import Tuning
+from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES, output_type
 from gpuloader.plan import effects
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.outline import FILTERS, LAYOUTS, OUTPUT_TYPES, output_type
+from gpuloader.plan.passes import FILTERS
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Resize weights must round as Pillow's do, so no multiply and add may be fused.
@@ -21,13 +22,14 @@ Address = np.uint64
 _ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 16: "uint4"}
 GATHER_ELEMENTS = 16, 4, 1
 COPY_THREADS = 256
-EFFECT_TILE, _EFFECT_THREADS = 32, 256
+_EFFECT_TILE = 32  # as `resample`'s tiles are in NCHW, so that both take the same grid
+_EFFECT_THREADS = 256
 _EFFECT_CONSTANTS = {kind.name: int(kind) for kind in Kind} | {
     "FIRST_STATISTIC": int(effects.FIRST_STATISTIC),
     "LAST_TABLE": int(effects.LAST_TABLE),
     "MAX_RADIUS": effects.MAX_RADIUS,
     "BLUR_BITS": effects.BLUR_BITS,
-    "EFFECT_TILE": EFFECT_TILE,
+    "EFFECT_TILE": _EFFECT_TILE,
     "EFFECT_THREADS": _EFFECT_THREADS,
 }
 _SECTOR_BYTES = 32
@@ -66,12 +68,13 @@ def tile_shape(layout: str, element_bytes: int) -> tuple[int, int]:
     return group, min(256 // group, 32)
 
 
-def resample(tuning: Tuning, layout: str, element_bytes: int) -> Variant:
+def resample(tuning: Tuning, layout: str, element_bytes: int, planar: bool = False) -> Variant:
     group, rows = tile_shape(layout, element_bytes)
     constants = {
         "RESAMPLE_THREADS": tuning.resample_threads,
         "LAYOUT": LAYOUTS.index(layout),
         "NORMALIZED": int(element_bytes > 1),
+        "PLANAR": int(planar),
         "GROUP": group,
         "TILE_ROWS": rows,
         # Shared memory bounds the first, and registers the second.
@@ -95,13 +98,13 @@ def noise(layout: str) -> Variant:
 
 @functools.cache
 def levels() -> Variant:
-    return _variant("levels", _EFFECT_CONSTANTS, (Address, Address, np.int32, Address), 256)
+    return _variant("levels", _EFFECT_CONSTANTS, (Address,) * 4, 256)
 
 
 @functools.cache
 def effect(kinds: frozenset[Kind]) -> Variant:
     constants = _EFFECT_CONSTANTS | {"KINDS": sum(1 << kind for kind in kinds)}
-    return _variant("effect", constants, (*(Address,) * 3, np.int32, np.int32, Address), _EFFECT_THREADS)
+    return _variant("effect", constants, (Address,) * 5, _EFFECT_THREADS)
 
 
 @functools.cache

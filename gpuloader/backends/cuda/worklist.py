@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cuda.planes import INTERLEAVED_RGB, describe_planes
+from gpuloader.backends.cuda.planes import RGB, describe_planes
 from gpuloader.backends.cuda.records import FRAME, SCAN, SECTION, STREAM_PADDING
 from gpuloader.core.byte_buffer import ALIGNMENT
 from gpuloader.core.jit import helper, i64, jit, jit_nogil, round_up
@@ -13,6 +13,10 @@ from gpuloader.plan.axes import FIRST_TRANSPOSED
 from gpuloader.plan.rgb import rgb_pitch
 
 _FRAME, _SCAN, _SECTION = FRAME.itemsize, SCAN.itemsize, SECTION.itemsize
+
+# What is fixed of a Resample: the row of the one whose images it reads (-1 for the decoder's), whether effects have
+# made those planar, whether its own rows are padded for another Resample, and the height of its tiles.
+SHAPE = np.dtype([(name, np.int64) for name in ("source", "planar", "padded", "tile_rows")])
 
 
 @helper
@@ -42,16 +46,15 @@ def list_work(
     extents: NDArray[Any],
     headers: NDArray[Any],
     regions: NDArray[Any],
-    passes: NDArray[Any],
-    shapes: NDArray[np.int64],
+    axes: NDArray[Any],
+    shapes: NDArray[Any],
     threads: int,
     section_bytes: int,
     listed: NDArray[np.int64],
 ) -> tuple[int, int, tuple[int, ...]]:
     """Writes the table and all records into `data` from `at` on, in one call, since each holds the GIL for a while.
 
-    `shapes` says of each pass whether it ends its chain, and the rows of its tiles. `listed` gets its `Frames`.
-    Returns where the records end, the most taps of a pass, and the `Scans`.
+    `listed` gets each Resample's `Frames`. Returns where the records end, the most taps of a pass, and the `Scans`.
     """
     for index in range(len(table)):
         data[at + index] = table[index]
@@ -62,20 +65,20 @@ def list_work(
     scans, sections_at = scans[:count], round_up(scans_at + count * _SCAN, ALIGNMENT)
     end = sections_at + section_count * _SECTION
     _list_sections(data[sections_at:end].view(SECTION), scans)
-    earlier = data[:0].view(FRAME)
-    for index in range(len(passes)):
+    for index in range(len(axes)):
         start = round_up(end, ALIGNMENT)
         end = start + images * _FRAME
         data[start:end] = 0
         frames = data[start:end].view(FRAME)
-        sizes = _list_frames(frames, passes[index], shapes[index, 0], shapes[index, 1])
-        if index == 0 or shapes[index - 1, 0]:
+        sizes = _list_frames(frames, axes[index], shapes[index].padded, shapes[index].tile_rows)
+        if shapes[index].source < 0:
             _read_decoded(frames, scans, headers, extents)
         else:
-            _read_earlier_pass(frames, earlier)
+            earlier = listed[shapes[index].source, 0]
+            _read_earlier_pass(frames, data[earlier : earlier + images * _FRAME].view(FRAME), shapes[index].planar)
         for member, value in enumerate((start, *sizes)):
             listed[index, member] = value
-        earlier, most_taps = frames, max(most_taps, sizes[0])
+        most_taps = max(most_taps, sizes[0])
     return end, most_taps, (scans_at, count, sections_at, section_count, *room)
 
 
@@ -111,13 +114,13 @@ def _list_sections(sections: NDArray[Any], scans: NDArray[Any]) -> None:
 
 
 @helper
-def _list_frames(frames: NDArray[Any], axes: NDArray[Any], last: int, tile_rows: int) -> tuple[int, int, int, int]:
+def _list_frames(frames: NDArray[Any], axes: NDArray[Any], padded: int, tile_rows: int) -> tuple[int, int, int, int]:
     """Fills all but the sources. Returns the taps and output values of all, the longest axis and the most tiles."""
     taps = values = longest = most_tiles = 0
     for place in range(len(axes)):
         frame = frames[place]
         height, width = axes[place, 0].output_length, axes[place, 1].output_length
-        frame.output, frame.output_pitch = values, 3 * width if last else rgb_pitch(width)
+        frame.output, frame.output_pitch = values, rgb_pitch(width) if padded else 3 * width
         values += height * frame.output_pitch
         for side in range(2):
             frame.axes[side], frame.taps[side] = axes[place, side], taps
@@ -134,7 +137,7 @@ def _read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[An
         frame = frames[place]
         frame.layout.transposed = headers[place].orientation >= FIRST_TRANSPOSED
         if not headers[place].baseline:
-            frame.source, frame.layout.components = extents[place].start, INTERLEAVED_RGB
+            frame.source, frame.layout.components = extents[place].start, RGB
             frame.layout.pitch = rgb_pitch(headers[place].width)
     for index in range(len(scans)):
         frame = frames[scans[index].place]
@@ -143,10 +146,13 @@ def _read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[An
 
 
 @helper
-def _read_earlier_pass(frames: NDArray[Any], earlier: NDArray[Any]) -> None:
+def _read_earlier_pass(frames: NDArray[Any], earlier: NDArray[Any], planar: int) -> None:
     for place in range(len(frames)):
-        frames[place].source, frames[place].layout.pitch = earlier[place].output, earlier[place].output_pitch
-        frames[place].layout.components = INTERLEAVED_RGB
+        layout, axes = frames[place].layout, earlier[place].axes
+        frames[place].source, layout.components = earlier[place].output, RGB
+        layout.pitch = axes[1].output_length if planar else earlier[place].output_pitch
+        layout.cb = planar * axes[0].output_length * layout.pitch
+        layout.cr = 2 * layout.cb
 
 
 @helper

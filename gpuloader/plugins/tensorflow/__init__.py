@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpuloader.core import checks
+from gpuloader.core.layouts import LAYOUTS
+from gpuloader.loader.plugin import batching_of
 from gpuloader.pipeline import Pipeline
-from gpuloader.plan.outline import LAYOUTS
 from gpuloader.plugins._fields import DEFAULT
 from gpuloader.plugins.tensorflow._dataset import LoaderDataset
 from gpuloader.plugins.tensorflow._device import resolve
@@ -46,7 +47,7 @@ def input_fn(
 
     A short last batch is dropped, or with `pad` filled and marked. Other options are `dataset`'s.
     """
-    if not isinstance(pipeline, Pipeline) or pipeline._definition.batching:
+    if not isinstance(pipeline, Pipeline) or batching_of(pipeline):
         raise ValueError(f"input_fn got {pipeline}; pass a pipeline without batch(), since params give the size")
     layout, pad = checks.choice("input_fn's layout", layout, LAYOUTS), checks.flag("input_fn's pad", pad)
 

@@ -54,7 +54,7 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
 
     @property
     def element_spec(self) -> Any:
-        batching = self._feed.pipeline._definition.batching
+        batching = self._feed.loader.definition.batching
         # TensorFlow has no hook for this, but it always asks for the batch size before it cuts along axis 0.
         if batching and batching.layout == "HWCN" and _called_from("compute_batch_size", "rebatch", "unbatch"):
             raise ValueError(
@@ -65,7 +65,7 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
 
     def cardinality(self) -> Any:
         feed = self._feed
-        steps: Any = feed.loader._schedule(0).batches.length
+        steps: Any = feed.loader.cursor.schedule(0).batches.length
         special = {None: tf.data.UNKNOWN_CARDINALITY, math.inf: tf.data.INFINITE_CARDINALITY}
         return tf.constant(special[steps] if steps in special else steps * len(feed.ranks), tf.int64)
 

@@ -12,7 +12,7 @@ from gpuloader.backends.devices import choose_device
 from gpuloader.core import tree
 from gpuloader.core.columns import is_numeric
 from gpuloader.core.tree import Spec, Tree
-from gpuloader.loader import Loader
+from gpuloader.loader.plugin import PluginLoader
 from gpuloader.plugins._dlpack import Complete
 
 
@@ -51,8 +51,8 @@ def device_name(device: str) -> str:
     return device.replace("cuda", "/GPU").replace("cpu", "/CPU:0")
 
 
-class TensorFlowLoader(Loader):
-    def _allocator(self, gpu: int, spares: int) -> Allocator:
+class TensorFlowLoader(PluginLoader):
+    def allocator(self, gpu: int, spares: int) -> Allocator:
         from gpuloader.backends.cuda.allocator import RecyclingAllocator
 
         def drain() -> None:

@@ -11,7 +11,6 @@ import tensorflow as tf
 from gpuloader.core import tree
 from gpuloader.core.tree import Tree
 from gpuloader.errors import SampleError
-from gpuloader.loader.bad_samples import BadSamples
 from gpuloader.loader.checkpoint import ResumePoint
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._fields import arrange
@@ -35,16 +34,16 @@ class Feed:
     ) -> None:
         self.pipeline, self.fields, self.device, self.ranks, self._parent = pipeline, fields, device, ranks, parent
         self._idle: list[list[TensorFlowLoader]] = []
-        self.bad: BadSamples | None = parent.bad if parent else None
+        self._first: TensorFlowLoader | None = parent.loader if parent else None
         loaders = self.borrow()
         self.give_back(loaders)
-        self.loader = loaders[0]  # answers questions, whoever has borrowed it
+        self.loader: TensorFlowLoader = loaders[0]  # answers questions, whoever has borrowed it
         self.spec, self._distributed = tensor_specs(arrange(self.loader.element_spec, fields), device), distributed
-        if distributed and self.loader._program.batching.pad and tree.is_tuple(self.spec):
+        if distributed and self.loader.definition.batch_settings.pad and tree.is_tuple(self.spec):
             # Under a strategy Keras averages the first batch over the replicas, which booleans do not allow.
             *others, valid = self.spec
             self.spec = (*others, tf.TensorSpec(valid.shape, tf.float32) if valid.dtype == tf.bool else valid)
-        self.next_start: ResumePoint = parent.next_start._replace(position=0) if parent else self.loader._next
+        self.next_start: ResumePoint = parent.next_start._replace(position=0) if parent else self.loader.cursor.next
         self.latest: Reader | None = None
         self._readers: dict[int, Reader] = {}
         self._keys = itertools.count()
@@ -95,7 +94,8 @@ class Feed:
         except IndexError:
             loaders = [TensorFlowLoader(self.pipeline, self.device, **options) for options in self.ranks]
         for loader in loaders:  # one list of errors, whichever iterator meets them
-            loader._bad = self.bad = self.bad or loader._bad
+            self._first = self._first or loader
+            loader.share_errors(self._first)
         return loaders
 
     def give_back(self, loaders: list[TensorFlowLoader]) -> None:
@@ -122,7 +122,7 @@ class Reader:
 
     @property
     def at_end(self) -> bool:
-        return bool(self._place and self._place.position and not self._feed.loader._steps_from(self._place))
+        return bool(self._place and self._place.position and not self._feed.loader.cursor.steps_from(self._place))
 
     def start_at(self, place: ResumePoint) -> None:
         self.rest()
@@ -135,10 +135,10 @@ class Reader:
             try:
                 batch = next(self._batches)
             except BaseException:
-                self._place = self._loaders[0]._reached
+                self._place = self._loaders[0].cursor.reached
                 self.rest()
                 raise
-            self._place = self._loaders[0]._reached
+            self._place = self._loaders[0].cursor.reached
         with tf.device(device_name(self._feed.device)):
             return list(tf.nest.flatten(tree.map_leaves(as_tensor, arrange(batch, self._feed.fields), self._feed.spec)))
 
@@ -147,7 +147,7 @@ class Reader:
         if self._lock.acquire(blocking=False):  # else it is being read right now
             if self._loaders:
                 for loader in self._loaders:
-                    loader._end_epoch()
+                    loader.cursor.stop()
                 self._feed.give_back(self._loaders)
             self._loaders, self._batches = [], iter(())
             self._lock.release()
@@ -157,7 +157,7 @@ class Reader:
         self._feed.began(self, place)
         self._loaders = self._feed.borrow()
         for loader in self._loaders:
-            loader._move_to(place)
+            loader.cursor.move_to(place)
         self._batches, self.last_loader = (
             itertools.chain.from_iterable(zip(*self._loaders, strict=False)),
             self._loaders[0],
@@ -184,10 +184,10 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
         self._start_at(self._feed.next_start.in_epoch(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        return self._feed.loader._state(self._position())
+        return self._feed.loader.cursor.save(self._position())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._start_at(self._feed.loader._checked_place(state))
+        self._start_at(self._feed.loader.cursor.read(state))
 
     def stats(self) -> dict[str, Any]:
         return (self._feed.latest.last_loader if self._feed.latest else self._feed.loader).stats()

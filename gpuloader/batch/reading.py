@@ -1,10 +1,11 @@
 """Gets a batch's images into one buffer, as files or as RGB pixels, and finds their sizes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.base import Backend, Slot
 from gpuloader.codecs.host import decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.core.byte_buffer import ByteBuffer
@@ -14,65 +15,62 @@ from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.axes import FIRST_TRANSPOSED
-from gpuloader.plan.outline import Outline
-from gpuloader.plan.plan import Pairs
+from gpuloader.plan.job import Images
+from gpuloader.plan.passes import PassList
 from gpuloader.plan.rgb import rgb_pitch, rgb_rows
+from gpuloader.plan.windows import Pairs
 from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
 
 _READ_AHEAD = 32  # decoders read whole vectors, also past a file's end
 
 
-class Arrival(NamedTuple):
-    extents: NDArray[Any]
-    headers: NDArray[Any]
-    sizes: Pairs  # upright
-    pixels: dict[int, NDArray[np.uint8]]  # by place; they enter the buffer once their crop is known
-    host_decoded: int
+class ImageReader:
+    def __init__(self) -> None:
+        self._files = Reader()
 
-
-def are_rgb_rows(images: Any) -> bool:
-    return isinstance(images, Rows) and images.dtype == np.uint8 and images.shape[3:] == (3,)
-
-
-def arrive(
-    images: Any, outline: Outline, reader: Reader, buffer: ByteBuffer, workers: Workers, watch: Stopwatch
-) -> Arrival:
-    watch.begin("read")
-    pixels: dict[int, NDArray[np.uint8]] = {}
-    if isinstance(images, Files):
-        extents, headers = reader.read(images, buffer, workers, outline.exif_orientation)
-    elif are_rgb_rows(images):
-        count, height, width, _ = images.shape
-        start = rgb_rows(on_host(images).reshape(-1, width, 3), buffer)
-        return whole_images(np.arange(count), height, width, start)
-    else:
-        extents = _append(on_host(images), outline.decodes, buffer, pixels)
-        headers = parse_headers(buffer.data, extents, outline.exif_orientation)
-    watch.begin("plan")
-    sizes, all_baseline = _upright_sizes(headers)
-    if all_baseline:
-        return Arrival(extents, headers, sizes, {}, 0)
-
-    def decode(place: int) -> None:
-        start, length, _ = extents[place].item()
-        pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place)
-        headers["orientation"][place] = orientation if outline.exif_orientation else 1
-
-    if others := [place for place in np.flatnonzero(headers["baseline"] == 0).tolist() if place not in pixels]:
-        watch.begin("host_decode")
-        workers.map(decode, others)
+    def read(
+        self, column: Any, passes: PassList, backend: Backend, slot: Slot, workers: Workers, watch: Stopwatch
+    ) -> Images:
+        watch.begin("read")
+        buffer, oriented = slot.staging, passes.decode.exif_orientation
+        pixels: dict[int, NDArray[np.uint8]] = {}
+        if isinstance(column, Files):
+            extents, headers = self._files.read(column, buffer, workers, oriented)
+        elif isinstance(column, Rows) and column.dtype == np.uint8 and column.shape[3:] == (3,):
+            return _rgb_images(column, backend, buffer)
+        else:
+            extents = _append(on_host(column), passes.decode.wanted, buffer, pixels)
+            headers = parse_headers(buffer.data, extents, oriented)
         watch.begin("plan")
-    for place, image in pixels.items():
-        headers["height"][place], headers["width"][place] = image.shape[:2]
-    return Arrival(extents, headers, _upright_sizes(headers)[0], pixels, len(others))
+        sizes, all_baseline = _upright_sizes(headers)
+        if all_baseline:
+            return Images(extents, headers, sizes, {})
+
+        def decode(place: int) -> None:
+            start, length, _ = extents[place].item()
+            pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place)
+            headers["orientation"][place] = orientation if oriented else 1
+
+        if others := [place for place in np.flatnonzero(headers["baseline"] == 0).tolist() if place not in pixels]:
+            watch.begin("host_decode")
+            workers.map(decode, others)
+            watch.begin("plan")
+        for place, image in pixels.items():
+            headers["height"][place], headers["width"][place] = image.shape[:2]
+        return Images(extents, headers, _upright_sizes(headers)[0], pixels, len(others))
 
 
-def whole_images(rows: NDArray[np.int64], height: int, width: int, start: int = 0) -> Arrival:
-    """For images of one size that already lie as RGB rows, one after another from `start`."""
-    extents, headers = np.zeros(len(rows), EXTENT), np.zeros(len(rows), HEADER)
+def _rgb_images(column: Rows, backend: Backend, buffer: ByteBuffer) -> Images:
+    """Images of one size lie one after another: in the back end's copy of their array, or else in the buffer."""
+    count, height, width, _ = column.shape
+    if kept := backend.keeps(column.array):
+        start, rows = 0, column.rows
+    else:
+        start, rows = rgb_rows(on_host(column).reshape(-1, width, 3), buffer), np.arange(count)
+    extents, headers = np.zeros(count, EXTENT), np.zeros(count, HEADER)
     extents["length"] = size = height * rgb_pitch(width)
     extents["start"], headers["height"], headers["width"] = start + rows * size, height, width
-    return Arrival(extents, headers, _upright_sizes(headers)[0], {}, 0)
+    return Images(extents, headers, _upright_sizes(headers)[0], {}, array=column.array if kept else None)
 
 
 def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, NDArray[np.uint8]]) -> NDArray[Any]:

@@ -1,0 +1,79 @@
+"""Ops that a Python function follows cannot wait for the device. The CPU kernels run them, with the same bytes."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import Batch, Setup
+from gpuloader.backends.cpu.backend import CpuBackend
+from gpuloader.batch.definition import BatchCall
+from gpuloader.batch.image_ops import ImageOps
+from gpuloader.batch.reading import ImageReader
+from gpuloader.core import tree
+from gpuloader.core.checks import AUTOTUNE
+from gpuloader.core.columns import Output, as_array, objects
+from gpuloader.core.elements import Call
+from gpuloader.core.rng import Draw, Draws
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Inline
+from gpuloader.ops.one_hot import OneHot
+from gpuloader.plan.job import Job, lower
+from gpuloader.plan.plan import Plan
+
+
+class HostOps:
+    """Steps 2 to 5 of `BatchMaker.make`, on the calling thread, for images that Python holds and no source gives."""
+
+    def __init__(self, ops: ImageOps, layout: str = "NHWC") -> None:
+        self._ops, self._backend = ops, CpuBackend(Setup(ops.passes, layout, 1, range(1, 2)))
+
+    def apply(self, given: Any, draws: Draws) -> tuple[Batch, list[Plan]]:
+        passes, backend, workers, watch = self._ops.passes, self._backend, Inline(), Stopwatch()
+        with backend.slot() as slot:
+            images = ImageReader().read(objects(given), passes, backend, slot, workers, watch)
+            plans = self._ops.plans(images.sizes, draws)
+            views = passes.arranged(list(map(Output, range(len(plans)))))
+            job = Job(views, len(given), lower(passes, plans, images, slot.staging))
+            return backend.run(job, slot, workers, watch), plans
+
+
+def image_call(ops: ImageOps) -> Call:
+    return Call(functools.partial(_on_image, HostOps(ops)), ops.random, AUTOTUNE)
+
+
+def label_call(one_hot: OneHot) -> Call:
+    return Call(functools.partial(_encode_label, one_hot))
+
+
+def batch_call(op: ImageOps | OneHot, layout: str) -> BatchCall:
+    if isinstance(op, OneHot):
+        return BatchCall(functools.partial(_encode_batch, op), on_host=True)
+    return BatchCall(functools.partial(_on_batch, HostOps(op, layout), layout), on_host=True, ops=op)
+
+
+def _on_image(ops: HostOps, image: Any, draw: Draw) -> Any:
+    batch, _ = ops.apply([image], Draws(draw.seed, draw.lap, np.array([draw.position])))
+    return tree.map_leaves(lambda one: one[0], batch.fields)
+
+
+def _on_batch(ops: HostOps, layout: str, fields: Tree, draws: Draws) -> Tree:
+    images = tree.get(fields := _downloaded(fields), "image").transpose(*map(layout.index, "NHWC"))
+    if len(images) != len(draws.positions):
+        raise ValueError("an op follows a function that changes the batch size; put the op before that function")
+    batch, plans = ops.apply(images, draws)
+    relabel = plans[0].relabel
+    return tree.put(tree.change(fields, "label", relabel) if relabel else fields, "image", batch.fields)
+
+
+def _downloaded(fields: Tree) -> Tree:
+    return tree.map_leaves(lambda leaf: leaf.get() if hasattr(leaf, "get") else leaf, fields)
+
+
+def _encode_label(one_hot: OneHot, label: Any, draw: Draw) -> Any:
+    return one_hot.encode(as_array(label)[None])[0]
+
+
+def _encode_batch(one_hot: OneHot, batch: Tree, draws: Draws) -> Tree:
+    return tree.change(_downloaded(batch), "label", one_hot.encode)

@@ -1,0 +1,159 @@
+"""The one place that makes a batch."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import AllocatorHook, Batch, MemoryCap, Slot
+from gpuloader.backends.devices import create_backend
+from gpuloader.batch.definition import BatchCall, Definition
+from gpuloader.batch.reading import ImageReader
+from gpuloader.batch.schedule import Step
+from gpuloader.core import tree
+from gpuloader.core.columns import Noise, Output, collate, on_host
+from gpuloader.core.elements import Call, on_field
+from gpuloader.core.sequencer import Sequencer
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Inline
+from gpuloader.errors import UnusableImageError
+from gpuloader.plan.job import Job, lower
+from gpuloader.plan.plan import Plan
+from gpuloader.sources.table import FileTable
+
+
+class BatchMaker:
+    """Several threads use it at once, each for a batch of its own. `gpu` is None for the CPU."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        gpu: int | None = None,
+        trace: bool = False,
+        allocator: AllocatorHook | None = None,
+        cap: MemoryCap | None = None,
+    ) -> None:
+        self._definition, self._trace, self._source, self._ops = definition, trace, definition.source, definition.ops
+        self._batching, self._reader = definition.batch_settings, ImageReader()
+        self._calls = (*definition.calls, *(on_field("image", call) for call in definition.image_calls))
+        raw_files = isinstance(self._source, FileTable) and not self._ops
+        self._in_python = definition.input_spec is None or bool(self._calls) or raw_files
+        # A table's labels are already what a batch holds.
+        labels = self._source.labels if isinstance(self._source, FileTable) and not self._in_python else None
+        self._labels_ready = labels is not None and labels.dtype == np.int64 and labels.ndim == 1
+        self.backend = create_backend(definition.setup(gpu, cap), gpu, allocator)
+
+    def make(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
+        """The batch is complete when this returns. Raises SampleError and DeviceMemoryError."""
+        backend, ops, workers, calls = self.backend, self._ops, sequencer.workers, self._batching.calls
+        try:
+            # 1. Get the source's columns, and run the Python functions on samples.
+            columns = self._columns(step, sequencer, watch)
+            with backend.slot() as slot:
+                plans, work = [], None
+                if ops:
+                    # 2. Read the files into the slot, and parse their headers.
+                    images = self._reader.read(tree.get(columns, "image"), ops.passes, backend, slot, workers, watch)
+                    # 3. Let each op edit the plan.
+                    plans = ops.plans(images.sizes, step.draws)
+                    # 4. Lower the plan to a job, which decodes only the pixels that are needed.
+                    work = lower(ops.passes, plans, images, slot.staging)
+                job = Job(self._completed(columns, step, plans), len(step.picks), work, final=not calls)
+                # 5. Run the job.
+                watch.begin("decode")
+                batch = backend.run(job, slot, workers, watch)
+                # 6. Run the Python functions on the batch.
+                for index, call in enumerate(calls, 1):
+                    watch.begin("python")
+                    apply = functools.partial(self._apply, call, step, slot, index == len(calls))
+                    (batch,) = sequencer.map(apply, [batch], call.parallel)
+            return batch
+        except UnusableImageError:
+            with self._naming_samples(step):
+                raise
+
+    def make_now(self, step: Step) -> Tree:
+        """The fields of one batch, made on the calling thread."""
+        return self.make(step, Sequencer(Inline()), Stopwatch()).fields
+
+    def _columns(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Tree:
+        if self._in_python:
+            watch.begin("python")
+            columns = collate(self._elements(step, sequencer), keep_images=bool(self._ops))
+            watch.begin("plan")
+        else:
+            columns = self._source.columns(step.picks)
+        if not self._labels_ready and has_class_numbers(columns, self._definition, 1):
+            columns = tree.change(columns, "label", lambda labels: on_host(labels).astype(np.int64).reshape(-1))
+        if one_hot := self._definition.one_hot:
+            columns = tree.change(columns, "label", lambda labels: one_hot.encode(on_host(labels)))
+        if self._batching.layout != "NHWC" and not self._ops:
+            columns = self._definition.with_images(columns, functools.partial(_laid_out, self._batching.layout))
+        return columns
+
+    def _elements(self, step: Step, sequencer: Sequencer) -> list[Tree]:
+        items, places = list(map(self._source.item, step.picks)), range(len(step.picks))
+
+        def load(place: int) -> Tree:
+            with items[place].blamed(place):
+                return items[place].load()
+
+        def apply(call: Call, place: int) -> Tree:
+            with items[place].blamed(place):
+                return call.function(elements[place], step.draws.at(place))
+
+        # An item may hide functions that are to run in order.
+        elements = sequencer.map(load, places, 1 if self._definition.order.itemized else self._source.parallel)
+        for call in self._calls:
+            elements = sequencer.map(functools.partial(apply, call), places, call.parallel)
+        return elements
+
+    def _completed(self, columns: Tree, step: Step, plans: Sequence[Plan]) -> Tree:
+        """With places for the images, the labels to match, and the fields that padding and tracing add."""
+        fields: dict[str, Any] = {} if step.valid is None else {"valid": step.valid}
+        if self._trace:
+            itemized = self._definition.order.itemized
+            fields["index"] = np.array([item.row for item in step.picks], np.int64) if itemized else step.picks
+        if self._ops:
+            arranged = self._ops.passes.arranged
+            if relabel := plans[0].relabel:
+                columns = tree.change(columns, "label", lambda labels: relabel(on_host(labels)))
+            columns = tree.put(columns, "image", arranged(list(map(Output, range(len(plans))))))
+            if self._trace:
+                crops, flips = zip(*(plan.trace() for plan in plans), strict=True)
+                fields["crop"], fields["flipped"] = arranged([*crops]), arranged([*flips])
+        return tree.extended(columns, fields)
+
+    def _apply(self, call: BatchCall, step: Step, slot: Slot, final: bool, batch: Batch) -> Batch:
+        results = self.backend.call(slot, call.function, batch.fields, step.draws)
+        stored = self.backend.run(Job(results, batch.images, final=final), slot, Inline(), Stopwatch())
+        return stored._replace(host_decoded=batch.host_decoded)
+
+    @contextlib.contextmanager
+    def _naming_samples(self, step: Step) -> Iterator[None]:
+        try:
+            yield
+        except UnusableImageError as error:
+            with self._source.item(step.picks[error.place]).blamed(int(error.place)):
+                raise
+
+
+def has_class_numbers(fields: Tree, definition: Definition, batch_axes: int) -> bool:
+    """Whether these columns or specs are images with integer labels, which are delivered as int64 scalars."""
+    images = definition.has_pixel_ops or (isinstance(fields, Mapping) and "image" in fields)
+    label = tree.get(fields, "label") if images and tree.has(fields, "label") else None
+    return hasattr(label, "dtype") and label.dtype.kind in "iu" and label.shape[batch_axes:] in ((), (1,))  # type: ignore[union-attr]
+
+
+def _laid_out(layout: str, images: Any) -> Any:
+    """For NHWC images that no image kernel touches."""
+    if len(images.shape) != 4:
+        raise ValueError(
+            f"layout {layout!r} needs images of (height, width, channels), but they are {images.shape[1:]}"
+        )
+    if isinstance(images, Noise):
+        return Noise(images.keys, images.size, layout)
+    return on_host(images).transpose(*map("NHWC".index, layout))

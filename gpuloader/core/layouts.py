@@ -1,0 +1,20 @@
+"""The layouts and types that a batch of images can have."""
+
+from typing import Any
+
+import numpy as np
+
+LAYOUTS = ("NHWC", "NCHW", "HWCN")
+FLOAT_TYPES = ("float32", "float16", "bfloat16")
+OUTPUT_TYPES = ("uint8", *FLOAT_TYPES)
+
+
+def output_type(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        # This teaches NumPy the name. Done always, it would add half to the time to the first batch.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def image_shape(layout: str, batch: Any, height: Any, width: Any) -> tuple[Any, ...]:
+    return tuple(map({"N": batch, "H": height, "W": width, "C": 3}.get, layout))

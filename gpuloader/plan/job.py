@@ -1,0 +1,112 @@
+"""A job: all that a back end needs to make one batch, as arrays. Plans are lowered to it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.jit import jit
+from gpuloader.core.tree import Tree
+from gpuloader.plan.axes import AXIS, FIRST_TRANSPOSED, lower_resample, move_origins, read_span
+from gpuloader.plan.effects import EFFECT, ERASURE, NO_MIX, normal_values
+from gpuloader.plan.passes import PassList, Size
+from gpuloader.plan.plan import Plan
+from gpuloader.plan.regions import find_regions
+from gpuloader.plan.rgb import rgb_rows
+from gpuloader.plan.windows import Pairs
+
+
+class Images(NamedTuple):
+    """A batch's images as they were read."""
+
+    extents: NDArray[Any]
+    headers: NDArray[Any]
+    sizes: Pairs  # upright
+    pixels: dict[int, NDArray[np.uint8]]  # by place; they enter the buffer once their crop is known
+    host_decoded: int = 0
+    array: NDArray[np.uint8] | None = None  # if the extents are in the back end's copy of this, not in the buffer
+
+
+class StoreRecords(NamedTuple):
+    size: Size
+    erasures: list[NDArray[Any]]
+    mix: NDArray[Any] = NO_MIX
+
+    def arrays(self, batch: int) -> tuple[NDArray[Any], NDArray[np.float32], NDArray[Any]]:
+        """As the kernels take them: the erasures, the table that their noise is drawn from, and the mix."""
+        erasures = np.empty((len(self.erasures), batch), ERASURE)
+        for index, records in enumerate(self.erasures):
+            erasures[index] = records
+        return erasures, normal_values()[: None if self.erasures else 0], self.mix
+
+
+class ImageJob(NamedTuple):
+    extents: NDArray[Any]  # in the buffer: of a baseline JPEG's file, or of another image's RGB pixels
+    headers: NDArray[Any]  # for RGB pixels, the width is that of the rows in the buffer
+    regions: NDArray[Any]
+    axes: NDArray[Any]  # (resamples, batch, 2)
+    effects: NDArray[Any]  # (effects, batch)
+    stores: list[StoreRecords]
+    host_decoded: int
+    array: NDArray[np.uint8] | None
+
+    def part(self, first: int, end: int) -> "ImageJob":
+        """What these images need up to the stores, which take whole batches."""
+        if end - first == len(self.headers):
+            return self
+        own = (each[first:end] for each in (self.extents, self.headers, self.regions))
+        axes, effects = (np.ascontiguousarray(each[:, first:end]) for each in (self.axes, self.effects))
+        return ImageJob._make((*own, axes, effects, self.stores, self.host_decoded, self.array))
+
+
+class Job(NamedTuple):
+    columns: Tree  # with an Output in the place of each view of the images
+    samples: int
+    images: ImageJob | None = None
+    final: bool = True  # if not, a function on the batch gets the result, and the consumer does not
+
+
+def lower(passes: PassList, plans: list[Plan], images: Images, buffer: ByteBuffer) -> ImageJob:
+    headers, rows, stores = images.headers, passes.rows, []
+    axes = np.empty((len(passes.resamples), len(headers), 2), AXIS)
+    effects = np.empty((len(passes.effects), len(headers)), EFFECT)
+    for plan, path, store in zip(plans, passes.paths, passes.stores, strict=True):
+        stores.append(StoreRecords(store.size or _common_size(plan), plan.erasures, plan.mix))
+        for number, record in zip(path, plan.records, strict=True):
+            if isinstance(record, list):
+                lower_resample(axes[rows[number]], record, passes.resamples[number], headers)
+            else:
+                effects[rows[number]] = record
+    regions = find_regions(headers, axes, passes.first_rows)
+    job = ImageJob(images.extents, headers, regions, axes, effects, stores, images.host_decoded, images.array)
+    for place, pixels in images.pixels.items():
+        stage_pixels(job, passes, place, pixels, buffer)
+    return job
+
+
+def stage_pixels(job: ImageJob, passes: PassList, place: int, image: NDArray[np.uint8], buffer: ByteBuffer) -> None:
+    """Append just the pixels that the crops read, and make the axes count from their corner."""
+    spans = _take_spans(job.axes, passes.first_rows, place)
+    turned = bool(job.headers["orientation"][place] >= FIRST_TRANSPOSED)
+    pixels = image[slice(*spans[turned]), slice(*spans[not turned])]
+    start = rgb_rows(pixels, buffer)
+    job.extents[place], job.headers["width"][place] = (start, buffer.used - start, 0), pixels.shape[1]
+
+
+def _common_size(plan: Plan) -> Size:
+    height, width = plan.size
+    if len(others := np.flatnonzero((plan.sizes != (height, width)).any(axis=1))):
+        raise plan.refuse(
+            int(others[0]),
+            f"but the first of its batch is {height} high and {width} wide; add gl.center_crop(224), "
+            "gl.random_resized_crop(224) or gl.resize((224, 224))",
+        )
+    return height, width
+
+
+@jit
+def _take_spans(axes: NDArray[Any], firsts: NDArray[np.int64], place: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    rows, columns = read_span(axes, firsts, place, 0), read_span(axes, firsts, place, 1)
+    move_origins(axes, firsts, place, (rows[0], columns[0]))
+    return rows, columns

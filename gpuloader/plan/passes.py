@@ -1,0 +1,194 @@
+"""The passes: the sweeps over pixels that every batch of a pipeline takes. Ops declare them when it is built.
+
+Each pass reads an earlier one, by its number. They specialise the kernels; what is drawn for a batch is in its plan.
+"""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.core.layouts import output_type
+from gpuloader.core.tree import Tree
+from gpuloader.plan.effects import Kind
+
+FILTERS = ("nearest", "bilinear", "bicubic")
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Normalization:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Decode:
+    """Pass 0. Unless it is `wanted`, the images must be RGB pixels already."""
+
+    wanted: bool = False
+    exif_orientation: bool = True
+    reads = -1
+
+
+@dataclass(frozen=True)
+class Resample:
+    """A window, at most one resize, and a window. Resizes round, so two of them cannot share a pass."""
+
+    reads: int
+    filter: str | None = None
+
+    @property
+    def radius(self) -> int:
+        return FILTERS.index(self.filter or "nearest")
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Each image gets its own effect, of one of these kinds, and keeps its size."""
+
+    reads: int
+    kinds: frozenset[Kind]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes one view into the batch: normalize, erase, mix, cast, lay out."""
+
+    reads: int
+    size: Size | None = None  # if it is known before any image is read
+    normalization: Normalization | None = None
+    erasures: int = 0
+    mixed_classes: int = 0
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return output_type(self.normalization.dtype if self.normalization else "uint8")
+
+    @functools.cached_property
+    def levels(self) -> NDArray[np.float32]:
+        """For each channel and byte, its value before the cast, by torchvision's float32 arithmetic."""
+        levels = np.tile(np.arange(256, dtype=np.float32), (3, 1))
+        if not (given := self.normalization):
+            return levels
+        mean, std = (np.array(values, np.float32)[:, None] for values in (given.mean, given.std))
+        return ((levels / np.float32(255) - mean) / std).astype(np.float32)
+
+    def table(self) -> NDArray[np.uint8]:
+        """The same after the cast, as flat bytes."""
+        return self.levels.astype(self.dtype).ravel().view(np.uint8)
+
+
+Pass = Decode | Resample | Effect
+
+
+@dataclass(frozen=True)
+class PassList:
+    """`stores` come last, one for each view. The methods that add a pass add it to the view of number `view`."""
+
+    passes: tuple[Pass, ...] = (Decode(), Resample(0))
+    stores: tuple[Store, ...] = (Store(1),)
+    decoded: bool | None = False  # None if only the samples themselves will tell
+    has_views: bool = False  # then the result is a tuple, even of one
+    view: int = 0
+
+    @property
+    def store(self) -> Store:
+        return self.stores[self.view]
+
+    @property
+    def last(self) -> Pass:
+        return self.passes[self.store.reads]
+
+    def with_store(self, **changes: Any) -> "PassList":
+        before, after = self.stores[: self.view], self.stores[self.view + 1 :]
+        return replace(self, stores=(*before, replace(self.store, **changes), *after))
+
+    def crop(self, size: Size | None) -> "PassList":
+        """A window joins the last Resample. After an effect it opens a new one."""
+        joined = self if isinstance(self.last, Resample) else self._then(Resample(self.store.reads))
+        return joined.with_store(size=size)
+
+    def resize(self, size: Size | None, filter_name: str) -> "PassList":
+        if isinstance(self.last, Resample) and not self.last.filter:
+            return self.with_pass(self.store.reads, Resample(self.last.reads, filter_name)).with_store(size=size)
+        return self._then(Resample(self.store.reads, filter_name)).with_store(size=size)
+
+    def flip(self) -> "PassList":
+        """After an effect it is one too, which takes one launch and not two."""
+        return self.effect(frozenset([Kind.AFFINE])) if isinstance(self.last, Effect) else self
+
+    def effect(self, kinds: frozenset[Kind]) -> "PassList":
+        return self._then(Effect(self.store.reads, kinds))
+
+    def with_pass(self, number: int, changed: Pass) -> "PassList":
+        return replace(self, passes=(*self.passes[:number], changed, *self.passes[number + 1 :]))
+
+    def with_views(self, count: int) -> "PassList":
+        """They share all up to the last effect. Each gets its own copy of the rest, for its windows to join."""
+        shared = max(self.effects, default=0)
+        passes, stores = list(self.passes[: shared + 1]), []
+        for _ in range(count):
+            reads = shared
+            for each in self.passes[shared + 1 :]:
+                assert isinstance(each, Resample)
+                passes.append(Resample(reads, each.filter))
+                reads = len(passes) - 1
+            stores.append(replace(self.store, reads=reads))
+        return replace(self, passes=tuple(passes), stores=tuple(stores), has_views=True)
+
+    def _then(self, added: Pass) -> "PassList":
+        return replace(self, passes=(*self.passes, added)).with_store(reads=len(self.passes))
+
+    @functools.cached_property
+    def decode(self) -> Decode:
+        assert isinstance(self.passes[0], Decode)
+        return self.passes[0]
+
+    @functools.cached_property
+    def resamples(self) -> dict[int, Resample]:
+        return {number: each for number, each in enumerate(self.passes) if isinstance(each, Resample)}
+
+    @functools.cached_property
+    def effects(self) -> dict[int, Effect]:
+        return {number: each for number, each in enumerate(self.passes) if isinstance(each, Effect)}
+
+    @functools.cached_property
+    def rows(self) -> dict[int, int]:
+        """By a pass's number, its row in a job's `axes` or `effects`."""
+        return {number: row for kind in (self.resamples, self.effects) for row, number in enumerate(kind)}
+
+    @functools.cached_property
+    def first_rows(self) -> NDArray[np.int64]:
+        """Of the resamples that read the decoded image."""
+        return np.array([self.rows[number] for number, each in self.resamples.items() if each.reads == 0])
+
+    @functools.cached_property
+    def paths(self) -> list[list[int]]:
+        """For each view, the passes that lead to it, from the first after Decode."""
+        paths: list[list[int]] = [[]]
+        for number, each in enumerate(self.passes[1:], 1):
+            paths.append([*paths[each.reads], number])
+        return [paths[store.reads] for store in self.stores]
+
+    def size_row(self, number: int) -> int:
+        """The row of the Resample that gives this pass's images their sizes."""
+        while number in self.effects:
+            number = self.effects[number].reads
+        return self.rows[number]
+
+    @functools.cached_property
+    def resamples_effects(self) -> bool:
+        """Whether geometry follows an effect, which may then work on whole images of any size."""
+        return any(each.reads in self.effects for each in self.resamples.values())
+
+    @functools.cached_property
+    def fused(self) -> bool:
+        """Whether the last Resample does the Store's work too. If not, it writes uint8 NCHW for a further kernel."""
+        return not (self.has_views or isinstance(self.last, Effect) or self.store.erasures or self.store.mixed_classes)
+
+    def arranged(self, results: list[Tree]) -> Tree:
+        return tuple(results) if self.has_views else results[0]

@@ -20,7 +20,7 @@ from benchmarks.job import SIZE, Job
 from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.workers import Inline
 from gpuloader.sources.reader import Reader
-from gpuloader.sources.shards.crc import masked_crc
+from gpuloader.sources.shards.tfrecord import masked_crc
 
 _IMAGES, _SHARDS = 2000, 8
 

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 import gpuloader as gl
-from gpuloader.sources.shards.crc import masked_crc
+from gpuloader.sources.shards.tfrecord import masked_crc
 from support import shards as made
 from support.running import load
 from support.shards import causes, cropped, image, source

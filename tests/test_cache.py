@@ -37,7 +37,7 @@ def test_another_process_finds_the_index_and_imports_little(shards, capsys):
     gl.tfrecord(shards / "tfrecord")
     assert "indexing shards" in capsys.readouterr().err
     script = (
-        "import sys, gpuloader as gl; early = {'fsspec', 'pyarrow', 'rich'} & set(sys.modules);"
+        "import sys, gpuloader as gl; early = {'fsspec', 'google_crc32c', 'pyarrow', 'rich'} & set(sys.modules);"
         "print(gl.tfrecord(sys.argv[1]).cardinality, early, 'tensorflow' in sys.modules)"
     )
     result = python("-c", script, shards / "tfrecord")

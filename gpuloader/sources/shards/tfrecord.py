@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 from gpuloader.sources.reader import MAX_FILE_BYTES
 from gpuloader.sources.shards import example
-from gpuloader.sources.shards.crc import masked_crc
 from gpuloader.sources.shards.format import TOO_LARGE, MissingFieldError, Record, StreamFormat
 
 _HEADER, _CRC_BYTES = struct.Struct("<QI"), 4
 _CUT = "the file is cut short within this record, and any records after it are lost"
 _NO_FILE_IS_LARGER = 1 << 43
+_CRC_OFFSET = 0xA282EAD8
 
 
 class TfRecord(StreamFormat):
@@ -35,18 +35,18 @@ class TfRecord(StreamFormat):
             if length > MAX_FILE_BYTES:
                 yield Record(fault=TOO_LARGE)
                 file.seek(min(position, _NO_FILE_IS_LARGER))
-            elif len(data := file.read(length + _CRC_BYTES)) < length + _CRC_BYTES:
+            elif len(data := file.read(length)) < length or len(crc := file.read(_CRC_BYTES)) < _CRC_BYTES:
                 yield Record(fault=_CUT)
-            elif masked_crc(memoryview(data)[:length]) != int.from_bytes(data[length:], "little"):
+            elif masked_crc(data) != int.from_bytes(crc, "little"):
                 yield Record(fault="the record fails its CRC")
             else:
                 try:
-                    yield self._record(data, length, start)
+                    yield self._record(data, start)
                 except ValueError as error:
                     yield Record(fault=f"the record is no tf.Example: {error}")
 
-    def _record(self, data: bytes, length: int, offset: int) -> Record:
-        features = example.features(data, length)
+    def _record(self, data: bytes, offset: int) -> Record:
+        features = example.features(data, len(data))
         for name in self.image, *self.columns:
             if name not in features:
                 return Record(fault=MissingFieldError(name, sorted(features)))
@@ -57,6 +57,14 @@ class TfRecord(StreamFormat):
             values[0] = values[0][0]
         start, end = images[0]
         return Record(offset + start, end - start, tuple(values))
+
+
+def masked_crc(data: bytes) -> int:
+    """CRC-32C, rotated and offset. Older releases of the library refuse a memoryview."""
+    import google_crc32c
+
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + _CRC_OFFSET) & 0xFFFFFFFF
 
 
 def _length(header: bytes) -> int | None:

@@ -1,9 +1,13 @@
 """URLs, against an S3 server on loopback."""
 
+import errno
+import socket
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import requests
 
 import gpuloader as gl
 from gpuloader.sources import remote
@@ -29,6 +33,43 @@ def filled(shards):
 def s3(filled):
     filled.reset()
     return filled
+
+
+@pytest.fixture
+def attempts(monkeypatch):
+    """An entry for each attempt at a request. The file systems are new, so they see the test's settings."""
+    pauses = []
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append))
+    remote._file_system.cache_clear()
+    yield pauses
+    remote._file_system.cache_clear()
+
+
+def photo(s3, scheme):
+    url = f"{'s3:/' if scheme == 's3' else s3.url}/data/images/b/0.jpg"
+    return remote.Stored(url, len(image(2)), "")
+
+
+def reads(stored):
+    """Clients report a failure in one way when they open a file, and in another when they fetch a range."""
+    return lambda: remote.read_url(stored.location, stored.size), lambda: remote.read_range(stored, 0, stored.size)
+
+
+def raising(error):
+    def request(*_, **__):
+        raise error
+
+    return request
+
+
+def caused(error, cause):
+    error.__cause__ = cause
+    return error
+
+
+def foreign(name, base=Exception, **attributes):
+    """Stands for the error of a client that the tests do not install."""
+    return type(name, (base,), attributes)()
 
 
 def epoch(pipeline, device="cpu", **options):
@@ -62,11 +103,11 @@ def test_a_rank_fetches_only_its_own_images(s3, shards, device):
 @pytest.mark.parametrize("kind", ["tfrecord", "tgz", "parquet"])
 @pytest.mark.parametrize("scheme", ["s3", "http"])
 def test_dropped_connections_are_retried(s3, shards, kind, scheme):
-    requests = Counter()
+    counts = Counter()
 
     def drops_three(path):
-        requests[path] += 1
-        return requests[path] in (1, 3, 5)
+        counts[path] += 1
+        return counts[path] in (1, 3, 5)
 
     s3.drops = drops_three
     root = "s3:/" if scheme == "s3" else s3.url
@@ -89,6 +130,118 @@ def test_a_failing_store_is_no_bad_sample_and_is_not_cached(s3, shards, kind):
     pipeline = source(kind, url).take(1)
     fails(lambda: epoch(pipeline))
     assert values(pipeline) == [{"image": image(0), "label": 0}]
+
+
+@pytest.mark.parametrize("scheme", ["s3", "http"])
+@pytest.mark.parametrize(
+    "refusal", [(500, "InternalError"), (502, ""), (503, "SlowDown"), (429, "Busy"), (408, "")], ids=str
+)
+def test_a_busy_or_broken_server_is_asked_again(s3, attempts, scheme, refusal):
+    s3.refuses = lambda: len(attempts) < 3 and refusal
+    for read in reads(photo(s3, scheme)):
+        attempts.clear()
+        assert read() == image(2)
+        assert len(attempts) == 3
+
+
+@pytest.mark.parametrize("code", ["Throttling", "RequestTimeout"])
+def test_s3_s_own_codes_count_over_the_status(s3, attempts, code):
+    s3.refuses = lambda: len(attempts) < 3 and (400, code)
+    assert remote.read_range(photo(s3, "s3"), 0, 9) == image(2)[:9]
+
+
+@pytest.mark.parametrize("scheme", ["s3", "http"])
+def test_a_refused_connection_is_tried_again(s3, attempts, scheme, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(s3, "url", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.url)
+        for read in reads(photo(s3, scheme)):
+            with pytest.raises(remote.StoreError, match=r"in 6 attempts: .*connect"):
+                read()
+
+
+@pytest.mark.parametrize("scheme", ["s3", "http"])
+@pytest.mark.parametrize(
+    ("status", "message"), [(400, "status 400"), (401, "credentials"), (403, "credentials"), (410, "status 410")]
+)
+def test_a_refused_request_fails_at_once_and_is_no_bad_sample(s3, attempts, scheme, status, message):
+    stored = photo(s3, scheme)
+    s3.refuses = lambda: (status, "Refused")
+    for read in *reads(stored), lambda: load(cropped(gl.image_files([stored.location])).batch(1), "cpu"):
+        attempts.clear()
+        with pytest.raises(remote.StoreError, match=f"{stored.location}.*{message}"):
+            read()
+        assert not any(attempts)
+
+
+@pytest.mark.parametrize("token_file", [False, True])
+def test_missing_credentials_fail_at_once(s3, attempts, token_file, tmp_path, monkeypatch):
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.delenv(name)
+    for name in "BOTO_CONFIG", "HOME":
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    if token_file:
+        monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "lost-token"))
+        monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/dummy")
+    for read in reads(photo(s3, "s3")):
+        with pytest.raises(remote.StoreError, match="lost-token" if token_file else "check the store's credentials"):
+            read()
+    assert (attempts, s3.requests) == ([0, 0], 0)
+
+
+def test_a_server_without_ranges_fails_at_once(s3, attempts):
+    s3.serves_ranges = False
+    with pytest.raises(remote.StoreError, match="must serve ranges"):
+        remote.read_range(photo(s3, "http"), 1, 9)
+    assert len(attempts) == 1
+
+
+def test_a_short_answer_is_tried_again(s3):
+    stored = photo(s3, "http")
+    with pytest.raises(remote.StoreError, match="in 6 attempts"):
+        remote.read_range(stored._replace(size=stored.size + 1), 0, stored.size + 1)
+
+
+@pytest.mark.parametrize("kind", [TypeError, KeyError, AttributeError])
+def test_a_programming_error_is_raised_at_once(s3, attempts, kind, monkeypatch):
+    with pytest.raises(kind):
+        remote.ask(photo(s3, "s3").location, raising(kind()))
+    monkeypatch.setattr("fsspec.implementations.http._file_info", raising(kind()))  # comes out as a missing file
+    with pytest.raises(kind):
+        remote.describe(photo(s3, "http").location)
+    assert attempts == [0, 0]
+
+
+@pytest.mark.parametrize("kind", ["tar", "tgz", "parquet"])
+@pytest.mark.parametrize("error", [ValueError, EOFError, OSError])
+def test_a_client_s_error_is_not_taken_for_a_damaged_shard(s3, attempts, kind, error, monkeypatch):
+    monkeypatch.setattr("s3fs.S3FileSystem.cat_file", raising(error("odd")))
+    with pytest.raises(remote.StoreError, match="could not be read: odd"):
+        source(kind, f"s3://data/{kind}/train-000.{kind}")
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (TimeoutError(), "6 attempts: TimeoutError"),
+        (OSError(errno.EHOSTUNREACH, "no route"), "6 attempts"),
+        (requests.ReadTimeout(), "6 attempts"),
+        (requests.exceptions.ProxyError(), "6 attempts"),
+        (requests.exceptions.ChunkedEncodingError(), "6 attempts"),
+        (requests.HTTPError(response=SimpleNamespace(status_code=429)), "6 attempts"),
+        (requests.HTTPError(response=SimpleNamespace(status_code=400)), "status 400"),
+        (foreign("HttpError", code=503), "6 attempts"),
+        (foreign("HttpError", code="401"), "credentials"),
+        (foreign("RefreshError"), "credentials"),
+        (caused(foreign("RefreshError"), foreign("TransportError")), "6 attempts"),
+        (caused(FileNotFoundError(), foreign("GatedRepoError", response=SimpleNamespace(status_code=401))), "credent"),
+    ],
+)
+def test_the_errors_of_other_clients(attempts, error, message):
+    with pytest.raises(remote.StoreError, match=message):
+        remote.ask("memory://a.jpg", raising(error))
+    assert len(attempts) == (6 if "attempts" in message else 1)
 
 
 def test_a_changed_or_missing_object_is_noticed(s3, shards):

@@ -1,4 +1,4 @@
-"""An S3 server on loopback that counts what it sends, lists two names a page, and drops connections on request."""
+"""An S3 server on loopback that counts what it sends, lists two names a page, and fails on request."""
 
 import contextlib
 import logging
@@ -10,6 +10,7 @@ import boto3
 import pytest
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
 
 from gpuloader.sources import remote
 
@@ -22,11 +23,22 @@ class Server:
     def reset(self):
         self.requests = self.sent = self.pages = self.dropped = 0
         self.drops = lambda path: False
+        self.refuses = lambda: None  # or a status, and S3's code for it
+        self.serves_ranges = True
 
     def __call__(self, request, respond):
         listing = "list-type" in request["QUERY_STRING"]
         if listing:
             request["QUERY_STRING"] += "&max-keys=2"
+        if not self.serves_ranges:
+            request.pop("HTTP_RANGE", None)
+        with self._lock:
+            refusal = self.refuses()
+            self.requests += bool(refusal)
+        if refusal:
+            text = f"<Error><Code>{refusal[1]}</Code><Message>Refused</Message></Error>"
+            yield from Response(text, refusal[0], mimetype="application/xml")(request, respond)
+            return
         with self._lock:
             body = b"".join(self._moto(request, respond))
             download = request["REQUEST_METHOD"] == "GET" and not listing

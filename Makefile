@@ -13,9 +13,10 @@ demo: $(or $(wildcard .venv/dev),.venv/base)
 
 # Each core has a test process, so OpenMP's further threads would only spin.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder -m "not exhaustive" $(ARGS)
 
 test-all: test
+	$(BIN)/pytest -n auto -m exhaustive $(ARGS)
 	$(BIN)/python tests/lowest_versions.py $(ARGS)
 
 bench: .venv/bench

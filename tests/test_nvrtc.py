@@ -8,8 +8,10 @@ from gpuloader.backends.cuda import variants
 from gpuloader.backends.cuda.tuning import TUNING
 from support.nvidia import all_variants, compile_variant, occupancy
 
+_BETWEEN = [pytest.param(architecture, marks=pytest.mark.exhaustive) for architecture in (80, 86, 89, 100)]
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+
+@pytest.mark.parametrize("architecture", [75, 90, 120, *_BETWEEN])
 def test_every_variant_compiles(architecture):
     for variant in all_variants(TUNING):
         compiled = compile_variant(variant, architecture)

@@ -1,11 +1,13 @@
 """Listing and reading files."""
 
 import os
+import threading
 
 import pytest
 from torchvision.datasets import ImageFolder
 
 import gpuloader as gl
+from gpuloader.sources import reader
 from support import jpegs
 from support.reference import assert_same, upright
 from support.running import load
@@ -65,10 +67,40 @@ def test_relative_paths_outlive_a_change_of_folder(tmp_path, monkeypatch):
         assert_loads(pipeline, [(tmp_path / odd, 0)])
 
 
-def test_many_threads_read_one_batch_while_its_buffer_grows(tmp_path, device):
+def test_many_threads_read_one_batch_while_its_buffer_grows(tmp_path, device, monkeypatch):
+    read, read_pending, start = reader.Reader.read, reader._read_pending, threading.Barrier(8, timeout=60)
+    one_batch, one_thread, ends, shared = threading.Lock(), threading.Lock(), [], []
+
+    class AlwaysSlow(list):
+        def append(self, seconds):
+            pass
+
+    def as_from_slow_storage(self, *arguments):
+        with one_batch:
+            self._seconds_a_file = AlwaysSlow([1.0])
+            ends.clear()
+            result = read(self, *arguments)
+            # Every thread had put a file into the buffer when it ran out of room.
+            shared.append(len(ends) > 8 and all(ends[:8]))
+            return result
+
+    def together(root, names, starts, files, *rest):
+        # Each takes one file before they race for the others, since one thread could win them all.
+        with one_thread:
+            cursors, taken = rest[-1], rest[-1][0] + 1
+            first_end, first_failed = read_pending(root, names, starts, files[:taken], *rest)
+            cursors[0] = taken
+            ends.append(first_end)
+        start.wait()
+        end, failed = read_pending(root, names, starts, files, *rest)
+        return max(first_end, end), first_failed if first_failed < taken else failed
+
+    monkeypatch.setattr(reader.Reader, "read", as_from_slow_storage)
+    monkeypatch.setattr(reader, "_read_pending", together)
     data = [jpegs.encode(jpegs.noise(8, 8, seed)) + bytes(seed * seed // 4) for seed in range(600)]
     paths = jpegs.write(tmp_path, data)
-    pipeline = gl.image_files(paths).map(gl.decode(), gl.center_crop(8)).batch(300).prefetch(1)
+    pipeline = gl.image_files(paths).map(gl.decode(), gl.center_crop(8)).batch(60).prefetch(1)
     images = [image for batch in load(pipeline, device, threads=8) for image in batch["image"]]
     for path, image in zip(paths, images, strict=True):
         assert_same(image, upright(path), path.name)
+    assert sum(shared) >= 3

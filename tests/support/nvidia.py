@@ -30,7 +30,7 @@ def all_variants(tuning):
         *map(variants.noise, LAYOUTS),
         variants.levels(),
         *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.SHIFT])),
-        *(variants.finish(layout, dtype) for layout, dtype in zip(LAYOUTS * 2, OUTPUT_TYPES, strict=False)),
+        *(variants.finish(layout, dtype) for layout in LAYOUTS for dtype in OUTPUT_TYPES),
     ]
 
 

@@ -24,6 +24,7 @@ _PROBES = {
     ),
     "trips": ("-O0", "-g", "-fsanitize-coverage=trace-pc"),
 }
+_stacks = ctypes.c_void_p()
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((.*?)\)\s+)?(\w+)\s*\(")
 
 
@@ -35,8 +36,12 @@ def build_kernels(code, sanitize, probe):
     )
     source = f'{(_HERE / "shim.h").read_text()}\n#line 1 "kernel.cu"\n{code}\n{exports}'
     if probe:
-        return _library(source, ("-DEMULATOR_PROBE", *_PROBES[probe]), (build_probe(probe)._name,))
-    return _library(source, *[_SANITIZERS if sanitize else ()] * 2)
+        library = _library(source, ("-DEMULATOR_PROBE", *_PROBES[probe]), (build_probe(probe)._name,))
+    else:
+        library = _library(source, *[_SANITIZERS if sanitize else ()] * 2)
+    library.share_stacks.restype = ctypes.c_void_p
+    _stacks.value = library.share_stacks(_stacks)
+    return library
 
 
 @functools.cache

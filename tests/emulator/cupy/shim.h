@@ -181,13 +181,19 @@ static void start_thread() {
   pause(FINISHED, 0, 0);
 }
 
+// All kernels share one set of stacks. With a set each, a long test run would pass the limit on a process's mappings.
+static char* stacks;
+
+extern "C" char* share_stacks(char* given) {
+  constexpr size_t STRIDE = GUARD_BYTES + STACK_BYTES;
+  if (given) return stacks = given;
+  stacks = (char*)mmap(nullptr, 1024 * STRIDE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (int i = 0; i < 1024; i++) mprotect(stacks + i * STRIDE + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE);
+  return stacks;
+}
+
 static void prepare(Fiber& fiber) {
-  if (!fiber.stack) {
-    char* memory =
-        (char*)mmap(nullptr, GUARD_BYTES + STACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    mprotect(memory + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE);
-    fiber.stack = memory + GUARD_BYTES, fiber.stack_bytes = STACK_BYTES;
-  }
+  fiber.stack = stacks + (&fiber - fibers) * (GUARD_BYTES + STACK_BYTES) + GUARD_BYTES, fiber.stack_bytes = STACK_BYTES;
   fiber.state = AT_BARRIER;
 #ifdef __x86_64__
   // Staggered, or the lanes' stacks would fight over the same cache sets.

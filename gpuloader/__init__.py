@@ -18,12 +18,10 @@ from gpuloader.ops.colours import (
 from gpuloader.ops.crops import center_crop, central_crop, random_crop, random_resized_crop
 from gpuloader.ops.decode import decode
 from gpuloader.ops.gaussian_blur import gaussian_blur
-from gpuloader.ops.mixup import mixup
+from gpuloader.ops.geometry import random_flip, resize
+from gpuloader.ops.labels import mixup, one_hot
 from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
-from gpuloader.ops.one_hot import one_hot
 from gpuloader.ops.random_erasing import random_erasing
-from gpuloader.ops.random_flip import random_flip
-from gpuloader.ops.resize import resize
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline

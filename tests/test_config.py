@@ -5,7 +5,6 @@ import pytest
 
 import gpuloader as gl
 from gpuloader.config import names
-from gpuloader.ops.base import OPS
 from support import ROOT
 from support.running import values
 
@@ -42,7 +41,7 @@ def test_every_recipe_s_config_equals_its_preset(tmp_path, photo_folder):
 def test_every_public_op_and_stage_has_a_name():
     ops = {name for name in gl.__all__ if getattr(getattr(gl, name), "__module__", "").startswith("gpuloader.ops")}
     stages = {name for name, member in vars(gl.Pipeline).items() if callable(member) and name[0] != "_"}
-    assert (ops, stages - {"explain"}) == (set(OPS), set(names.STAGES))
+    assert (ops, stages - {"explain"}) == (set(names.OPS), set(names.STAGES))
 
 
 def test_functions_are_named_by_their_import_path(tmp_path):

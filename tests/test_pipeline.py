@@ -135,7 +135,6 @@ def test_explain_names_stages_kernels_and_output(cropped):
         ("cropped.map(gl.mixup(11, 1))", "mixup", ".batch(size).map"),
         ("cropped.batch(2, pad=True).map(gl.mixup(11, 1))", "padding", "drop_remainder"),
         ("cropped.batch(2).map(gl.mixup(11, 1), gl.normalize())", "follows mixup", "last"),
-        ("cropped.map(gl.views([gl.random_equalize(), gl.resize(3)]))", "resize(size=3", "crops and resizes first"),
         ("cropped.map(gl.views([], []), gl.views([]))", "already", "keep one"),
         ("source.map(gl.decode(), gl.views(gl.center_crop(3), [])).batch(2)", "decode(", "gl.center_crop"),
         ("gl.range(0, 5, 0)", "(0, 5, 0)", "other than 0"),

@@ -15,7 +15,7 @@ from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.elements import Call
 from gpuloader.core.rng import Draws, salt
 from gpuloader.core.tree import Tree
-from gpuloader.ops.one_hot import OneHot
+from gpuloader.ops.labels import OneHot
 from gpuloader.order.base import Order
 from gpuloader.sources.base import Source
 

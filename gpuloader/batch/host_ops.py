@@ -18,7 +18,7 @@ from gpuloader.core.rng import Draw, Draws
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Inline
-from gpuloader.ops.one_hot import OneHot
+from gpuloader.ops.labels import OneHot
 from gpuloader.plan.job import Job, lower
 from gpuloader.plan.plan import Plan
 

@@ -1,8 +1,7 @@
 """The one place that makes a batch."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,8 +70,8 @@ class BatchMaker:
                     apply = functools.partial(self._apply, call, step, slot, index == len(calls))
                     (batch,) = sequencer.map(apply, [batch], call.parallel)
             return batch
-        except UnusableImageError:
-            with self._naming_samples(step):
+        except UnusableImageError as error:
+            with self._source.item(step.picks[error.place]).blamed(int(error.place)):
                 raise
 
     def make_now(self, step: Step) -> Tree:
@@ -131,14 +130,6 @@ class BatchMaker:
         results = self.backend.call(slot, call.function, batch.fields, step.draws)
         stored = self.backend.run(Job(results, batch.images, final=final), slot, Inline(), Stopwatch())
         return stored._replace(host_decoded=batch.host_decoded)
-
-    @contextlib.contextmanager
-    def _naming_samples(self, step: Step) -> Iterator[None]:
-        try:
-            yield
-        except UnusableImageError as error:
-            with self._source.item(step.picks[error.place]).blamed(int(error.place)):
-                raise
 
 
 def has_class_numbers(fields: Tree, definition: Definition, batch_axes: int) -> bool:

@@ -1,10 +1,15 @@
 """The names that a config may use, and forgiving ways to match them."""
 
 import difflib
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection
 from typing import Any
 
+from gpuloader import ops
+from gpuloader.ops.base import Op
+from gpuloader.ops.labels import OneHot
 from gpuloader.pipeline import containers, inputs
 
 
@@ -20,6 +25,13 @@ STAGES = (
     *("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "filter", "flat_map"),
     *("map", "batch", "map_and_batch", "prefetch"),
 )
+# Every function in ops/ that returns an op, so that a new one needs no entry here.
+OPS = {
+    name: function
+    for module in pkgutil.iter_modules(ops.__path__, "gpuloader.ops.")
+    for name, function in inspect.getmembers(importlib.import_module(module.name), inspect.isfunction)
+    if function.__annotations__.get("return") in (Op, OneHot) and not name.startswith("_")
+}
 
 
 def plain(word: Any) -> str:

@@ -5,14 +5,13 @@ from typing import Any
 
 from gpuloader.config import names
 from gpuloader.core import checks
-from gpuloader.ops.base import OPS
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
 
 
 def with_stage(pipeline: Pipeline, table: dict[str, Any]) -> Pipeline:
-    name = names.known("stage or op", table.get("name", ""), (*names.STAGES, *OPS))
-    if name in OPS:
+    name = names.known("stage or op", table.get("name", ""), (*names.STAGES, *names.OPS))
+    if name in names.OPS:
         return pipeline.map(_op(table))
     del table["name"]
     for key in {"fn", "weights"}.intersection(table):
@@ -25,8 +24,8 @@ def with_stage(pipeline: Pipeline, table: dict[str, Any]) -> Pipeline:
 
 
 def _op(table: dict[str, Any]) -> Any:
-    name = names.known("op", table.pop("name", ""), OPS)
-    return names.call(_views if name == "views" else OPS[name], table, name)
+    name = names.known("op", table.pop("name", ""), names.OPS)
+    return names.call(_views if name == "views" else names.OPS[name], table, name)
 
 
 def _views(view: list[Any]) -> Any:

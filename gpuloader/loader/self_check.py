@@ -20,11 +20,10 @@ from gpuloader.ops.colours import color_jitter
 from gpuloader.ops.crops import random_resized_crop
 from gpuloader.ops.decode import decode
 from gpuloader.ops.gaussian_blur import gaussian_blur
-from gpuloader.ops.mixup import mixup
+from gpuloader.ops.geometry import random_flip, resize
+from gpuloader.ops.labels import mixup
 from gpuloader.ops.normalize import normalize
 from gpuloader.ops.random_erasing import random_erasing
-from gpuloader.ops.random_flip import random_flip
-from gpuloader.ops.resize import resize
 from gpuloader.order.base import Lap
 from gpuloader.pipeline import Pipeline, inputs
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops import warps
-from gpuloader.ops.base import Op, filter_name, public
+from gpuloader.ops.base import Op, filter_name
 from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import Effects, Kind, effects
 from gpuloader.plan.passes import FILTERS
@@ -125,7 +125,6 @@ def _spaced(first: float, last: Any, count: int, index: Indexes) -> NDArray[np.f
     return values.astype(np.float32).astype(np.float64)
 
 
-@public
 def rand_augment(
     num_ops: int = 2,
     magnitude: int = 9,
@@ -144,7 +143,6 @@ def rand_augment(
     )
 
 
-@public
 def trivial_augment(num_magnitude_bins: int = 31, interpolation: str = "nearest", fill: Fill = None) -> Op:
     """TrivialAugmentWide: apply one of 14 ops at a random magnitude."""
     return TrivialAugment(

@@ -2,23 +2,12 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys
 from gpuloader.plan.passes import FILTERS, PassList
 from gpuloader.plan.plan import Plan
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-OPS: dict[str, Callable[..., Any]] = {}
-
-
-def public(function: Function) -> Function:
-    """Marks the function by which users make an op, so that configs know its name."""
-    OPS[function.__name__] = function
-    return function
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

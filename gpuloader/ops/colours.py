@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
-from gpuloader.ops.base import Op, public
+from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import Effects, Kind, effects
 
@@ -55,7 +55,6 @@ def _range(name: str, value: Any, centre: float, least: float, most: float) -> R
     return bounds[0], bounds[1]
 
 
-@public
 def color_jitter(
     brightness: Amount = 0, contrast: Amount = 0, saturation: Amount = 0, hue: Amount = 0, p: float = 1.0
 ) -> Op:
@@ -85,7 +84,6 @@ class RandomColorShift(EffectOp):
         return effects(np.full((1, len(keys)), Kind.SHIFT), *np.rint(255 * shifts))
 
 
-@public
 def random_color_shift(brightness: float = 32 / 255, chroma: float = 0.1) -> Op:
     """Add a random offset to Y, Cb and Cr, as Inception's preprocessing does. Amounts are shares of the full range."""
     amounts = {"brightness": brightness, "chroma": chroma}
@@ -117,13 +115,11 @@ def _op(name: str, kind: Kind, p: float, value: float = 0, arguments: str = "") 
     return SimpleEffect(name, kind, value, checks.probability(f"{name}'s p", p), arguments)
 
 
-@public
 def random_grayscale(p: float = 0.1) -> Op:
     """With probability `p`, put the gray level in all three channels."""
     return _op("random_grayscale", Kind.SATURATION, p)
 
 
-@public
 def random_solarize(threshold: float, p: float = 0.5) -> Op:
     """With probability `p`, invert the levels from `threshold` (0 to 255) up."""
     if not 0 <= checks.number("random_solarize's threshold", threshold) <= 256 or 0 < threshold < 1:
@@ -131,20 +127,17 @@ def random_solarize(threshold: float, p: float = 0.5) -> Op:
     return _op("random_solarize", Kind.SOLARIZE, p, threshold, f"threshold={threshold}, ")
 
 
-@public
 def random_posterize(bits: int, p: float = 0.5) -> Op:
     """With probability `p`, keep only the highest `bits` of each level."""
     bits = checks.integer("random_posterize's bits", bits, 0, 8)
     return _op("random_posterize", Kind.POSTERIZE, p, bits, f"bits={bits}, ")
 
 
-@public
 def random_equalize(p: float = 0.5) -> Op:
     """With probability `p`, even out each channel's histogram."""
     return _op("random_equalize", Kind.EQUALIZE, p)
 
 
-@public
 def random_autocontrast(p: float = 0.5) -> Op:
     """With probability `p`, stretch each channel to the full range."""
     return _op("random_autocontrast", Kind.AUTOCONTRAST, p)

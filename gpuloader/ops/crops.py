@@ -9,7 +9,7 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys, below, uniform
-from gpuloader.ops.base import Op, filter_name, public
+from gpuloader.ops.base import Op, filter_name
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.windows import Pairs
@@ -64,7 +64,6 @@ def _draw_boxes(
     return corners, boxes
 
 
-@public
 def random_resized_crop(
     size: int | Sequence[int],
     scale: Sequence[float] = (0.08, 1.0),
@@ -124,7 +123,6 @@ def _add_offsets(corners: Pairs, sizes: Pairs, smallest: tuple[int, int], keys: 
     return -1
 
 
-@public
 def random_crop(size: int | Sequence[int], padding: int | Sequence[int] | None = 0) -> Op:
     """Crop at a random place, after adding black `padding`.
 
@@ -163,7 +161,6 @@ def _corners(sizes: Pairs, size: tuple[int, int]) -> Pairs:
     return corners
 
 
-@public
 def center_crop(size: int | Sequence[int]) -> Op:
     """Keep the middle of the image; a smaller image is padded with black."""
     return CenterCrop(checks.size("center_crop's size", size))
@@ -189,7 +186,6 @@ class CentralCrop(Op):
         return ((sizes - sizes * self.fraction) / 2).astype(np.int64)
 
 
-@public
 def central_crop(fraction: float) -> Op:
     """Keep the middle `fraction` of each side, as tf.image.central_crop does."""
     if not 0.001 <= checks.number("central_crop's fraction", fraction) <= 1:

@@ -1,7 +1,9 @@
+"""The op that turns files into pixels."""
+
 from dataclasses import dataclass
 
 from gpuloader.core import checks
-from gpuloader.ops.base import Op, public
+from gpuloader.ops.base import Op
 from gpuloader.plan.passes import Decode, PassList
 
 
@@ -16,7 +18,6 @@ class DecodeOp(Op):
         return passes.with_pass(0, Decode(True, self.exif_orientation))
 
 
-@public
 def decode(exif_orientation: bool = True) -> Op:
     """Turn encoded images into RGB pixels, upright unless `exif_orientation` is false."""
     return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation))

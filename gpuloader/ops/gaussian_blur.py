@@ -1,3 +1,5 @@
+"""Blur, with whole-numbered weights so that every device gives the same bytes."""
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +8,7 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
-from gpuloader.ops.base import Op, public
+from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import BLUR_BITS, MAX_RADIUS, Effects, Kind, effects
 
@@ -37,7 +39,6 @@ class GaussianBlur(EffectOp):
         return records[None]
 
 
-@public
 def gaussian_blur(kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0), p: float = 1.0) -> Op:
     """With probability `p`, blur by a `sigma` drawn from (low, high). `kernel_size` is odd, or (width, height)."""
     sides = checks.size("gaussian_blur's kernel_size", kernel_size)

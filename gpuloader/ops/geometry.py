@@ -1,12 +1,15 @@
+"""Ops that resize or mirror the whole image."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuloader.core import checks
 from gpuloader.core.jit import jit
-from gpuloader.core.rng import Keys
-from gpuloader.ops.base import Op, filter_name, public
+from gpuloader.core.rng import Keys, uniform
+from gpuloader.ops.base import Op, filter_name
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.windows import Pairs
@@ -46,7 +49,6 @@ def _scaled(sizes: Pairs, shorter: int, max_size: int) -> Pairs:
     return results
 
 
-@public
 def resize(size: int | Sequence[int], interpolation: str = "bilinear", max_size: int | None = None) -> Op:
     """Resize to (height, width), or the shorter side to `size` and the longer to at most `max_size`."""
     sides = checks.sides("resize's size", size)
@@ -56,3 +58,32 @@ def resize(size: int | Sequence[int], interpolation: str = "bilinear", max_size:
         max_size = checks.integer("resize's max_size", max_size, sides[0] + 1, checks.MAX_SIDE)
     target = sides[0] if len(sides) == 1 else (sides[0], sides[1])
     return Resize(target, filter_name("resize", interpolation), max_size)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomFlip(Op):
+    name = "random_flip"
+    random = True
+    p: float
+
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        if passes.store.erasures:
+            raise ValueError(f"{self} follows random_erasing(); put it before")
+        return passes.flip()
+
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        plan.flip(_draw(keys, self.p))
+
+
+@jit
+def _draw(keys: Keys, p: float) -> NDArray[np.bool_]:
+    chosen = np.empty(len(keys), np.bool_)
+    for place in range(len(keys)):
+        chosen[place] = uniform(keys[place], 0) < p
+    return chosen
+
+
+def random_flip(p: float = 0.5) -> Op:
+    """Mirror left and right with probability `p`."""
+    return RandomFlip(checks.probability("random_flip's p", p))

@@ -1,3 +1,7 @@
+"""Ops that turn labels into class probabilities."""
+
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -5,13 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.core import checks
+from gpuloader.core.rng import Keys
 from gpuloader.errors import UnusableImageError
-from gpuloader.ops.base import public
+from gpuloader.ops.base import Op
+from gpuloader.plan.effects import FLIP, MIX, ROLL, partners
+from gpuloader.plan.passes import PassList
+from gpuloader.plan.plan import Plan
+
+_PAIRINGS = {"roll": ROLL, "flip": FLIP}
 
 
 @dataclass(frozen=True, repr=False)
 class OneHot:
-    """The one op on labels. It runs on the host, a batch at a time."""
+    """Unlike other ops it has no part in the pixels. It runs on the host, a batch at a time."""
 
     num_classes: int
     smoothing: float
@@ -39,7 +49,74 @@ class OneHot:
         return f"one_hot(num_classes={self.num_classes}, smoothing={self.smoothing})"
 
 
-@public
 def one_hot(num_classes: int, smoothing: float = 0.0) -> OneHot:
     """Turn each label into float32 class probabilities, with `smoothing` spread evenly over all classes."""
     return OneHot(checks.integer("num_classes", num_classes, 1, 1 << 24), checks.probability("smoothing", smoothing))
+
+
+@dataclass(frozen=True, repr=False)
+class MixUp(Op):
+    name = "mixup"
+    random = True
+    num_classes: int
+    alpha: float
+    cutmix_alpha: float
+    smoothing: float
+    p: float
+    switch_p: float
+    pairing: str
+
+    def declare(self, passes: PassList) -> PassList:
+        self.require_decoded(passes)
+        return passes.with_store(mixed_classes=self.num_classes)
+
+    def edit(self, plan: Plan, keys: Keys) -> None:
+        rng, (height, width), mix = np.random.default_rng(keys[0]), plan.size, np.zeros(1, MIX)
+        plan.mix, mix["pairing"], share = mix, _PAIRINGS[self.pairing], 1.0
+        if rng.random() < self.p:
+            if self.cutmix_alpha and (not self.alpha or rng.random() < self.switch_p):
+                reach = 0.5 * math.sqrt(1 - rng.beta(self.cutmix_alpha, self.cutmix_alpha))
+                y, x = int(rng.integers(height)), int(rng.integers(width))
+                down, across = int(reach * height), int(reach * width)
+                top, bottom = max(y - down, 0), min(y + down, height)
+                left, right = max(x - across, 0), min(x + across, width)
+                mix["top"], mix["left"], mix["bottom"], mix["right"] = top, left, bottom, right
+                share = 1 - (bottom - top) * (right - left) / (height * width)
+            else:
+                # Rounded, since a GPU would flush the products of a vanishing share to zero, and the CPU would not.
+                share = round(rng.beta(self.alpha, self.alpha), 12)
+                mix["own"], mix["other"] = share, 1 - share
+        plan.relabel = functools.partial(self._mixed_labels, share)
+
+    def _mixed_labels(self, share: float, labels: NDArray[Any]) -> NDArray[np.float32]:
+        if labels.ndim == 1:
+            labels = OneHot(self.num_classes, self.smoothing).encode(labels)
+        elif labels.shape[1:] != (self.num_classes,) or self.smoothing:
+            raise ValueError(
+                f"{self} got labels of shape {labels.shape[1:]}; pass class numbers, or without smoothing "
+                f"{self.num_classes} probabilities"
+            )
+        rows = labels.astype(np.float32, copy=False)
+        return rows[partners(len(rows), _PAIRINGS[self.pairing])] * np.float32(1 - share) + rows * np.float32(share)
+
+
+def mixup(
+    num_classes: int,
+    alpha: float,
+    cutmix_alpha: float = 0.0,
+    smoothing: float = 0.0,
+    p: float = 1.0,
+    switch_p: float = 0.5,
+    pairing: str = "roll",
+) -> Op:
+    """After batch(): with probability `p`, MixUp or CutMix, and labels as float32 probabilities to match.
+
+    With both alphas above 0, CutMix has the chance `switch_p`. An image's partner is the one before it ("roll", as in
+    torchvision), or its mirror in the batch ("flip", as in timm).
+    """
+    alphas = checks.number("mixup's alpha", alpha), checks.number("mixup's cutmix_alpha", cutmix_alpha)
+    if min(alphas) < 0 or not any(alphas):
+        raise ValueError(f"mixup's alphas are {alphas}; pass none below 0, and at least one above")
+    labels = one_hot(num_classes, smoothing)
+    chances = checks.probability("mixup's p", p), checks.probability("mixup's switch_p", switch_p)
+    return MixUp(labels.num_classes, *alphas, labels.smoothing, *chances, checks.choice("pairing", pairing, _PAIRINGS))

@@ -1,10 +1,12 @@
+"""The op that turns bytes into floats."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuloader.core import checks
 from gpuloader.core.layouts import FLOAT_TYPES
 from gpuloader.core.rng import Keys
-from gpuloader.ops.base import Op, public
+from gpuloader.ops.base import Op
 from gpuloader.plan.passes import Normalization, PassList
 from gpuloader.plan.plan import Plan
 
@@ -29,7 +31,6 @@ class Normalize(Op):
         plan.normalized = True
 
 
-@public
 def normalize(
     mean: float | Sequence[float] = IMAGENET_MEAN,
     std: float | Sequence[float] = IMAGENET_STD,

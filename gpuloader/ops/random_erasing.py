@@ -1,3 +1,5 @@
+"""Random erasing: an effect on bytes, and after normalize() a part of the Store."""
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys, below, sample_keys, uniform
 from gpuloader.ops import warps
-from gpuloader.ops.base import Op, public
+from gpuloader.ops.base import Op
 from gpuloader.plan.effects import ERASURE, Kind, effects
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
@@ -76,7 +78,6 @@ def _draw_boxes(
     return boxes
 
 
-@public
 def random_erasing(
     p: float = 0.5,
     scale: Sequence[float] = (0.02, 0.33),

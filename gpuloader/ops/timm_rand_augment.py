@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
 from gpuloader.ops import warps
-from gpuloader.ops.base import Op, public
+from gpuloader.ops.base import Op
 from gpuloader.ops.effect import EffectOp, Sides
 from gpuloader.plan.effects import Effects, Kind, effects
 from gpuloader.plan.passes import FILTERS
@@ -109,7 +109,6 @@ def _settings(config: str) -> dict[str, float]:
     return settings
 
 
-@public
 def timm_rand_augment(config: str, interpolation: str = "random", fill: float | Sequence[float] = 128) -> Op:
     """RandAugment from one of timm's strings, such as "rand-m9-mstd0.5-inc1". "random" is bilinear or bicubic."""
     _settings(config)

@@ -1,8 +1,10 @@
+"""The op that makes several images of one."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuloader.ops.base import Op, public
-from gpuloader.ops.mixup import MixUp
+from gpuloader.ops.base import Op
+from gpuloader.ops.labels import MixUp
 from gpuloader.plan.passes import PassList
 
 
@@ -21,7 +23,6 @@ class Views(Op):
         return f"views({', '.join(str(list(ops)) for ops in self.op_lists)})"
 
 
-@public
 def views(*op_lists: Op | Sequence[Op]) -> Op:
     """Make "image" a tuple, with one array for each list of ops, from one decoding. Later ops apply to each."""
     lists = tuple(tuple(ops) if isinstance(ops, Sequence) else (ops,) for ops in op_lists)

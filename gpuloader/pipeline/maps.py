@@ -16,8 +16,7 @@ from gpuloader.core.rng import Draws
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.ops.base import Op
 from gpuloader.ops.crops import CentralCrop
-from gpuloader.ops.mixup import MixUp
-from gpuloader.ops.one_hot import OneHot
+from gpuloader.ops.labels import MixUp, OneHot
 from gpuloader.ops.views import Views
 from gpuloader.plan.passes import Effect, PassList
 from gpuloader.sources.table import FileTable

@@ -13,7 +13,7 @@ from gpuloader.core.elements import function_name
 from gpuloader.core.layouts import LAYOUTS
 from gpuloader.core.tree import Tree
 from gpuloader.ops.base import Op
-from gpuloader.ops.one_hot import OneHot
+from gpuloader.ops.labels import OneHot
 from gpuloader.order.base import MAX_LENGTH, Order
 from gpuloader.order.buffer_shuffle import BufferShuffle
 from gpuloader.order.repeat import Repeat

@@ -16,6 +16,8 @@ from gpuloader.plan.regions import find_regions
 from gpuloader.plan.rgb import rgb_rows
 from gpuloader.plan.windows import Pairs
 
+Records = tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]  # a job's extents, headers, regions and axes
+
 
 class Images(NamedTuple):
     """A batch's images as they were read."""
@@ -50,6 +52,10 @@ class ImageJob(NamedTuple):
     stores: list[StoreRecords]
     host_decoded: int
     array: NDArray[np.uint8] | None
+
+    @property
+    def records(self) -> Records:
+        return self[:4]
 
     def part(self, first: int, end: int) -> "ImageJob":
         """What these images need up to the stores, which take whole batches."""

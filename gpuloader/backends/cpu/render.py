@@ -1,6 +1,6 @@
 """The kernel that each thread runs: it takes images from a batch until none is left."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from gpuloader.backends.cpu.unstuff import unstuff
 from gpuloader.backends.cpu.workspace import Workspace
 from gpuloader.core.jit import fetch_add, i64, jit_nogil
 from gpuloader.plan.axes import FIRST_TRANSPOSED
+from gpuloader.plan.job import Records
 from gpuloader.plan.rgb import rgb_pitch
 
 Bytes = NDArray[np.uint8]
@@ -36,10 +37,7 @@ def render(
     work: Workspace,
     data: Bytes,
     area: NDArray[np.int64],
-    extents: NDArray[Any],
-    headers: NDArray[Any],
-    regions: NDArray[Any],
-    all_axes: NDArray[Any],
+    records: Records,
     settings: Settings,
     output: Bytes,
     starts: NDArray[np.int64],
@@ -50,7 +48,7 @@ def render(
     `data` holds the files, or if there is an `area`, the CHW images that it lists. `starts` has each result's place
     in `output`, by run and image.
     """
-    rows, radii, ends, layout, group, table = settings
+    (extents, headers, regions, all_axes), (rows, radii, ends, layout, group, table) = records, settings
     batch, last = len(headers), all_axes[rows[-1], 0]
     image_bytes = last[0].output_length * row_bytes(last)
     while True:
@@ -84,12 +82,7 @@ def render(
                 if ends[index] and place + 1 == first + count:
                     height, width = i64(axes[0].output_length), i64(axes[1].output_length)
                     # HWCN interleaves all images of the output, of which these may be a part.
-                    shape = (
-                        len(output) * 256 // (height * width * len(table)),
-                        height,
-                        width,
-                        row_bytes(axes),
-                        image_bytes,
-                    )
-                    store(output[starts[run, first] :], table, work.staged, work.images, layout, shape, count)
+                    total = len(output) * 256 // (height * width * len(table))
+                    shape = layout, total, count, height, width, row_bytes(axes), image_bytes
+                    store(output[starts[run, first] :], table, work.staged, work.images, shape)
                     (pixels, strides), run = source, run + 1

@@ -100,12 +100,12 @@ class PassRunner:
     def _resample(
         self, job: ImageJob, data: Bytes, area: Area, settings: Settings, memory: Bytes, starts: Area, workers: Workers
     ) -> int:
-        records, count = (job.extents, job.headers, job.regions, job.axes), len(job.headers)
+        records, count = job.records, len(job.headers)
         lengths, cursor = measure(*records[1:], settings.rows, min(settings.group, count)), np.zeros(1, np.int64)
 
         def share(_task: int) -> int:
             work = self._workspaces.take().with_room(lengths)
-            damaged = render(work, data, area, *records, settings, memory, starts, cursor)
+            damaged = render(work, data, area, records, settings, memory, starts, cursor)
             self._workspaces.put(work)
             return damaged
 

@@ -9,9 +9,8 @@ from gpuloader.backends.cpu.simd import Memory, Value, traced
 from gpuloader.core.jit import helper, i64
 from gpuloader.core.layouts import LAYOUTS
 
+Bytes = NDArray[np.uint8]
 NHWC, NCHW, HWCN = range(len(LAYOUTS))
-
-
 _LINE = 64
 STAGED_PIXELS = 512
 
@@ -41,16 +40,8 @@ def _flush(output: NDArray[Any], at: int, staged: NDArray[Any], count: int) -> N
 
 
 @helper
-def _store(
-    output: NDArray[Any],
-    table: NDArray[Any],
-    staged: NDArray[Any],
-    images: NDArray[np.uint8],
-    layout: int,
-    shape: Any,
-    count: int,
-) -> None:
-    batch, height, width, pitch, image_bytes = shape
+def _store(output: NDArray[Any], table: NDArray[Any], staged: NDArray[Any], images: Bytes, shape: Any) -> None:
+    layout, batch, count, height, width, pitch, image_bytes = shape
     red, green, blue = table[:256], table[256:512], table[512:]
     for y in range(height):
         for left in range(0, width, STAGED_PIXELS):
@@ -76,22 +67,14 @@ def _store(
 
 
 @helper
-def store(
-    output: NDArray[np.uint8],
-    table: NDArray[np.uint8],
-    staged: NDArray[np.uint8],
-    images: NDArray[np.uint8],
-    layout: int,
-    shape: Any,
-    count: int,
-) -> None:
-    """`shape` is batch, height, width, and the bytes of a row and of an image in `images`.
+def store(output: Bytes, table: Bytes, staged: Bytes, images: Bytes, shape: Any) -> None:
+    """`shape` is the layout, the images of the batch and of `images`, their size, and the bytes of a row and an image.
 
-    `output` starts at the first image. Only HWCN takes several images at once, which lets it write whole cache lines.
+    `output` starts at the first image. Only HWCN takes several at once, which lets it write whole cache lines.
     """
     if len(table) == 3 * 256:
-        _store(output, table, staged, images, layout, shape, count)
+        _store(output, table, staged, images, shape)
     elif len(table) == 3 * 256 * 2:
-        _store(output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, layout, shape, count)
+        _store(output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, shape)
     else:
-        _store(output.view(np.uint32), table.view(np.uint32), staged.view(np.uint32), images, layout, shape, count)
+        _store(output.view(np.uint32), table.view(np.uint32), staged.view(np.uint32), images, shape)

@@ -1,6 +1,6 @@
 """Keeps the device memory under `max_memory`: how many batches may be under way, and how each is split."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from gpuloader.backends.cuda.worklist import count_sections, packed_room, scan_r
 from gpuloader.core.byte_buffer import with_headroom
 from gpuloader.core.jit import i64, jit
 from gpuloader.plan.effects import EFFECT, ERASURE
-from gpuloader.plan.job import ImageJob
+from gpuloader.plan.job import ImageJob, Records
 from gpuloader.plan.rgb import rgb_pitch
 
 _STORE_TABLES = 20 << 10  # the levels, the normal values and the mix
@@ -69,21 +69,14 @@ def _effect_bytes(count: int) -> int:
 
 def image_needs(job: ImageJob, buffers: Buffers, tuning: Tuning) -> NDArray[np.int64]:
     """For each image, the most working memory that it can take."""
-    records = job.extents, job.headers, job.regions, job.axes
-    needs = _needs(*records, buffers.uses, tuning.huffman_threads, tuning.section_bytes)
-    return needs + _effect_bytes(len(job.effects))
+    return _needs(job.records, buffers.uses, tuning.huffman_threads, tuning.section_bytes) + _effect_bytes(
+        len(job.effects)
+    )
 
 
 @jit
-def _needs(
-    extents: NDArray[Any],
-    headers: NDArray[Any],
-    regions: NDArray[Any],
-    axes: NDArray[Any],
-    uses: NDArray[np.bool_],
-    threads: int,
-    section_bytes: int,
-) -> NDArray[np.int64]:
+def _needs(records: Records, uses: NDArray[np.bool_], threads: int, section_bytes: int) -> NDArray[np.int64]:
+    extents, headers, regions, axes = records
     needs = np.empty(len(headers), np.int64)
     for place in range(len(headers)):
         need = packed_room(extents[place]) + 4

@@ -73,7 +73,7 @@ def _is_resampled(passes: PassList, number: int) -> bool:
 
 class Stager:
     def __init__(self, passes: PassList, layout: str, tuning: Tuning) -> None:
-        self._threads, self._section_bytes = tuning.huffman_threads, tuning.section_bytes
+        self._section = tuning.huffman_threads, tuning.section_bytes
         self._table = passes.store.table() if passes.fused and passes.store.normalization else np.empty(0, np.uint8)
         shapes = [
             (
@@ -99,21 +99,11 @@ class Stager:
 
     def _finish(self, job: ImageJob, first: int, batch: int, start: int, buffer: ByteBuffer) -> Part:
         images, effects_at = len(job.headers), buffer.append(job.effects) - start if len(job.effects) else 0
-        room = worklist.most_bytes(images, len(self._shapes), (buffer.used - start) // self._section_bytes)
+        room = worklist.most_bytes(images, len(self._shapes), (buffer.used - start) // self._section[1])
         at = buffer.extend(self._table.size + room) - start
         listed = np.empty((len(self._shapes), len(Frames._fields)), np.int64)
         size, most_taps, scans = worklist.list_work(
-            buffer.data[start:],
-            at,
-            self._table,
-            job.extents,
-            job.headers,
-            job.regions,
-            job.axes,
-            self._shapes,
-            self._threads,
-            self._section_bytes,
-            listed,
+            buffer.data[start:], at, self._table, job.records, self._shapes, self._section, listed
         )
         buffer.used, frames = start + size, list(map(Frames._make, listed.tolist()))
         return Part(first, images, batch, start, size, effects_at, at, Scans(*scans), frames, most_taps)

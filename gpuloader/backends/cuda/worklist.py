@@ -10,10 +10,12 @@ from gpuloader.backends.cuda.records import FRAME, SCAN, SECTION, STREAM_PADDING
 from gpuloader.core.byte_buffer import ALIGNMENT
 from gpuloader.core.jit import helper, i64, jit, jit_nogil, round_up
 from gpuloader.plan.axes import FIRST_TRANSPOSED
+from gpuloader.plan.job import Records
 from gpuloader.plan.rgb import rgb_pitch
 
 _FRAME, _SCAN, _SECTION = FRAME.itemsize, SCAN.itemsize, SECTION.itemsize
 
+Section = tuple[int, int]  # the threads that decode one, and its bytes
 # What is fixed of a Resample: the row of the one whose images it reads (-1 for the decoder's), whether effects have
 # made those planar, whether its own rows are padded for another Resample, and the height of its tiles.
 SHAPE = np.dtype([(name, np.int64) for name in ("source", "planar", "padded", "tile_rows")])
@@ -43,13 +45,9 @@ def list_work(
     data: NDArray[np.uint8],
     at: int,
     table: NDArray[np.uint8],
-    extents: NDArray[Any],
-    headers: NDArray[Any],
-    regions: NDArray[Any],
-    axes: NDArray[Any],
+    records: Records,
     shapes: NDArray[Any],
-    threads: int,
-    section_bytes: int,
+    section: Section,
     listed: NDArray[np.int64],
 ) -> tuple[int, int, tuple[int, ...]]:
     """Writes the table and all records into `data` from `at` on, in one call, since each holds the GIL for a while.
@@ -58,10 +56,10 @@ def list_work(
     """
     for index in range(len(table)):
         data[at + index] = table[index]
-    images, most_taps = len(headers), 0
+    (extents, headers, _, axes), images, most_taps = records, len(records[0]), 0
     scans_at = round_up(at + len(table), ALIGNMENT)
     scans = data[scans_at : scans_at + images * _SCAN].view(SCAN)
-    count, section_count, room = _list_scans(scans, extents, headers, regions, threads, section_bytes)
+    count, section_count, room = _list_scans(scans, records, section)
     scans, sections_at = scans[:count], round_up(scans_at + count * _SCAN, ALIGNMENT)
     end = sections_at + section_count * _SECTION
     _list_sections(data[sections_at:end].view(SECTION), scans)
@@ -83,15 +81,9 @@ def list_work(
 
 
 @helper
-def _list_scans(
-    scans: NDArray[Any],
-    extents: NDArray[Any],
-    headers: NDArray[Any],
-    regions: NDArray[Any],
-    threads: int,
-    section_bytes: int,
-) -> tuple[int, int, tuple[int, int, int, int]]:
+def _list_scans(scans: NDArray[Any], records: Records, section: Section) -> tuple[int, int, tuple[int, int, int, int]]:
     """How many scans and sections; the stream bytes, entries and blocks of all, and the blocks of the largest."""
+    (extents, headers, regions, _), (threads, section_bytes) = records, section
     count = section_count = stream_bytes = entries = blocks = most_blocks = 0
     for place in range(len(headers)):
         scan, header, region = scans[count], headers[place], regions[place]
@@ -109,8 +101,8 @@ def _list_scans(
 def _list_sections(sections: NDArray[Any], scans: NDArray[Any]) -> None:
     for owner in range(len(scans)):
         for index in range(scans[owner].sections):
-            section = sections[scans[owner].first_section + index]
-            section.scan, section.index = owner, index
+            own = sections[scans[owner].first_section + index]
+            own.scan, own.index = owner, index
 
 
 @helper

@@ -12,8 +12,9 @@ from typing import Any, BinaryIO
 
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources.reader import MAX_FILE_BYTES
-from gpuloader.sources.remote import Ranges, Stored, StoreError
+from gpuloader.sources.remote import Ranges, Stored
 from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record
+from gpuloader.sources.store_errors import StoreError
 
 _IMAGE_TYPE = re.compile(r"(struct<(.*, )?bytes: )?(large_|fixed_size_)?binary")
 _SPAN = struct.Struct("<qq")

@@ -5,14 +5,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import gpuloader as gl
 from gpu_rows import references
 from gpuloader.core.layouts import output_type
 from gpuloader.core.rng import sample_keys
-from gpuloader.plan.effects import Kind
+from gpuloader.plan.effects import Kind, effects
 from support import jpegs
-from support.augmenting import drawn, drawn_effects
+from support.augmenting import Given, augmented, drawn, drawn_effects
 from support.reference import assert_same, replay, resized, upright
 from support.running import load, outcome, samples
 
@@ -41,7 +42,14 @@ def check_ops(run):
 def tour():
     """Returns how many pipelines it ran."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        cases = _geometry(Path(folder)), _damage(Path(folder)), _effects(), _finishing(), _arrays()
+        cases = (
+            _geometry(Path(folder)),
+            _damage(Path(folder)),
+            _effects(),
+            _any_order(Path(folder)),
+            _finishing(),
+            _arrays(),
+        )
         return sum(1 for case in cases for _ in case)
 
 
@@ -109,6 +117,27 @@ def _effects():
         assert_same(results, expected, repr(op))
         yield
     assert seen == set(Kind), f"no image drew {set(Kind) - seen}"
+
+
+def _any_order(folder):
+    """Effects on whole images of mixed sizes, geometry after them, and a warp that only scales."""
+    paths, policy, size = jpegs.write(folder, jpegs.variety(12, 2, 100)), gl.rand_augment(), (19, 37)
+    expected = []
+    for place, path in enumerate(paths):
+        pixels = np.asarray(upright(path))
+        for record in drawn_effects(policy, len(paths), pixels.shape[:2])[:, place]:
+            pixels = references.with_effect(pixels, record)
+        expected.append(resized(Image.fromarray(pixels), size))
+    pipeline = gl.image_files(paths).map(gl.decode(), policy, gl.resize(size), gl.normalize())
+    for layout, cap in ("NCHW", None), ("HWCN", 600_000):
+        (batch,) = load(pipeline.batch(len(paths), layout=layout), "cuda", None, max_memory=cap)
+        assert_same(batch["image"], _laid_out(references.normalized(expected), layout, "float32"), repr(pipeline))
+        yield
+    images, scales = _images(4), np.array([0.1, 1 / 3, 1.2, 2])
+    records = effects(np.full(4, Kind.AFFINE), scales, 0, 0.35, 0, scales[::-1], -0.05)
+    expected = np.stack(list(map(references.with_effect, images, records)))
+    assert_same(augmented(images, [Given(records)], "cuda"), expected, "nearest scaling")
+    yield
 
 
 def _finishing():

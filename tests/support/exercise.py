@@ -43,8 +43,12 @@ def _sound(folder, device, seed):
         yield _digest(*(batch["image"] for batch in load(pipeline, device, host_decoded=2, seed=seed)))
     views = gl.views(gl.random_resized_crop(9, (0.02, 0.3)), gl.random_crop(5, 30), [gl.resize(9), gl.resize((4, 6))])
     yield _digest(*load(source.map(views).batch(35), device, host_decoded=2, seed=seed)[0]["image"])
+    policy, crop = gl.trivial_augment(), gl.random_resized_crop((9, 35))
+    any_order = source.map(policy, gl.resize(21), gl.gaussian_blur(5), gl.views(crop, [policy, gl.center_crop(7)]))
+    yield _digest(*load(any_order.batch(35), device, host_decoded=2, seed=seed)[0]["image"])
+    pipelines.append(source.map(policy, crop, gl.normalize()).batch(35, layout="HWCN"))
     yield from _arrays(device, seed)
-    for pipeline in pipelines[1], pipelines[-1]:
+    for pipeline in pipelines[1], *pipelines[-2:]:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
 
 

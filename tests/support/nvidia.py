@@ -26,6 +26,7 @@ def all_variants(tuning):
         *variants.decoder(tuning),
         *(variants.resize_taps(tuning, name) for name in FILTERS),
         *(variants.resample(tuning, layout, size) for layout in LAYOUTS for size in (1, 2, 4)),
+        *(variants.resample(tuning, layout, size, planar=True) for layout in LAYOUTS for size in (1, 2, 4)),
         *map(variants.gather, variants.GATHER_ELEMENTS),
         *map(variants.noise, LAYOUTS),
         variants.levels(),

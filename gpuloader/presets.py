@@ -1,6 +1,7 @@
-"""Published recipes. Each takes a source, and gives the pipeline for training or, with train=False, for evaluation.
+"""The input pipelines of published training recipes.
 
-Training drops a short last batch, and evaluation pads it.
+Each preset takes a source and returns a whole pipeline. Training shuffles and drops a short last batch. Evaluation,
+with `train=False`, pads its last batch and has the field "valid" to tell real samples from padding.
 """
 
 from typing import Any
@@ -35,7 +36,26 @@ def resnet_v2(
     dtype: str = "float32",
     layout: str = "NCHW",
 ) -> Pipeline:
-    """torchvision's IMAGENET1K_V2. `size` is the training crop's."""
+    """The pipeline of torchvision's IMAGENET1K_V2 recipe.
+
+    Training repeats each image 4 times in an epoch of unchanged length, and applies a random crop and flip,
+    TrivialAugmentWide, erasing, and MixUp or CutMix. Its labels are probabilities that are already smoothed by 0.1.
+    Evaluation resizes to 232 and crops the central 224 pixels.
+
+    Args:
+        source: A pipeline of encoded images and their labels, such as `image_folder` gives.
+        batch_size: The samples in a batch on each rank.
+        train: False gives the evaluation pipeline, with integer labels, a padded last batch and the field "valid".
+        size: The side of the training crop, in pixels.
+        num_classes: The length of each training label.
+        dtype: "float32", "float16" or "bfloat16", for the images.
+        layout: "NHWC", "NCHW" or "HWCN", for the images.
+
+    Example:
+        >>> train = gl.presets.resnet_v2(gl.image_folder("gpuloader-demo/images"), 32, num_classes=4)
+        >>> train.element_spec["image"].shape, train.element_spec["label"].shape
+        ((32, 3, 176, 176), (32, 4))
+    """
     if not train:
         return _centred(source, 232, "bilinear", dtype).batch(batch_size, pad=True, layout=layout)
     augment = random_resized_crop(size), random_flip(), trivial_augment(interpolation="bilinear")
@@ -54,7 +74,26 @@ def deit(
     dtype: str = "float32",
     layout: str = "NCHW",
 ) -> Pipeline:
-    """DeiT, as timm runs it. `size` is the training crop's."""
+    """The pipeline of DeiT, as timm runs it.
+
+    Training repeats each image 3 times in an epoch of unchanged length, and applies a bicubic random crop, a flip,
+    RandAugment, erasing with noise, and MixUp or CutMix. Its labels are probabilities that are already smoothed by 0.1.
+    Evaluation resizes to 256, bicubic, and crops the central 224 pixels.
+
+    Args:
+        source: A pipeline of encoded images and their labels, such as `image_folder` gives.
+        batch_size: The samples in a batch on each rank.
+        train: False gives the evaluation pipeline, with integer labels, a padded last batch and the field "valid".
+        size: The side of the training crop, in pixels.
+        num_classes: The length of each training label.
+        dtype: "float32", "float16" or "bfloat16", for the images.
+        layout: "NHWC", "NCHW" or "HWCN", for the images.
+
+    Example:
+        >>> evaluation = gl.presets.deit(gl.image_folder("gpuloader-demo/images"), 48, train=False)
+        >>> sorted(evaluation.element_spec)
+        ['image', 'label', 'valid']
+    """
     if not train:
         return _centred(source, 256, "bicubic", dtype).batch(batch_size, pad=True, layout=layout)
     augment = timm_rand_augment("rand-m9-mstd0.5-inc1", "bicubic", [round(255 * mean) for mean in IMAGENET_MEAN])
@@ -74,7 +113,23 @@ def dino(
     dtype: str = "float32",
     layout: str = "NCHW",
 ) -> Pipeline:
-    """DINO: two views of 224 pixels, and then the local ones of 96."""
+    """The pipeline of DINO, whose "image" is a tuple of two views of 224 pixels and then the local views of 96.
+
+    The views get a random crop and flip, colour jitter, grayscale and blur, and the second also solarize.
+
+    Args:
+        source: A pipeline of encoded images, such as `image_folder` gives.
+        batch_size: The samples in a batch on each rank.
+        train: False gives the evaluation pipeline of `deit`, which has no views.
+        local_views: The number of views of 96 pixels, from 0 up.
+        dtype: "float32", "float16" or "bfloat16", for the images.
+        layout: "NHWC", "NCHW" or "HWCN", for the images.
+
+    Example:
+        >>> train = gl.presets.dino(gl.image_folder("gpuloader-demo/images"), 8, local_views=1)
+        >>> [view.shape for view in train.element_spec["image"]]
+        [(8, 3, 224, 224), (8, 3, 224, 224), (8, 3, 96, 96)]
+    """
     if not train:
         return _centred(source, 256, "bicubic", dtype).batch(batch_size, pad=True, layout=layout)
 
@@ -89,7 +144,22 @@ def dino(
 def simclr(
     source: Pipeline, batch_size: int = 128, *, train: bool = True, dtype: str = "float32", layout: str = "NCHW"
 ) -> Pipeline:
-    """SimCLR: two views of 224 pixels."""
+    """The pipeline of SimCLR in its common PyTorch form, whose "image" is a tuple of two views of 224 pixels.
+
+    The views get a random crop and flip, strong colour jitter, grayscale and blur.
+
+    Args:
+        source: A pipeline of encoded images, such as `image_folder` gives.
+        batch_size: The samples in a batch on each rank.
+        train: False gives the evaluation pipeline of `deit`, which has no views.
+        dtype: "float32", "float16" or "bfloat16", for the images.
+        layout: "NHWC", "NCHW" or "HWCN", for the images.
+
+    Example:
+        >>> train = gl.presets.simclr(gl.image_folder("gpuloader-demo/images"), 8)
+        >>> [view.shape for view in train.element_spec["image"]]
+        [(8, 3, 224, 224), (8, 3, 224, 224)]
+    """
     if not train:
         return _centred(source, 256, "bicubic", dtype).batch(batch_size, pad=True, layout=layout)
     colours = color_jitter(0.8, 0.8, 0.8, 0.2, p=0.8), random_grayscale(0.2), gaussian_blur(23, p=0.5)
@@ -100,7 +170,22 @@ def simclr(
 def cifar(
     source: Pipeline, batch_size: int = 128, *, train: bool = True, dtype: str = "float32", layout: str = "NCHW"
 ) -> Pipeline:
-    """CIFAR with random erasing, for a source of uint8 arrays."""
+    """The usual pipeline for CIFAR: a random crop of 32 pixels with padding 4, a flip, and erasing.
+
+    It normalizes with CIFAR-10's customary mean and standard deviation, and fills erased boxes with the mean colour.
+
+    Args:
+        source: A pipeline of uint8 arrays of shape (32, 32, 3), such as `from_tensor_slices` gives.
+        batch_size: The samples in a batch on each rank.
+        train: False gives the evaluation pipeline, which only normalizes, pads its last batch and adds "valid".
+        dtype: "float32", "float16" or "bfloat16", for the images.
+        layout: "NHWC", "NCHW" or "HWCN", for the images.
+
+    Example:
+        >>> arrays = {"image": np.zeros((100, 32, 32, 3), np.uint8), "label": np.arange(100) % 10}
+        >>> gl.presets.cifar(gl.from_tensor_slices(arrays), 16).element_spec["image"].shape
+        (16, 3, 32, 32)
+    """
     scaled = normalize(_CIFAR_MEAN, _CIFAR_STD, dtype)
     if not train:
         return source.map(scaled).batch(batch_size, pad=True, layout=layout)
@@ -118,7 +203,25 @@ def amoebanet(
     dtype: str = "float32",
     layout: str = "HWCN",
 ) -> Pipeline:
-    """AmoebaNet: values in [-1, 1], one-hot labels, and only full batches. The source may be `synthetic(299)`."""
+    """The pipeline of AmoebaNet, with values in [-1, 1] and one-hot labels.
+
+    Training applies a random crop, a flip and a colour shift. Evaluation resizes the central 87.5% of each side.
+
+    Args:
+        source: A pipeline of encoded images and their labels. It may also be `synthetic(299)`, whose images are used
+            as they are, whatever `size` and `dtype` say.
+        batch_size: The samples in a batch on each rank.
+        train: False gives the evaluation pipeline, with a padded last batch and the field "valid".
+        size: The side of the images in pixels, in training and in evaluation.
+        num_classes: The length of each label.
+        dtype: "float32", "float16" or "bfloat16", for the images.
+        layout: "NHWC", "NCHW" or "HWCN", for the images.
+
+    Example:
+        >>> train = gl.presets.amoebanet(gl.image_folder("gpuloader-demo/images"), 8, num_classes=4)
+        >>> train.element_spec["image"].shape, train.element_spec["label"].shape
+        ((299, 299, 3, 8), (8, 4))
+    """
     ops: tuple[Any, ...] = ()
     if not isinstance(source._definition.source, Synthetic):
         augment = random_resized_crop(size, scale=(0.1, 1.0)), random_flip(), random_color_shift()

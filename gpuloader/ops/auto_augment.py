@@ -132,7 +132,19 @@ def rand_augment(
     interpolation: str = "nearest",
     fill: Fill = None,
 ) -> Op:
-    """Apply `num_ops` of 14 ops, drawn with replacement, at one `magnitude`."""
+    """Apply a few random operations to each image at one magnitude, as torchvision's `RandAugment` does.
+
+    Args:
+        num_ops: How many of the 14 operations each image gets, drawn with replacement; from 0 to 32.
+        magnitude: The strength of them all, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of steps on the scale of magnitudes, from 2 to 1,024.
+        interpolation: "nearest", "bilinear" or "bicubic", for shears, translations and rotations.
+        fill: The colour of the area that those uncover: one level from 0 to 255, or (red, green, blue). None is black.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.rand_augment(num_ops=2, magnitude=15, fill=128), gl.normalize())
+    """
     bins = checks.integer("rand_augment's num_magnitude_bins", num_magnitude_bins, 2, 1024)
     return RandAugment(
         checks.integer("rand_augment's num_ops", num_ops, 0, 32),
@@ -144,7 +156,17 @@ def rand_augment(
 
 
 def trivial_augment(num_magnitude_bins: int = 31, interpolation: str = "nearest", fill: Fill = None) -> Op:
-    """TrivialAugmentWide: apply one of 14 ops at a random magnitude."""
+    """Apply one of 14 operations to each image at a random magnitude, as torchvision's `TrivialAugmentWide` does.
+
+    Args:
+        num_magnitude_bins: The number of magnitudes to draw from, from 2 to 1,024.
+        interpolation: "nearest", "bilinear" or "bicubic", for shears, translations and rotations.
+        fill: The colour of the area that those uncover: one level from 0 to 255, or (red, green, blue). None is black.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.trivial_augment(interpolation="bilinear"), gl.normalize())
+    """
     return TrivialAugment(
         checks.integer("trivial_augment's num_magnitude_bins", num_magnitude_bins, 2, 1024),
         filter_name("trivial_augment", interpolation),

@@ -58,7 +58,22 @@ def _range(name: str, value: Any, centre: float, least: float, most: float) -> R
 def color_jitter(
     brightness: Amount = 0, contrast: Amount = 0, saturation: Amount = 0, hue: Amount = 0, p: float = 1.0
 ) -> Op:
-    """With probability `p`, change these in a random order. Each is an amount around no change, or (low, high)."""
+    """Change brightness, contrast, saturation and hue in a random order, as torchvision's `ColorJitter` on a PIL image.
+
+    Each amount is drawn uniformly for each image. 0 or None leaves that property unchanged.
+
+    Args:
+        brightness: (low, high) of the factor, from 0 to 255, where 1 changes nothing. One number x stands for
+            (max(1 - x, 0), 1 + x).
+        contrast: The same, for the contrast.
+        saturation: The same, for the saturation.
+        hue: (low, high) of the shift, in turns of the colour wheel from -0.5 to 0.5. One number x stands for (-x, x).
+        p: The probability that an image is changed at all, from 0 to 1.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.color_jitter(0.4, 0.4, 0.2, hue=0.1, p=0.8))
+    """
     return ColorJitter(
         _range("brightness", brightness, 1, 0, 255),
         _range("contrast", contrast, 1, 0, 255),
@@ -85,7 +100,18 @@ class RandomColorShift(EffectOp):
 
 
 def random_color_shift(brightness: float = 32 / 255, chroma: float = 0.1) -> Op:
-    """Add a random offset to Y, Cb and Cr, as Inception's preprocessing does. Amounts are shares of the full range."""
+    """Add a random offset to each image's Y, Cb and Cr, as Inception's fast colour distortion does.
+
+    The offsets are rounded to whole levels, where Inception's code works in floating point.
+
+    Args:
+        brightness: The largest offset to Y in either direction, as a share of the full range, from 0 to 1.
+        chroma: The same, for each of Cb and Cr.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.random_color_shift(brightness=16 / 255, chroma=0.05))
+    """
     amounts = {"brightness": brightness, "chroma": chroma}
     return RandomColorShift(*(checks.probability(f"random_color_shift's {name}", amounts[name]) for name in amounts))
 
@@ -116,28 +142,74 @@ def _op(name: str, kind: Kind, p: float, value: float = 0, arguments: str = "") 
 
 
 def random_grayscale(p: float = 0.1) -> Op:
-    """With probability `p`, put the gray level in all three channels."""
+    """Turn images gray at random, as torchvision's `RandomGrayscale` does. They keep three channels.
+
+    Args:
+        p: The probability that an image is changed, from 0 to 1.
+
+    Example:
+        >>> red_pixel = gl.from_tensors(np.uint8([[[255, 0, 0]]]))
+        >>> next(iter(gl.Loader(red_pixel.map(gl.random_grayscale(p=1))))).tolist()
+        [[[76, 76, 76]]]
+    """
     return _op("random_grayscale", Kind.SATURATION, p)
 
 
 def random_solarize(threshold: float, p: float = 0.5) -> Op:
-    """With probability `p`, invert the levels from `threshold` (0 to 255) up."""
+    """Invert the bright values of images at random, as torchvision's `RandomSolarize` does.
+
+    Args:
+        threshold: The lowest level that is inverted, from 0 to 255. A fraction between 0 and 1 is refused.
+        p: The probability that an image is changed, from 0 to 1.
+
+    Example:
+        >>> pixel = gl.from_tensors(np.uint8([[[0, 100, 200]]]))
+        >>> next(iter(gl.Loader(pixel.map(gl.random_solarize(128, p=1))))).tolist()
+        [[[0, 100, 55]]]
+    """
     if not 0 <= checks.number("random_solarize's threshold", threshold) <= 256 or 0 < threshold < 1:
         raise ValueError(f"random_solarize's threshold is {threshold}; pass a level from 0 to 255, such as 128")
     return _op("random_solarize", Kind.SOLARIZE, p, threshold, f"threshold={threshold}, ")
 
 
 def random_posterize(bits: int, p: float = 0.5) -> Op:
-    """With probability `p`, keep only the highest `bits` of each level."""
+    """Clear the low bits of images at random, as torchvision's `RandomPosterize` does.
+
+    Args:
+        bits: How many of each value's highest bits to keep, from 0 to 8.
+        p: The probability that an image is changed, from 0 to 1.
+
+    Example:
+        >>> pixel = gl.from_tensors(np.uint8([[[0, 100, 200]]]))
+        >>> next(iter(gl.Loader(pixel.map(gl.random_posterize(2, p=1))))).tolist()
+        [[[0, 64, 192]]]
+    """
     bits = checks.integer("random_posterize's bits", bits, 0, 8)
     return _op("random_posterize", Kind.POSTERIZE, p, bits, f"bits={bits}, ")
 
 
 def random_equalize(p: float = 0.5) -> Op:
-    """With probability `p`, even out each channel's histogram."""
+    """Even out the histogram of each channel at random, as torchvision's `RandomEqualize` does.
+
+    Args:
+        p: The probability that an image is changed, from 0 to 1.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.random_equalize(p=0.2))
+    """
     return _op("random_equalize", Kind.EQUALIZE, p)
 
 
 def random_autocontrast(p: float = 0.5) -> Op:
-    """With probability `p`, stretch each channel to the full range."""
+    """Stretch each channel to the full range at random, as torchvision's `RandomAutocontrast` does.
+
+    Args:
+        p: The probability that an image is changed, from 0 to 1.
+
+    Example:
+        >>> two_pixels = gl.from_tensors(np.uint8([[[10, 20, 30], [61, 71, 81]]]))
+        >>> next(iter(gl.Loader(two_pixels.map(gl.random_autocontrast(p=1))))).tolist()
+        [[[0, 0, 0], [255, 255, 255]]]
+    """
     return _op("random_autocontrast", Kind.AUTOCONTRAST, p)

@@ -70,7 +70,22 @@ def random_resized_crop(
     ratio: Sequence[float] = (3 / 4, 4 / 3),
     interpolation: str = "bilinear",
 ) -> Op:
-    """Crop a random share (`scale`) of the area at a random aspect `ratio`, and resize it to `size`."""
+    """Crop a random box and resize it, as torchvision's `RandomResizedCrop` does.
+
+    If ten draws give no box that fits, it takes the largest central box that `ratio` allows. The resize equals
+    Pillow's when Pillow resizes horizontally first; see `resize`.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square; each from 1 to 16,384.
+        scale: (low, high) of the box's area, as a share of the image's.
+        ratio: (low, high) of the box's width divided by its height, both above 0.
+        interpolation: "nearest", "bilinear" or "bicubic".
+
+    Example:
+        >>> images = gl.image_folder("gpuloader-demo/images").map(gl.decode())
+        >>> images.map(gl.random_resized_crop(64, scale=(0.5, 1.0))).batch(32).element_spec["image"].shape
+        (32, 64, 64, 3)
+    """
     name = RandomResizedCrop.name
     ratios = checks.interval(f"{name}'s ratio", ratio)
     if ratios[0] == 0:
@@ -124,9 +139,20 @@ def _add_offsets(corners: Pairs, sizes: Pairs, smallest: tuple[int, int], keys: 
 
 
 def random_crop(size: int | Sequence[int], padding: int | Sequence[int] | None = 0) -> Op:
-    """Crop at a random place, after adding black `padding`.
+    """Crop at a random place, as torchvision's `RandomCrop` does.
 
-    `padding` is one width, (left and right, top and bottom), or (left, top, right, bottom).
+    An image that is smaller than `size` even with its padding raises `SampleError`. If its size is known beforehand,
+    `map` raises `ValueError` instead.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square; each from 1 to 16,384.
+        padding: The pixels of black to add before cropping: one number for all sides, (left and right, top and
+            bottom), or (left, top, right, bottom). None adds none.
+
+    Example:
+        >>> images = gl.from_tensor_slices(np.zeros((8, 32, 32, 3), np.uint8))
+        >>> images.map(gl.random_crop(32, padding=4)).element_spec.shape
+        (32, 32, 3)
     """
     given = checks.items(0 if padding is None else padding)
     if len(given) not in (1, 2, 4):
@@ -162,7 +188,16 @@ def _corners(sizes: Pairs, size: tuple[int, int]) -> Pairs:
 
 
 def center_crop(size: int | Sequence[int]) -> Op:
-    """Keep the middle of the image; a smaller image is padded with black."""
+    """Keep the middle of each image, as torchvision's `CenterCrop` does. A smaller image is padded with black.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square; each from 1 to 16,384.
+
+    Example:
+        >>> images = gl.image_folder("gpuloader-demo/images").map(gl.decode())
+        >>> images.map(gl.resize(256), gl.center_crop(224)).element_spec["image"].shape
+        (224, 224, 3)
+    """
     return CenterCrop(checks.size("center_crop's size", size))
 
 
@@ -187,7 +222,18 @@ class CentralCrop(Op):
 
 
 def central_crop(fraction: float) -> Op:
-    """Keep the middle `fraction` of each side, as tf.image.central_crop does."""
+    """Keep a share of each image around its middle, as `tf.image.central_crop` does.
+
+    Images of different sizes keep different sizes, so a resize must follow before `batch`.
+
+    Args:
+        fraction: The share of the height and of the width to keep, from 0.001 to 1.
+
+    Example:
+        >>> image = gl.from_tensors(np.zeros((200, 300, 3), np.uint8))
+        >>> image.map(gl.central_crop(0.5)).element_spec.shape
+        (100, 150, 3)
+    """
     if not 0.001 <= checks.number("central_crop's fraction", fraction) <= 1:
         raise ValueError(f"central_crop's fraction is {fraction}; pass one from 0.001 to 1, such as 0.875")
     return CentralCrop(float(fraction))

@@ -19,5 +19,18 @@ class DecodeOp(Op):
 
 
 def decode(exif_orientation: bool = True) -> Op:
-    """Turn encoded images into RGB pixels, upright unless `exif_orientation` is false."""
+    """Turn the bytes of an encoded file into uint8 RGB pixels of shape (height, width, 3).
+
+    It equals Pillow's `exif_transpose(image).convert("RGB")` byte for byte, apart from 16-bit grayscale, which is
+    scaled to 8 bits where Pillow clips it. The format is detected from the content. A file that cannot be decoded
+    raises `SampleError` when its batch is due.
+
+    Args:
+        exif_orientation: Whether to turn each image upright, as its EXIF orientation says.
+
+    Example:
+        >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode())
+        >>> pipeline.element_spec["image"].shape
+        (None, None, 3)
+    """
     return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation))

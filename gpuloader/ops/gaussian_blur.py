@@ -40,7 +40,19 @@ class GaussianBlur(EffectOp):
 
 
 def gaussian_blur(kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0), p: float = 1.0) -> Op:
-    """With probability `p`, blur by a `sigma` drawn from (low, high). `kernel_size` is odd, or (width, height)."""
+    """Blur images with a Gaussian of random width. The result is within one level of torchvision's `GaussianBlur`.
+
+    Args:
+        kernel_size: The kernel's (width, height) in pixels, or one number for both. Each is odd, and may exceed 31
+            only if `sigma` is at most 3.5.
+        sigma: (low, high) of the standard deviation in pixels, drawn uniformly for each image, or one fixed number.
+            It must be above 0.
+        p: The probability that an image is blurred, from 0 to 1.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(224))
+        >>> pipeline = crops.map(gl.gaussian_blur(23, sigma=(0.1, 2.0), p=0.5))
+    """
     sides = checks.size("gaussian_blur's kernel_size", kernel_size)
     sigmas = checks.interval("gaussian_blur's sigma", (checks.items(sigma) * 2)[: max(len(checks.items(sigma)), 2)])
     if not (sides[0] % 2 and sides[1] % 2 and sigmas[0]):

@@ -50,7 +50,23 @@ def _scaled(sizes: Pairs, shorter: int, max_size: int) -> Pairs:
 
 
 def resize(size: int | Sequence[int], interpolation: str = "bilinear", max_size: int | None = None) -> Op:
-    """Resize to (height, width), or the shorter side to `size` and the longer to at most `max_size`."""
+    """Resize each image, with antialiasing unless `interpolation` is "nearest".
+
+    It equals torchvision's `Resize` on a PIL image when Pillow resizes horizontally first and then vertically.
+    Pillow 11 always does. Pillow 13 resizes vertically first for some shapes, and may then differ.
+
+    Args:
+        size: (height, width) in pixels, each from 1 to 16,384. One number sets the shorter side and keeps the aspect
+            ratio, so images of different shapes need a crop before `batch`.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        max_size: A limit on the longer side, in pixels; an image that would exceed it is made smaller than `size`.
+            It needs a `size` of one number, and must be above it. None sets no limit.
+
+    Example:
+        >>> image = gl.from_tensors(np.zeros((200, 300, 3), np.uint8))
+        >>> image.map(gl.resize(100)).element_spec.shape
+        (100, 150, 3)
+    """
     sides = checks.sides("resize's size", size)
     if max_size is not None:
         if len(sides) == 2:
@@ -85,5 +101,14 @@ def _draw(keys: Keys, p: float) -> NDArray[np.bool_]:
 
 
 def random_flip(p: float = 0.5) -> Op:
-    """Mirror left and right with probability `p`."""
+    """Mirror images left to right at random, as torchvision's `RandomHorizontalFlip` does.
+
+    Args:
+        p: The probability that an image is mirrored, from 0 to 1.
+
+    Example:
+        >>> two_pixels = gl.from_tensors(np.uint8([[[1, 2, 3], [4, 5, 6]]]))
+        >>> next(iter(gl.Loader(two_pixels.map(gl.random_flip(p=1))))).tolist()
+        [[[4, 5, 6], [1, 2, 3]]]
+    """
     return RandomFlip(checks.probability("random_flip's p", p))

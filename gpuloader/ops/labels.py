@@ -50,7 +50,18 @@ class OneHot:
 
 
 def one_hot(num_classes: int, smoothing: float = 0.0) -> OneHot:
-    """Turn each label into float32 class probabilities, with `smoothing` spread evenly over all classes."""
+    """Turn each integer label into a row of float32 class probabilities.
+
+    Args:
+        num_classes: The length of a row. A label outside 0 to `num_classes - 1` raises `SampleError`.
+        smoothing: The share of the probability that is spread evenly over all classes, from 0 to 1, as PyTorch's
+            `label_smoothing` is.
+
+    Example:
+        >>> labels = gl.from_tensor_slices([2]).map(gl.one_hot(4, smoothing=0.5))
+        >>> next(iter(gl.Loader(labels))).tolist()
+        [0.125, 0.125, 0.625, 0.125]
+    """
     return OneHot(checks.integer("num_classes", num_classes, 1, 1 << 24), checks.probability("smoothing", smoothing))
 
 
@@ -109,10 +120,25 @@ def mixup(
     switch_p: float = 0.5,
     pairing: str = "roll",
 ) -> Op:
-    """After batch(): with probability `p`, MixUp or CutMix, and labels as float32 probabilities to match.
+    """Mix each image of a batch with another, as torchvision's `MixUp` or `CutMix` does.
 
-    With both alphas above 0, CutMix has the chance `switch_p`. An image's partner is the one before it ("roll", as in
-    torchvision), or its mirror in the batch ("flip", as in timm).
+    The labels become float32 probabilities, in proportion to the pixels that were mixed. All images of a batch share
+    one draw. It must follow `batch` and be the last op, and cannot be combined with `pad=True` or `views`.
+
+    Args:
+        num_classes: The length of each label's row of probabilities.
+        alpha: MixUp's weight is drawn from Beta(alpha, alpha). 0 turns MixUp off.
+        cutmix_alpha: The same, for the area of CutMix's box. At least one of the two must be above 0.
+        smoothing: Label smoothing, from 0 to 1, as in `one_hot`. It must be 0 if the labels are one-hot already.
+        p: The probability that a batch is mixed, from 0 to 1. The labels become probabilities either way.
+        switch_p: The probability of CutMix rather than MixUp, from 0 to 1, if both are on.
+        pairing: "roll" mixes each image with the one before it, as torchvision does. "flip" mixes the batch with the
+            reversed batch, as timm does.
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.center_crop(64), gl.normalize())
+        >>> crops.batch(32).map(gl.mixup(4, alpha=0.2, cutmix_alpha=1.0)).element_spec["label"].shape
+        (32, 4)
     """
     alphas = checks.number("mixup's alpha", alpha), checks.number("mixup's cutmix_alpha", cutmix_alpha)
     if min(alphas) < 0 or not any(alphas):

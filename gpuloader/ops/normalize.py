@@ -36,7 +36,21 @@ def normalize(
     std: float | Sequence[float] = IMAGENET_STD,
     dtype: str = "float32",
 ) -> Op:
-    """Give (pixel / 255 - mean) / std as "float32", "float16" or "bfloat16"."""
+    """Turn each uint8 value into (value / 255 - mean) / std, as torchvision's `ToTensor` and `Normalize` do.
+
+    It leaves the order of the axes to the `layout` of `batch`. Without this op, images stay uint8. No crop, resize,
+    colour op or policy may follow it; `random_flip`, `random_erasing` and `mixup` may, in that order.
+
+    Args:
+        mean: One number, or (red, green, blue), on a scale where white is 1. A mean above 1 is refused.
+        std: The same, for the standard deviation. It must not be 0.
+        dtype: "float32", "float16" or "bfloat16". The last two are cast from the float32 result.
+
+    Example:
+        >>> pixel = gl.from_tensors(np.uint8([[[0, 255, 255]]]))
+        >>> next(iter(gl.Loader(pixel.map(gl.normalize(mean=0.5, std=0.5))))).tolist()
+        [[[-1.0, 1.0, 1.0]]]
+    """
     means, stds = checks.per_channel("normalize's mean", mean), checks.per_channel("normalize's std", std)
     if 0 in stds:
         raise ValueError(f"normalize's std is {std!r}; pass numbers other than 0")

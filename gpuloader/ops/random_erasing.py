@@ -84,7 +84,21 @@ def random_erasing(
     ratio: Sequence[float] = (0.3, 3.3),
     value: float | Sequence[float] | str = 0,
 ) -> Op:
-    """With probability `p`, fill a random box with `value`. After normalize(), "random" draws each from N(0, 1)."""
+    """Fill a random box of an image, as torchvision's `RandomErasing` does. It may come before or after `normalize`.
+
+    If ten draws give no box that fits, the image is left unchanged.
+
+    Args:
+        p: The probability that an image gets a box, from 0 to 1.
+        scale: (low, high) of the box's area, as a share of the image's, from 0 to 1.
+        ratio: (low, high) of the box's height divided by its width, both above 0.
+        value: One number, or (red, green, blue): levels from 0 to 255 before `normalize`, and normalized values after
+            it. After `normalize` it may also be "random", which draws each value from 4,096 quantiles of N(0, 1).
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.normalize(), gl.random_erasing(p=0.25, value="random"))
+    """
     ratios, scales = checks.interval("random_erasing's ratio", ratio), checks.interval("random_erasing's scale", scale)
     if ratios[0] == 0 or scales[1] > 1:
         raise ValueError(f"random_erasing got scale {scale!r} and ratio {ratio!r}; pass scales to 1 and ratios above 0")

@@ -110,7 +110,22 @@ def _settings(config: str) -> dict[str, float]:
 
 
 def timm_rand_augment(config: str, interpolation: str = "random", fill: float | Sequence[float] = 128) -> Op:
-    """RandAugment from one of timm's strings, such as "rand-m9-mstd0.5-inc1". "random" is bilinear or bicubic."""
+    """Apply a few random operations to each image, as timm's `rand_augment_transform` does.
+
+    Args:
+        config: "rand" and then any of these settings, joined by hyphens. Those with a number show their default.
+            "m10" is the magnitude, "mmax10" its upper limit, and "mstd0" the standard deviation of the noise added
+            to it; above 100, the magnitude is instead uniform from 0 to m. "n2" is the number of operations, at
+            most 15, and "p0.5" the probability that each is applied. "inc0" set to 1 makes all grow stronger with
+            the magnitude. "tweights" draws them with timm's weights, without replacement, and implies "inc1".
+        interpolation: "nearest", "bilinear" or "bicubic", for shears, translations and rotations. "random" draws one
+            of the last two each time.
+        fill: The colour of the area that those uncover: one level from 0 to 255, or (red, green, blue).
+
+    Example:
+        >>> crops = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline = crops.map(gl.timm_rand_augment("rand-m9-mstd0.5-inc1"), gl.normalize())
+    """
     _settings(config)
     name = checks.choice("timm_rand_augment's interpolation", interpolation, (*FILTERS, "random"))
     return TimmRandAugment(config, name, warps.colour("timm_rand_augment's fill", fill))

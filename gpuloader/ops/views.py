@@ -24,7 +24,21 @@ class Views(Op):
 
 
 def views(*op_lists: Op | Sequence[Op]) -> Op:
-    """Make "image" a tuple, with one array for each list of ops, from one decoding. Later ops apply to each."""
+    """Make several differently augmented views of each image, from one decoding.
+
+    The image becomes a tuple with one array for each view. Ops before `views` apply to all views with the same random
+    parameters. Ops after it apply to each view with parameters of its own.
+
+    Args:
+        *op_lists: For each view, a list of ops or a single op. They cannot include Python functions, `one_hot`,
+            `mixup` or `views`.
+
+    Example:
+        >>> large, small = [gl.random_resized_crop(64), gl.random_flip()], [gl.random_resized_crop(32)]
+        >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.views(large, small)).batch(8)
+        >>> [view.shape for view in pipeline.element_spec["image"]]
+        [(8, 64, 64, 3), (8, 32, 32, 3)]
+    """
     lists = tuple(tuple(ops) if isinstance(ops, Sequence) else (ops,) for ops in op_lists)
     if not lists:
         raise ValueError("views() got no ops; pass a list for each view, such as [gl.random_resized_crop(224)]")

@@ -1,4 +1,25 @@
-"""An image loader that decodes, crops and batches in its own CUDA kernels, with Pillow's pixels."""
+"""An image loader that decodes, crops and batches in its own CUDA kernels, with Pillow's pixels.
+
+A `Pipeline` describes what to load. It starts with a source, such as `image_folder`, and continues with stages, such
+as `shuffle`, `map` and `batch`. Ops, such as `decode()`, go into `map`. A `Loader` runs a pipeline on a GPU, or on the
+CPU if there is none. For a framework's tensors, use `gpuloader.plugins.torch`, `.jax` or `.tensorflow` in its place.
+`presets` has ready-made pipelines, and `load_config` reads one from TOML.
+
+A random op draws its parameters from the same distribution as the operation that it reproduces, but not the same
+values from the same seed.
+
+Pass `AUTOTUNE` as a prefetch depth, as `num_parallel_calls` or as `threads` to let the loader choose the number.
+`IMAGENET_MEAN` and `IMAGENET_STD` are the defaults of `normalize`, for red, green and blue.
+
+Every example in `help()` assumes `import gpuloader as gl`, `import numpy as np`, and the folder
+"gpuloader-demo/images" that the command `gpuloader demo` makes, which has 128 images in 4 classes.
+
+Example:
+    >>> images = gl.image_folder("gpuloader-demo/images").shuffle()
+    >>> pipeline = images.map(gl.decode(), gl.random_resized_crop(224), gl.random_flip(), gl.normalize()).batch(64)
+    >>> [batch["image"].shape for batch in gl.Loader(pipeline)]
+    [(64, 224, 224, 3), (64, 224, 224, 3)]
+"""
 
 from gpuloader import presets
 from gpuloader.config import load_config

@@ -2,7 +2,23 @@
 
 
 class SampleError(Exception):
-    """One sample could not be loaded. `index` is its row in the source."""
+    """One sample could not be loaded, for example because its file is missing, damaged or too small for its crop.
+
+    It is raised by the `next()` that would have delivered the sample. With `on_error="replace"`, the loader lists it
+    in `errors` instead. The arguments are also its attributes.
+
+    Args:
+        path: The sample's file or URL, with the record if it is in a shard. Without a file, a description of it.
+        cause: What is wrong with it.
+        index: Its row in the source, counting from 0.
+
+    Example:
+        >>> try:
+        ...     list(gl.Loader(gl.image_files(["missing.jpg"]).map(gl.decode())))
+        ... except gl.SampleError as error:
+        ...     print(error.index, error.cause)
+        0 No such file or directory
+    """
 
     _place: int | None = None  # in its batch
 

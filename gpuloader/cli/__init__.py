@@ -15,7 +15,8 @@ from gpuloader.cli.doctor import examine
 from gpuloader.cli.preview import save_preview
 from gpuloader.cli.throughput import measure
 
-app = typer.Typer(help=gl.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_SUMMARY = (gl.__doc__ or "").partition("\n")[0]
+app = typer.Typer(help=_SUMMARY, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Config = Annotated[
     Path, typer.Argument(help="A pipeline in TOML, or the name of a shipped one, such as imagenet_train.")

@@ -18,9 +18,25 @@ SHIPPED = Path(__file__).parents[1] / "configs"
 def load_config(
     path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None, settings: Iterable[str] = ()
 ) -> Pipeline:
-    """The pipeline that a TOML file describes, or a shipped config of this name.
+    """Build the pipeline that a TOML config describes.
 
-    `data` is the source's path or URL, and overrides the file's. `settings` are such as "batch.size=64".
+    A config has a `[source]`, and a `[[stage]]` for each stage or op, each with a `name` and that call's arguments.
+    The modules of the functions that it names are imported, so trust a config only as you would a script.
+
+    Args:
+        path: The file, or the name of a config that is installed with the package, such as "imagenet_train",
+            "imagenet_eval" or "deit_train".
+        data: A path or URL that replaces the one in `[source]`. None keeps that one, which is relative to the file.
+        settings: Overrides of the form "STAGE.ARGUMENT=VALUE". STAGE is "source", a stage's name, or its number,
+            counting from 1. VALUE is a TOML value, or a string without quotes.
+
+    Raises:
+        ValueError: The config or a setting is invalid. The message says where.
+
+    Example:
+        >>> pipeline = gl.load_config("imagenet_train", data="gpuloader-demo/images", settings=["batch.size=8"])
+        >>> pipeline.element_spec["image"].shape
+        (8, 3, 224, 224)
     """
     file, place = Path(path), ""
     try:

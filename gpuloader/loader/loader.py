@@ -32,15 +32,36 @@ class _Engine(NamedTuple):
 
 
 class Loader:
-    """Iterates a pipeline, one epoch a pass, as CuPy arrays (NumPy arrays on the CPU) in its elements' structure.
+    """Runs a pipeline. Each iteration, such as a `for` loop, is the next epoch, with its own shuffle and augmentation.
 
-    `device` is "auto", "cpu", "cuda" or "cuda:N". `rank` takes its share of an order that all `world_size` ranks have
-    in common. `threads` is the most host threads that work at once. `numa` keeps them on the GPU's NUMA node.
-    `on_error="replace"` puts another sample in a bad one's place, for up to `max_errors` distinct ones.
-    `max_memory` caps the bytes of GPU memory held, delivered batches aside. `trace` adds the fields "index", "crop"
-    and "flipped".
+    It yields CuPy arrays on a GPU and NumPy arrays on the CPU, in the structure of the pipeline's elements. You may
+    keep a batch for as long as you like. It leaves CUDA uninitialised until its first batch, so a launcher may fork
+    after building it.
 
-    It leaves CUDA uninitialised until its first batch, so a launcher may fork after building it.
+    Args:
+        pipeline: What to load.
+        device: "auto", "cpu", "cuda" or "cuda:N". If no GPU can be used, "auto" logs the reason and uses the CPU,
+            whereas "cuda" raises `RuntimeError`.
+        seed: Seeds shuffling and augmentation. Give all ranks the same one.
+        rank: This process's number in a data-parallel job, from 0 to `world_size - 1`. It takes every
+            `world_size`-th sample of an order that all ranks have in common.
+        world_size: The number of ranks. All take the same number of steps.
+        threads: The most host threads that work at once, from 1 to 1,024. `AUTOTUNE` gives this rank its share of the
+            cores, or more threads if `num_parallel_calls` asks for more.
+        numa: Whether to keep threads and pinned memory on the GPU's NUMA node.
+        on_error: "raise" raises `SampleError` for a bad sample. "replace" logs it, lists it in `errors`, and puts
+            another sample in its place.
+        max_errors: With "replace", how many distinct samples on this rank may be bad before it raises after all.
+        max_memory: A cap on the loader's GPU memory in bytes, not counting delivered batches. It needs ops that give
+            a fixed size, cannot be combined with `views`, and has no effect on the CPU. None sets no cap.
+        trace: Whether to add the field "index", each sample's row in the source. With ops on the image it also adds
+            "crop", the part shown as (top, left, height, width), and "flipped".
+
+    Example:
+        >>> pipeline = gl.image_folder("gpuloader-demo/images").shuffle().map(gl.decode(), gl.center_crop(64))
+        >>> with gl.Loader(pipeline.batch(100), seed=1) as loader:
+        ...     print([batch["image"].shape for batch in loader])
+        [(100, 64, 64, 3), (28, 64, 64, 3)]
     """
 
     def __init__(
@@ -87,47 +108,98 @@ class Loader:
 
     @property
     def element_spec(self) -> Tree:
-        """The shape and type of each field on this rank."""
+        """The `shape` and `dtype` of each field on this rank, in the structure of a batch.
+
+        A dimension that can vary is None. Python functions are run on the first elements to find what they return.
+        """
         schedule = self._cursor.schedule
         return self._spec(schedule(0).batch_sizes | schedule(self._cursor.next.position).batch_sizes)
 
     @property
     def errors(self) -> list[SampleError]:
-        """The distinct bad samples that this rank has replaced."""
+        """The `SampleError` of each distinct sample that this rank has replaced, with `on_error="replace"`."""
         return self._bad.errors if self._bad else []
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, which are the same on every rank."""
+        """The steps of a whole epoch, also after a resume. An endless pipeline raises `TypeError`."""
         return self._cursor.epoch_steps()
 
     def __bool__(self) -> bool:
         return True
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. Without a call, epochs count up by themselves."""
+        """Choose the epoch that the next iteration yields. Without a call, epochs count up by themselves.
+
+        After `load_state_dict`, a call with the state's own epoch keeps the restored position.
+
+        Args:
+            epoch: The epoch's number, from 0 up.
+
+        Example:
+            >>> loader = gl.Loader(gl.range(8).shuffle().batch(4))
+            >>> loader.set_epoch(5)
+            >>> loader.state_dict()["epoch"]
+            5
+        """
         self._cursor.next = self._cursor.reached = self._cursor.next.in_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch delivered, in plain JSON types. It is the same on every rank."""
+        """Return the position after the last batch delivered, for `load_state_dict`.
+
+        It is plain JSON of under 1 kB, and the same on every rank. Prefetched batches do not count.
+        """
         return self._cursor.save(self._cursor.reached)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from a saved state, with its seed."""
+        """Make the next iteration continue from a saved position, with the saved seed.
+
+        The world size, the batch size, the device and the ops may differ from those of the loader that saved it.
+
+        Args:
+            state: What `state_dict` returned, on any rank.
+
+        Raises:
+            ValueError: The data set differs, or the stages that order or select samples do. Or the global batch size
+                differs, and `take`, `skip` or `repeat` follows `batch`.
+
+        Example:
+            >>> before, after = gl.Loader(gl.range(6).batch(2)), gl.Loader(gl.range(6).batch(4))
+            >>> first = next(iter(before))
+            >>> after.load_state_dict(before.state_dict())
+            >>> [batch.tolist() for batch in after]
+            [[2, 3, 4, 5]]
+        """
         self._cursor.move_to(self._cursor.read(state))
 
     def stats(self) -> dict[str, Any]:
-        """What was delivered so far, where the time went, and whether the loader is the bottleneck."""
+        """Return the counts and timings so far. On a GPU, this initialises CUDA.
+
+        Returns:
+            A dict with these keys.
+            "batches", "images": The numbers delivered.
+            "host_decoded": The number of images that Pillow decoded.
+            "seconds": The time in each phase of making a batch, summed over batches, which overlap.
+            "wait_seconds", "consumer_seconds": The time that your loop spent in `next()`, and between those calls.
+            "bottleneck": Whether it spent more than 5% of its time waiting for batches.
+            "threads", "prefetch": The number of threads and the prefetch depth in use.
+
+        Example:
+            >>> loader = gl.Loader(gl.range(10).batch(4))
+            >>> len(list(loader)), loader.stats()["images"]
+            (3, 10)
+        """
         engine = self._started()
         return self._stats.report() | {"threads": engine.threads, "prefetch": engine.depth.depth}
 
     def __iter__(self) -> Iterator[Tree]:
+        """Iterate over the next epoch, or the rest of a restored one. Its first `next()` ends any earlier iteration."""
         # Only the caller holds the generator, so leaving a loop in any way ends it and joins its threads.
         batches = self._run_epoch(lambda: reference)
         reference: weakref.ref[Batches] = weakref.ref(batches)
         return batches
 
     def close(self) -> None:
-        """End the running pass and free the loader's memory. Delivered batches stay valid."""
+        """End the running epoch and free the loader's memory, as leaving a `with` block does. Batches stay valid."""
         self._cursor.stop()
         if self._engine:
             self._engine.maker.backend.release()

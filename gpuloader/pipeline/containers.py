@@ -30,9 +30,22 @@ def image_list(
     label: str | EllipsisType | None = ...,
     fields: Names = (),
 ) -> Pipeline:
-    """The images in DALI's `path label` lines, or in a CSV or TSV. Paths count from `root`, or the list's folder.
+    """Start a pipeline from a list file: DALI's `path label` lines, CSV or TSV, in UTF-8.
 
-    `image` and `label` name their columns where the list leaves a doubt; `fields` names further ones.
+    It yields {"image": encoded bytes for `decode()`, "label": an integer}. The file's labels are either all integers
+    or all class names, which are numbered in sorted order. Without a header, the columns are named "1", "2" and so on.
+
+    Args:
+        path: The list file's path or URL.
+        root: The folder or URL that the listed paths are relative to. None is the list file's folder.
+        image: The name of the column of paths. None detects it.
+        label: The name of the column of labels. If not given, it is detected. None leaves "label" out.
+        fields: The names of further columns to yield. They are held in memory.
+
+    Example:
+        >>> pipeline = gl.image_list("train.csv", root="gpuloader-demo/images", fields=["caption"])
+        >>> sorted(pipeline.element_spec)
+        ['caption', 'image', 'label']
     """
     image = None if image is None else _name("image_list's image", image)
     label = label if label is None or label is ... else _name("image_list's label", label)
@@ -47,10 +60,22 @@ def webdataset(
     *,
     fields: Names = (),
 ) -> Pipeline:
-    """The samples in tar shards, plain or gzip. `shards` are paths, URLs, folders, globs or brace ranges.
+    """Start a pipeline from WebDataset's tar shards, plain or gzip.
 
-    `image`, `label` and `fields` are extensions, such as "jpg;png", "cls" and "txt"; the field "__key__" is the
-    sample's name. By default the image is the member with an image's extension.
+    It yields {"image": encoded bytes for `decode()`, "label": an integer}. The members whose paths agree up to the
+    first dot of the file name form one sample. On first use, each shard is read once to build a cached index.
+
+    Args:
+        shards: A path, URL, folder, glob or brace range, or a list of these.
+        image: The extension of the image, or several such as "jpg;png", of which the first that a sample has is
+            taken. If not given, or None, any image extension is accepted.
+        label: The extension of the member that holds the class's number. None leaves "label" out.
+        fields: The extensions of further members to yield, or "__key__" for the sample's name. They are held in memory.
+
+    Example:
+        >>> pipeline = gl.webdataset("train-{000..003}.tar", label=None, fields=["txt"])
+        >>> sorted(pipeline.element_spec)
+        ['image', 'txt']
     """
     return start(_table(Tar, shards, ANY_IMAGE if image is ... or image is None else image, label, fields))
 
@@ -63,9 +88,22 @@ def tfrecord(
     *,
     fields: Names = (),
 ) -> Pipeline:
-    """The tf.Examples in TFRecord files, plain or gzip. `label_offset` is added to each label.
+    """Start a pipeline from TFRecord files of `tf.Example` records, plain or gzip. It does not need TensorFlow.
 
-    ImageNet's labels start at 1, so pass `label_offset=-1`. TFDS's features are "image" and "label".
+    It yields {"image": encoded bytes for `decode()`, "label": an integer}. On first use, each file is read once to
+    verify its checksums and build a cached index.
+
+    Args:
+        files: A path, URL, folder, glob or brace range, or a list of these.
+        image: The feature that holds the encoded image. TFDS calls it "image".
+        label: The feature that holds the class's number or name. TFDS calls it "label". None leaves "label" out.
+        label_offset: A number to add to each label. ImageNet's labels start at 1, so pass -1 for those.
+        fields: The names of further features to yield. They are held in memory.
+
+    Example:
+        >>> pipeline = gl.tfrecord("train-*.tfrecord").shuffle().map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline.element_spec["image"].shape
+        (64, 64, 3)
     """
     offset = checks.integer("tfrecord's label_offset", label_offset, -(2**31), 2**31)
     table = _table(TfRecord, files, image, label, fields)
@@ -84,7 +122,22 @@ def tfrecord(
 def parquet(
     files: Location | Iterable[Location], image: str = "image", label: str | None = "label", *, fields: Names = ()
 ) -> Pipeline:
-    """The rows of Parquet tables with a column of encoded images, as Hugging Face's are."""
+    """Start a pipeline from Parquet tables of encoded images, such as Hugging Face's. It needs `gpuloader[parquet]`.
+
+    It yields {"image": encoded bytes for `decode()`, "label": an integer}. Row groups are unpacked whole into the
+    cache, so give `shuffle` a buffer size unless all of them fit there.
+
+    Args:
+        files: A path, URL, folder, glob or brace range, or a list of these.
+        image: The column of encoded images.
+        label: The column of labels. Its `ClassLabel` names become the pipeline's `classes`. None leaves "label" out.
+        fields: The names of further columns to yield. They are held in memory.
+
+    Example:
+        >>> pipeline = gl.parquet("train-*.parquet").shuffle(10_000).map(gl.decode(), gl.random_resized_crop(64))
+        >>> pipeline.element_spec["image"].shape
+        (64, 64, 3)
+    """
     return start(_table(Parquet, files, image, label, fields))
 
 

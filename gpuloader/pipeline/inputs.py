@@ -22,17 +22,50 @@ from gpuloader.sources.synthetic import Synthetic
 
 
 def image_folder(root: str | os.PathLike[str]) -> Pipeline:
-    """Images in one subfolder for each class, as {"image", "label"}; without subfolders, {"image"}."""
+    """Start a pipeline from a folder of images, with a subfolder for each class.
+
+    It yields {"image": encoded bytes for `decode()`, "label": the class's number}. Classes are numbered and files are
+    ordered as in torchvision's `ImageFolder`. If no subfolder has images, it yields the folder's own, without "label".
+
+    Args:
+        root: The folder's path or URL.
+
+    Example:
+        >>> images = gl.image_folder("gpuloader-demo/images")
+        >>> images.cardinality, images.classes
+        (128, ('circle', 'square', 'star', 'triangle'))
+    """
     return start(list_folder(os.fsdecode(root)))
 
 
 def image_files(paths: Iterable[str | os.PathLike[str]], labels: Iterable[int] | None = None) -> Pipeline:
-    """The given files in the given order, as {"image", "label"}; without labels, {"image"}."""
+    """Start a pipeline from the given files, in the given order.
+
+    It yields {"image": encoded bytes for `decode()`, "label": an integer}. A missing file raises `SampleError` only
+    when it is read.
+
+    Args:
+        paths: The path or URL of each image; at least one.
+        labels: An integer for each path. None leaves "label" out.
+
+    Example:
+        >>> paths = ["gpuloader-demo/images/circle/00.jpg", "gpuloader-demo/images/star/00.jpg"]
+        >>> [int(sample["label"]) for sample in gl.Loader(gl.image_files(paths, [0, 2]).map(gl.decode()))]
+        [0, 2]
+    """
     return start(list_files(paths, labels))
 
 
 def range(*bounds: int) -> Pipeline:
-    """The int64 values of Python's range(stop) or range(start, stop[, step])."""
+    """Start a pipeline of the integers in Python's `range`, as int64 scalars.
+
+    Args:
+        *bounds: `stop`, or `start, stop`, or `start, stop, step`. `stop` is not included, and `step` must not be 0.
+
+    Example:
+        >>> [int(x) for x in gl.Loader(gl.range(2, 10, 3))]
+        [2, 5, 8]
+    """
     checked = [checks.integer("a bound of range", bound, 1 - MAX_LENGTH, MAX_LENGTH) for bound in bounds]
     if not 1 <= len(checked) <= 3 or checked[2:] == [0]:
         raise ValueError(f"range got {bounds}; pass stop, or start and stop, and then perhaps a step other than 0")
@@ -40,17 +73,47 @@ def range(*bounds: int) -> Pipeline:
 
 
 def from_tensors(x: Any) -> Pipeline:
-    """One element: an array, or a tuple or dict of them."""
+    """Start a pipeline that has a single element.
+
+    Args:
+        x: The element: an array, or a tuple or dict of arrays. A list counts as an array.
+
+    Example:
+        >>> [x.tolist() for x in gl.Loader(gl.from_tensors([1, 2, 3]))]
+        [[1, 2, 3]]
+    """
     return start(Arrays("from_tensors", x, sliced=False))
 
 
 def from_tensor_slices(x: Any) -> Pipeline:
-    """The rows of an array, or of a tuple or dict of arrays. The arrays are not copied, so leave them unchanged."""
+    """Start a pipeline from the rows of arrays in memory.
+
+    The arrays are not copied, so do not change them afterwards. An array that fits in a quarter of the free GPU memory
+    is uploaded once and kept there. Ops take uint8 images of shape (height, width, 3) without `decode()`.
+
+    Args:
+        x: An array, or a tuple or dict of arrays whose first axes are equally long. A list counts as an array.
+
+    Example:
+        >>> pipeline = gl.from_tensor_slices({"image": np.zeros((10, 32, 32, 3), np.uint8), "label": np.arange(10)})
+        >>> pipeline.cardinality, pipeline.element_spec["image"].shape
+        (10, (32, 32, 3))
+    """
     return start(Arrays("from_tensor_slices", x, sliced=True))
 
 
 def from_sequence(obj: Any, *, num_parallel_calls: int | None = None) -> Pipeline:
-    """The elements of anything with len() and indexing. Unless told otherwise, one thread at a time indexes it."""
+    """Start a pipeline that yields `obj[0]`, `obj[1]` and so on, each read when its batch is made.
+
+    Args:
+        obj: Anything with `len` and indexing from 0, such as a list or a PyTorch `Dataset`.
+        num_parallel_calls: How many threads may index `obj` at once, or `AUTOTUNE`. None is one at a time.
+
+    Example:
+        >>> pairs = gl.from_sequence([(0.5, 1), (1.5, 0)]).batch(2)
+        >>> [field.tolist() for field in next(iter(gl.Loader(pairs)))]
+        [[0.5, 1.5], [1, 0]]
+    """
     if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")) or (isinstance(obj, Mapping) and 0 not in obj):
         raise TypeError(
             f"from_sequence got a {type(obj).__name__}; pass something with len() and indexing from 0, "
@@ -61,7 +124,21 @@ def from_sequence(obj: Any, *, num_parallel_calls: int | None = None) -> Pipelin
 
 
 def from_generator(fn: Callable[[], Iterable[Any]], length: int | float) -> Pipeline:
-    """The first `length` elements of `fn()`, which is called anew for each epoch. `length` may be `math.inf`."""
+    """Start a pipeline from the elements that a generator yields.
+
+    A generator has no random access, so `shuffle` needs a buffer size, and resuming runs it from its start up to the
+    saved position.
+
+    Args:
+        fn: A function without arguments that returns an iterable. It is called again for each epoch, and must give
+            the same elements every time.
+        length: How many elements to take, or `math.inf`. A generator that ends sooner raises `ValueError`.
+
+    Example:
+        >>> squares = gl.from_generator(lambda: (x * x for x in range(100)), length=4)
+        >>> [int(x) for x in gl.Loader(squares)]
+        [0, 1, 4, 9]
+    """
     if not callable(fn):
         raise TypeError(f"from_generator got {fn!r:.80}; pass the function that makes the generator, uncalled")
     length = length if length == math.inf else checks.integer("from_generator's length", length, 0, MAX_LENGTH)
@@ -70,7 +147,19 @@ def from_generator(fn: Callable[[], Iterable[Any]], length: int | float) -> Pipe
 
 
 def synthetic(size: int | Sequence[int] = 224, num_classes: int = 1000) -> Pipeline:
-    """Endless {"image", "label"}, with float32 images uniform in [-1, 1) that are made on the device."""
+    """Start an endless pipeline of made-up samples, to time a model without its input.
+
+    It yields {"image", "label"}, with float32 noise in [-1, 1) that is made on the device. The data is the same for
+    every seed. Ops on the image cannot be applied to it.
+
+    Args:
+        size: The images' (height, width) in pixels, or one number for a square; each from 1 to 16,384.
+        num_classes: Labels run from 0 to `num_classes - 1`.
+
+    Example:
+        >>> next(iter(gl.Loader(gl.synthetic(32, num_classes=10).batch(8))))["image"].shape
+        (8, 32, 32, 3)
+    """
     classes = checks.integer("synthetic's num_classes", num_classes, 1, MAX_LENGTH)
     return start(Synthetic(checks.size("synthetic's size", size), classes))
 

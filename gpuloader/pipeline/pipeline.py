@@ -33,16 +33,31 @@ Mapped = Op | OneHot | Callable[..., Any]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Pipeline:
-    """Start one with a source such as `image_folder`, and run it with `Loader`."""
+    """An immutable description of what to load. Start one with a source such as `image_folder`; run it with `Loader`.
+
+    Each stage returns a new pipeline. Only `map`, `repeat`, `take`, `skip` and `prefetch` may follow `batch`.
+
+    Example:
+        >>> [batch.tolist() for batch in gl.Loader(gl.range(6).skip(1).batch(2))]
+        [[1, 2], [3, 4], [5]]
+    """
 
     _definition: Definition
 
     def shuffle(
         self, buffer_size: int | None = None, seed: int | None = None, reshuffle_each_iteration: bool = True
     ) -> "Pipeline":
-        """Shuffle the whole data set, or within a sliding buffer. Without `seed`, the loader's seed decides.
+        """Shuffle the whole data set, or within a sliding buffer as tf.data does.
 
-        With a buffer, gzip shards and Parquet row groups change places first, so that few are in use at once.
+        Args:
+            buffer_size: The elements in the buffer; gzip shards and Parquet row groups then change places first. None
+                shuffles everything without a buffer, which an endless pipeline or a generator does not allow.
+            seed: The seed of this shuffle. None uses the loader's.
+            reshuffle_each_iteration: Whether each epoch, and each repetition of a later `repeat`, has its own order.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(5).shuffle(seed=1))]
+            [1, 3, 4, 2, 0]
         """
         seed = None if seed is None else checks.seed("shuffle's seed", seed)
         reshuffle = checks.flag("shuffle's reshuffle_each_iteration", reshuffle_each_iteration)
@@ -62,20 +77,53 @@ class Pipeline:
         return _then(replace(definition, order=order), stage)
 
     def repeat(self, count: int | None = None) -> "Pipeline":
-        """Go through the data `count` times; None or -1 repeats without end."""
+        """Go through the elements several times within one epoch.
+
+        Args:
+            count: How many times, from 0 up. None or -1 repeats without end.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(3).repeat(2))]
+            [0, 1, 2, 0, 1, 2]
+        """
         turns = math.inf if count is None else checks.count_or_all("repeat's count", count)
         return self._counting(functools.partial(Repeat, count=turns), f"repeat({'' if turns == math.inf else count})")
 
     def take(self, n: int) -> "Pipeline":
-        """The first `n` elements; -1 keeps all."""
+        """Keep only the first elements.
+
+        Args:
+            n: How many to keep, at most: samples, or after `batch`, batches. -1 keeps all.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(5).take(2))]
+            [0, 1]
+        """
         return self._counting(functools.partial(Slice, stop=checks.count_or_all("take's n", n)), f"take({n})")
 
     def skip(self, n: int) -> "Pipeline":
-        """All but the first `n` elements; -1 drops all."""
+        """Drop the first elements. Their files are not read.
+
+        Args:
+            n: How many to drop: samples, or after `batch`, batches. -1 drops all.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(5).skip(2))]
+            [2, 3, 4]
+        """
         return self._counting(functools.partial(Slice, start=checks.count_or_all("skip's n", n)), f"skip({n})")
 
     def shard(self, num_shards: int, index: int) -> "Pipeline":
-        """Every `num_shards`-th element from `index`. A loader does not split this pipeline again among ranks."""
+        """Keep every `num_shards`-th element. The loader does not split such a pipeline again among ranks.
+
+        Args:
+            num_shards: The number of parts, from 1 up.
+            index: The part to keep, which is also the position of its first element; from 0 to `num_shards - 1`.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(8).shard(3, 1))]
+            [1, 4, 7]
+        """
         step = checks.integer("shard's num_shards", num_shards, 1, MAX_LENGTH)
         start = checks.integer("shard's index", index, 0, step - 1)
         self._require_unbatched(stage := f"shard({step}, {start})")
@@ -83,37 +131,82 @@ class Pipeline:
         return _then(replace(self._definition, order=order, shards=(*self._definition.shards, start)), stage)
 
     def repeat_each(self, count: int, *, same_length: bool = False) -> "Pipeline":
-        """Each element `count` times in a row, augmented anew each time. `same_length` cuts it to the old length."""
+        """Yield each element several times in a row, each time with its own augmentation.
+
+        Args:
+            count: How many times, from 0 up.
+            same_length: Whether to cut the epoch to its original length.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(4).repeat_each(2, same_length=True))]
+            [0, 0, 1, 1]
+        """
         count = checks.integer("repeat_each's count", count, 0, MAX_LENGTH)
         self._require_unbatched(f"repeat_each({count})")
         order = RepeatEach(self._definition.order, count, checks.flag("repeat_each's same_length", same_length))
         return _then(replace(self._definition, order=order), f"repeat_each({count}, same_length={same_length})")
 
     def filter(self, fn: Callable[..., Any]) -> "Pipeline":
-        """Keep the elements for which `fn` is true. It runs on all of them now, so that lengths stay exact."""
+        """Keep the elements of a finite pipeline for which a function is true.
+
+        Args:
+            fn: Takes an element, with a tuple unpacked into arguments. It is called on all elements in advance, so
+                that lengths stay exact. Unless a `map` function comes first, a dict's "image" is read only on access.
+
+        Example:
+            >>> gl.image_folder("gpuloader-demo/images").filter(lambda sample: sample["label"] == 0).cardinality
+            32
+        """
         checks.function("filter's fn", fn)
         self._require_finite("filter(fn)", "; to drop a short batch, write .batch(size, drop_remainder=True)")
         return _then(prescans.with_filter(self._definition, fn), f"filter({function_name(fn)})")
 
     def flat_map(self, fn: Callable[..., "Pipeline"]) -> "Pipeline":
-        """Put in each element's place the finite pipeline that `fn` makes of it. It runs on all of them now."""
+        """Replace each element of a finite pipeline with the elements of a pipeline that is made from it.
+
+        Args:
+            fn: Takes an element, with a tuple unpacked into arguments, and returns a finite pipeline, whose ops and
+                `batch` run on the host. It is called on all elements in advance, and the results are kept in memory.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(1, 4).flat_map(gl.range))]
+            [0, 0, 1, 0, 1, 2]
+        """
         checks.function("flat_map's fn", fn)
         self._require_finite("flat_map(fn)")
         return _then(prescans.with_flat_map(self._definition, fn), f"flat_map({function_name(fn)})")
 
     def sample(self, weights: Sequence[float] | Callable[..., float], count: int | None = None) -> "Pipeline":
-        """Draw `count` elements with replacement, by default as many as there are.
+        """Draw elements by weight and with replacement, anew in each epoch. It refuses a generator or an endless input.
 
-        `weights` has a number for each element, or is a function that gives an element's.
+        Args:
+            weights: A number from 0 up for each element, in the order before any shuffle, or a function that gives an
+                element's. They need not sum to 1. A function is called on all elements in advance.
+            count: How many to draw. None draws as many as there are.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(3).sample([0, 0, 1], count=4))]
+            [2, 2, 2, 2]
         """
         count = None if count is None else checks.integer("sample's count", count, 0, MAX_LENGTH)
         self._require_finite("sample(weights)", random_access=True)
         return _then(prescans.with_sample(self._definition, weights, count), f"sample(weights, count={count})")
 
     def map(self, *ops_or_functions: Mapped, num_parallel_calls: int | None = None) -> "Pipeline":
-        """Apply ops and Python functions, in the order given. Results keep their order.
+        """Apply ops and Python functions, in the order given.
 
-        A function sees an element; after an op on pixels, the image; and after `batch`, the batch on the device.
+        A function receives an element, with a tuple unpacked into arguments; after an op on the image, only the image.
+        In both cases it runs on the host, as do the ops before it. After `batch`, it receives the whole batch on the
+        device. If it has a parameter named `rng`, that is passed a seeded NumPy `Generator`: use it for all randomness.
+
+        Args:
+            *ops_or_functions: Ops, such as `gl.decode()`, and functions that return what replaces their input.
+            num_parallel_calls: How many calls of a function may run at once, or `AUTOTUNE`. None is one at a time.
+                The results keep their order either way. It has no effect on ops.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(3).map(lambda x: 10 * x))]
+            [0, 10, 20]
         """
         if not ops_or_functions:
             raise ValueError("map() has no ops; pass some, as in .map(gl.decode(), gl.center_crop(224))")
@@ -133,9 +226,18 @@ class Pipeline:
         return _then(definition, f"map({', '.join(names)})")
 
     def batch(self, size: int, drop_remainder: bool = False, pad: bool = False, layout: str = "NHWC") -> "Pipeline":
-        """Stack `size` samples for each rank. `layout` is "NHWC", "NCHW" or "HWCN", always contiguous.
+        """Stack samples into batches. The images of a batch must have one size, so crop or resize them first.
 
-        `pad` fills the last batch with real samples, and adds the field "valid" to every batch.
+        Args:
+            size: The samples in a batch on each rank, from 1 to 65,535.
+            drop_remainder: Whether to drop a short last batch, as for training.
+            pad: Whether to fill it up instead with samples from the start of the epoch, as for evaluation. Every batch
+                then has the boolean field "valid", which is false for those samples.
+            layout: The order of the images' axes: "NHWC", "NCHW" or "HWCN". They are contiguous in each.
+
+        Example:
+            >>> [(values.tolist(), valid.tolist()) for values, valid in gl.Loader(gl.range(3).batch(2, pad=True))]
+            [([0, 1], [True, True]), ([2, 0], [True, False])]
         """
         batching = Batching(
             checks.integer("batch's size", size, 1, MAX_BATCH),
@@ -158,7 +260,19 @@ class Pipeline:
         num_parallel_calls: int | None = None,
         drop_remainder: bool = False,
     ) -> "Pipeline":
-        """`map` and then `batch`. By default the calls for one batch may run at once."""
+        """Apply `map` and then `batch`, as tf.data's stage of this name does.
+
+        Args:
+            fn: An op or a function, or a list of them.
+            batch_size: The samples in a batch on each rank, from 1 to 65,535.
+            num_parallel_batches: For how many batches the calls may run at once, or `AUTOTUNE`. None is one batch.
+            num_parallel_calls: The same limit, counted in calls. Leave at least one of the two as None.
+            drop_remainder: Whether to drop a short last batch.
+
+        Example:
+            >>> [batch.tolist() for batch in gl.Loader(gl.range(3).map_and_batch(lambda x: 10 * x, 2))]
+            [[0, 10], [20]]
+        """
         size = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
         if num_parallel_calls is None:
             given = 1 if num_parallel_batches is None else num_parallel_batches
@@ -170,7 +284,16 @@ class Pipeline:
         return mapped.batch(size, drop_remainder)
 
     def prefetch(self, depth: int) -> "Pipeline":
-        """Keep `depth` elements under way; after `batch`, these are batches."""
+        """Set how much the loader prepares ahead. Without this stage, it tunes the prefetch depth itself.
+
+        Args:
+            depth: The batches in flight, or before `batch`, the samples; or `AUTOTUNE`. The loader keeps to between 1
+                and 64 batches, and lowers the depth if GPU memory runs out.
+
+        Example:
+            >>> gl.Loader(gl.range(100).batch(10).prefetch(4)).stats()["prefetch"]
+            4
+        """
         if checks.is_autotune(depth):
             return _then(replace(self._definition, depth=checks.AUTOTUNE), "prefetch(AUTOTUNE)")
         depth = checks.integer("prefetch's depth", depth, 0)
@@ -178,21 +301,27 @@ class Pipeline:
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The class name of each label, if the source has them."""
+        """The class names, indexed by label, or None if the source has none."""
         return self._definition.source.classes
 
     @property
     def cardinality(self) -> int | float | None:
-        """The number of elements (batches, after `batch`): `math.inf` if endless, None if it varies with the epoch."""
+        """The number of samples, or after `batch` of batches, as if one rank loaded all of them.
+
+        It is `math.inf` if the pipeline is endless, and None if it varies with the epoch.
+        """
         return Schedule(self._definition).batches.length
 
     @property
     def element_spec(self) -> Tree:
-        """The shape and type of each field. The batch dimension is static if no batch can be short."""
+        """The `shape` and `dtype` of each field, in the structure of an element, as if one rank loaded everything.
+
+        A dimension that can vary is None. Python functions are run on the first elements to find what they return.
+        """
         return element_spec(self._definition, Schedule(self._definition).batch_sizes)
 
     def explain(self) -> str:
-        """The stages, the kernels that they compile to, and the result."""
+        """Return a text that lists the stages, the kernels that they compile to, the output and its memory."""
         return explain(self._definition, {} if self.cardinality == 0 else self.element_spec, self.cardinality)
 
     def __repr__(self) -> str:

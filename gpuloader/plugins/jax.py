@@ -29,10 +29,29 @@ _MOST_HELD = 3
 
 
 class DataLoader(Wrapper):
-    """Yields (images, labels). `fields` picks another tuple, or with None the whole dict.
+    """Runs a pipeline and yields JAX arrays. Each iteration is the next epoch, and each JAX process is a rank.
 
-    With a `sharding` that names the mesh axes of the batch, such as `NamedSharding(mesh, P("data"))`, they are global
-    arrays, of which each process loads its part. Other options are `Loader`'s; each process is a rank.
+    Labels arrive as int32, unless JAX's 64-bit mode is on. Building a loader starts JAX's back end, so call
+    `jax.distributed.initialize` first.
+
+    Args:
+        pipeline: What to load. The size given to `batch` is for one process.
+        sharding: Names the mesh axes over which the batch is split, as `NamedSharding(mesh, PartitionSpec("data"))`
+            does. The loader then yields global arrays. Batches must all be full, and divide evenly among the
+            process's shards. None yields this process's batch on one device.
+        fields: The names of the fields to yield, as a tuple. None yields the whole dict. If not given, it yields
+            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys.
+        device: Where to make the batches: "auto", "cpu", "cuda" or "cuda:N". Without a number, the GPU is this
+            process's first in `sharding`, or else JAX's default device.
+        **options: The other arguments of `Loader`, such as `seed`. Unless given, `rank` and `world_size` come from
+            JAX's processes; those that hold the same shards are one rank.
+
+    Example:
+        >>> from gpuloader.plugins.jax import DataLoader
+        >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.center_crop(64), gl.normalize())
+        >>> images, labels = next(iter(DataLoader(pipeline.batch(16))))
+        >>> images.shape, labels.shape
+        ((16, 64, 64, 3), (16,))
     """
 
     def __init__(
@@ -54,9 +73,11 @@ class DataLoader(Wrapper):
             self._mesh.require_even(self._loader.cursor.schedule(0).batch_sizes)
 
     def __iter__(self) -> Iterator[Any]:
+        """Iterate over the next epoch, or the rest of a restored one."""
         return map(self._convert, self._loader)
 
     def close(self) -> None:
+        """Wait for JAX to copy the last batches, end the running epoch and free the loader's memory."""
         self._copier.wait()
         super().close()
 

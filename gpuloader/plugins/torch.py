@@ -22,10 +22,28 @@ __all__ = ["DataLoader"]
 
 
 class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
-    """Yields (images, labels). `fields` picks another tuple, or with None the whole dict.
+    """Runs a pipeline and yields PyTorch tensors on the loader's device. Each iteration is the next epoch.
 
-    `channels_last` gives images of shape NCHW in that memory format. Other options are `Loader`'s. Unless they are
-    given, the GPU, the rank and the world size are those of torch.distributed or torchrun.
+    Images are NHWC unless you ask otherwise. For the NCHW that models expect, use `channels_last` or the `layout` of
+    `batch`. Text and bytes arrive as lists.
+
+    Args:
+        pipeline: What to load.
+        channels_last: Whether to yield images of shape NCHW in the memory format `torch.channels_last`. It needs a
+            `batch` stage whose layout is not "HWCN".
+        fields: The names of the fields to yield, as a tuple. None yields the whole dict. If not given, it yields
+            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys.
+        device: "auto", "cpu", "cuda" or "cuda:N", or such a `torch.device`. Without a number, the GPU is PyTorch's
+            current one, or if that is GPU 0 and `LOCAL_RANK` is set, the one with that number.
+        **options: The other arguments of `Loader`, such as `seed`. Unless given, `rank` and `world_size` come from
+            `torch.distributed` or torchrun. `world_size=1` loads all the data on this rank.
+
+    Example:
+        >>> from gpuloader.plugins.torch import DataLoader
+        >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.center_crop(64), gl.normalize())
+        >>> images, labels = next(iter(DataLoader(pipeline.batch(16), channels_last=True)))
+        >>> images.shape, labels.dtype
+        (torch.Size([16, 3, 64, 64]), torch.int64)
     """
 
     batch_sampler = None  # Lightning asks whatever has a sampler for this
@@ -49,22 +67,27 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
 
     @property
     def device(self) -> torch.device:
+        """The device that the tensors are on."""
         return torch.device(self._current().device)
 
     @property
     def batch_size(self) -> int | None:
+        """The samples in a full batch on this rank, or None if the pipeline has no `batch` stage."""
         batching = batching_of(self._pipeline)
         return batching.size if batching else None
 
     @property
     def dataset(self) -> "_Samples":
+        """A stand-in for PyTorch's data set. It has only `classes`, and a `len` that counts all ranks' samples."""
         return _Samples(self._loader, self._pipeline.classes)
 
     @property
     def sampler(self) -> "_Sampler":
+        """A stand-in for PyTorch's sampler. It has only `set_epoch`, and a `len` that counts one rank's samples."""
         return _Sampler(self)
 
     def __iter__(self) -> Iterator[Any]:
+        """Iterate over the next epoch, or the rest of a restored one. It refuses to run in a PyTorch worker process."""
         if torch.utils.data.get_worker_info():
             raise RuntimeError("every worker process would load the same batches; pass num_workers=0")
         # Unlike a generator, map keeps no hold on the last batch, nor on the epoch after an exception.
@@ -130,6 +153,15 @@ class _Sampler:
     _owner: DataLoader
 
     def set_epoch(self, epoch: int) -> None:
+        """Call the loader's `set_epoch`, for scripts that were written for a `DistributedSampler`.
+
+        Args:
+            epoch: The epoch's number, from 0 up.
+
+        Example:
+            >>> from gpuloader.plugins.torch import DataLoader
+            >>> DataLoader(gl.range(8).shuffle().batch(4)).sampler.set_epoch(5)
+        """
         self._owner.set_epoch(epoch)
 
     def __len__(self) -> int:

@@ -24,9 +24,14 @@ _THROUGH_HOST = (
 
 
 class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
-    """With a `key` it is the view for one eager iterator, and shares the `functions` of the user's dataset."""
+    """The `tf.data.Dataset` that `dataset` returns.
+
+    On a GPU, `take`, `skip`, `repeat` and `prefetch` keep the batches on the device. Other transformations, such as
+    `map`, copy them through the host.
+    """
 
     def __init__(self, feed: Feed, key: int = _NO_KEY, functions: tuple[Any, ...] = ()) -> None:
+        """With a `key` it is the view for one eager iterator, and shares the `functions` of the user's dataset."""
         self._feed, self._functions_used = feed, functions or _generator_functions(feed)
         specs = tf.nest.flatten(feed.spec)
         with tf.device("/CPU:0"):
@@ -47,6 +52,7 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
             weakref.finalize(self, feed.rest).atexit = False
 
     def __iter__(self) -> Any:
+        """Make an iterator, which takes the next epoch when it is first read and is independent of the others."""
         if not tf.executing_eagerly():
             return super().__iter__()
         with tf.compat.v1.colocate_with(self._variant_tensor):
@@ -54,6 +60,7 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
 
     @property
     def element_spec(self) -> Any:
+        """The `tf.TensorSpec` of each tensor, in the structure of a batch."""
         batching = self._feed.loader.definition.batching
         # TensorFlow has no hook for this, but it always asks for the batch size before it cuts along axis 0.
         if batching and batching.layout == "HWCN" and _called_from("compute_batch_size", "rebatch", "unbatch"):
@@ -64,22 +71,70 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
         return self._feed.spec
 
     def cardinality(self) -> Any:
+        """Return the number of batches in an epoch as a tensor, or tf.data's constant for infinite or unknown."""
         feed = self._feed
         steps: Any = feed.loader.cursor.schedule(0).batches.length
         special = {None: tf.data.UNKNOWN_CARDINALITY, math.inf: tf.data.INFINITE_CARDINALITY}
         return tf.constant(special[steps] if steps in special else steps * len(feed.ranks), tf.int64)
 
     def take(self, count: Any, name: str | None = None) -> Any:
+        """Keep only the first batches of each epoch. This becomes a stage of the pipeline, so they stay on the device.
+
+        Args:
+            count: How many to keep for each replica; -1 keeps all. A tensor whose value is known only at run time
+                gets tf.data's own `take`, which goes through the host.
+            name: Ignored.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> [batch.numpy().tolist() for batch in dataset(gl.range(6).batch(2)).take(2)]
+            [[0, 1], [2, 3]]
+        """
         return self._then("take", count)
 
     def skip(self, count: Any, name: str | None = None) -> Any:
+        """Drop the first batches of each epoch. This becomes a stage of the pipeline, so the rest stay on the device.
+
+        Args:
+            count: How many to drop for each replica; -1 drops all. A tensor whose value is known only at run time
+                gets tf.data's own `skip`, which goes through the host.
+            name: Ignored.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> [batch.numpy().tolist() for batch in dataset(gl.range(6).batch(2)).skip(2)]
+            [[4, 5]]
+        """
         return self._then("skip", count)
 
     def repeat(self, count: Any = None, name: str | None = None) -> Any:
+        """Repeat the batches within one epoch. This becomes a stage of the pipeline, so they stay on the device.
+
+        Args:
+            count: How many times. None or -1 repeats without end. A tensor whose value is known only at run time
+                gets tf.data's own `repeat`, which goes through the host.
+            name: Ignored.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> [batch.numpy().tolist() for batch in dataset(gl.range(2).batch(2)).repeat(2)]
+            [[0, 1], [0, 1]]
+        """
         return self._then("repeat", -1 if count is None else count)
 
     def prefetch(self, buffer_size: Any, name: str | None = None) -> Any:
-        """The loader prefetches already. One more buffer would only make a saved position run ahead."""
+        """Return this dataset. The loader prefetches already; one more buffer would make a saved position run ahead.
+
+        Args:
+            buffer_size: Ignored. To set the prefetch depth, use `Pipeline.prefetch`.
+            name: Ignored.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> data = dataset(gl.range(6).batch(2))
+            >>> data.prefetch(2) is data
+            True
+        """
         return self
 
     def _then(self, stage: str, count: Any) -> Any:
@@ -133,6 +188,18 @@ def _called_from(*names: str) -> bool:
 
 def _with_warning(name: str) -> Callable[..., Any]:
     def method(self: LoaderDataset, *arguments: Any, **options: Any) -> Any:
+        """Call `tf.data.Dataset`'s method of this name, with a warning: on a GPU, the batches go through the host.
+
+        The result is a plain dataset, without `state_dict` and the like. Prefer a stage of the pipeline.
+
+        Args:
+            *arguments: The positional arguments of TensorFlow's method.
+            **options: Its keyword arguments.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> through_host = dataset(gl.range(6).batch(2)).unbatch()
+        """
         warnings.warn(
             f"on a GPU, Dataset.{name}() sends gpuloader's batches through the host; put that step in the pipeline "
             "or the model, and distribute with distribute_datasets_from_function",

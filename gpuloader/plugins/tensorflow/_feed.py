@@ -177,27 +177,63 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
 
     @property
     def errors(self) -> list[SampleError]:
+        """The `SampleError` of each distinct sample that any iterator has replaced, with `on_error="replace"`."""
         return self._feed.loader.errors
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iteration this epoch."""
+        """Choose the epoch that is read next: by a dataset's next iterator, or by this iterator or op.
+
+        Without a call, epochs count up by themselves. Keras does not pass on the `initial_epoch` of `fit`, so call
+        this yourself. On a dataset or an op, a call with a just restored state's own epoch keeps that position.
+
+        Args:
+            epoch: The epoch's number, from 0 up.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> data = dataset(gl.range(8).shuffle().batch(4))
+            >>> data.set_epoch(5)
+        """
         self._start_at(self._feed.next_start.in_epoch(epoch))
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the position after the last batch read, as plain JSON. A dataset gives that of its latest iterator."""
         return self._feed.loader.cursor.save(self._position())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make a dataset's next iterator, or this iterator or op, continue from a saved position, with the saved seed.
+
+        Args:
+            state: What `state_dict` returned, on any rank. `Loader.load_state_dict` says what may have changed since.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> before, after = dataset(gl.range(6).batch(2)), dataset(gl.range(6).batch(2))
+            >>> after.load_state_dict(before.state_dict())
+        """
         self._start_at(self._feed.loader.cursor.read(state))
 
     def stats(self) -> dict[str, Any]:
+        """Return the counts and timings of the latest iterator's loader, with the keys of `Loader.stats`."""
         return (self._feed.latest.last_loader if self._feed.latest else self._feed.loader).stats()
 
     def close(self) -> None:
-        """End all threads and free the loaders' memory."""
+        """End the threads of all iterators and free the loaders' memory. Delivered batches stay valid."""
         self._feed.close()
 
     def serialize(self) -> str:
+        """Return `state_dict()` as JSON text. A `tf.train.Checkpoint` calls this when it saves."""
         return json.dumps(self.state_dict())
 
     def deserialize(self, string_value: str | bytes) -> None:
+        """Load a state from JSON text. A `tf.train.Checkpoint` calls this when it restores.
+
+        Args:
+            string_value: What `serialize` returned.
+
+        Example:
+            >>> from gpuloader.plugins.tensorflow import dataset
+            >>> before, after = dataset(gl.range(6).batch(2)), dataset(gl.range(6).batch(2))
+            >>> after.deserialize(before.serialize())
+        """
         self.load_state_dict(json.loads(string_value))

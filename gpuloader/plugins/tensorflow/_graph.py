@@ -21,15 +21,22 @@ def read(feed: Feed, function: Callable[..., list[Any]], *inputs: Any) -> list[A
 
 
 class LoaderOp(Resumable):
+    """The callable that `op` returns. Each call gives the tensors of the next batch."""
+
     def __init__(self, feed: Feed) -> None:
         self._feed, self._reader = feed, feed.reader(feed.open())
         weakref.finalize(self, feed.rest).atexit = False
 
     @property
     def element_spec(self) -> Any:
+        """The `tf.TensorSpec` of each tensor, in the structure that a call returns."""
         return self._feed.spec
 
     def __call__(self) -> Any:
+        """Add the next batch's tensors to the graph, or in eager mode return them.
+
+        At the end of an epoch they raise `tf.errors.OutOfRangeError` once, and then continue with the next epoch.
+        """
         return tf.nest.pack_sequence_as(self._feed.spec, read(self._feed, self._reader.next))
 
     def _start_at(self, place: ResumePoint) -> None:

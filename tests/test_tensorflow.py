@@ -132,3 +132,13 @@ def test_on_a_mock_gpu_no_image_byte_goes_to_the_host(report):
     assert max(report["forms"].values()) < 1000, report["forms"]
     assert report["buffers"] <= 7 < report["batches"]
     assert report["drains"] >= report["batches"] - report["buffers"]
+
+
+def test_set_epoch_keeps_an_iterator_s_restored_position_until_it_is_read():
+    saved = iter(dataset(gl.range(6).batch(2), device="cpu"))
+    next(saved)
+    restored = iter(dataset(gl.range(6).batch(2), device="cpu"))
+    restored.load_state_dict(saved.state_dict())
+    for expected in [2, 3], [0, 1]:
+        restored.set_epoch(0)
+        assert next(restored).numpy().tolist() == expected

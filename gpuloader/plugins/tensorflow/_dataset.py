@@ -150,13 +150,18 @@ class _Iterator(Resumable, OwnedIterator):  # type: ignore[misc]
     def __init__(self, feed: Feed, functions: tuple[Any, ...]) -> None:
         key = feed.open()
         self._feed, self._reader = feed, feed.reader(key)
+        self._moved_to: ResumePoint | None = None
         OwnedIterator.__init__(self, LoaderDataset(feed, key, functions))
         weakref.finalize(self, _drop, feed, key, functions).atexit = False
 
     def _position(self) -> ResumePoint:
         return self._reader.place
 
+    def _next_start(self) -> ResumePoint:
+        return self._reader.place if self._moved_to == self._reader.place else super()._next_start()
+
     def _start_at(self, place: ResumePoint) -> None:
+        self._moved_to = place
         self._reader.start_at(place)
 
 

@@ -172,6 +172,9 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
     def _position(self) -> ResumePoint:
         return self._feed.latest.place if self._feed.latest else self._feed.next_start
 
+    def _next_start(self) -> ResumePoint:
+        return self._feed.next_start
+
     def _start_at(self, place: ResumePoint) -> None:
         self._feed.start_at(place)
 
@@ -184,7 +187,7 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
         """Choose the epoch that is read next: by a dataset's next iterator, or by this iterator or op.
 
         Without a call, epochs count up by themselves. Keras does not pass on the `initial_epoch` of `fit`, so call
-        this yourself. On a dataset or an op, a call with a just restored state's own epoch keeps that position.
+        this yourself. A call with a just restored state's own epoch keeps that position.
 
         Args:
             epoch: The epoch's number, from 0 up.
@@ -194,7 +197,7 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
             >>> data = dataset(gl.range(8).shuffle().batch(4))
             >>> data.set_epoch(5)
         """
-        self._start_at(self._feed.next_start.in_epoch(epoch))
+        self._start_at(self._next_start().in_epoch(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch read, as plain JSON. A dataset gives that of its latest iterator."""

@@ -41,7 +41,9 @@ def _rate(checkout: Path, folder: Path, workload: str) -> float:
 
 def against(folder: Path, other: Path, workload: str) -> str:
     checkouts = Path(__file__).parents[1], other
-    rounds = [{each: _rate(each, folder, workload) for each in checkouts[:: -1 if turn % 2 else 1]} for turn in range(_ROUNDS)]
+    rounds = [
+        {each: _rate(each, folder, workload) for each in checkouts[:: -1 if turn % 2 else 1]} for turn in range(_ROUNDS)
+    ]
     ratios = sorted(rates[checkouts[0]] / rates[other] for rates in rounds)
     own = statistics.median(rates[checkouts[0]] for rates in rounds)
     return f"{workload}: {own:,.0f} images/s, {statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"

@@ -12,7 +12,7 @@ from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.reading import ImageReader
 from gpuloader.core import tree
 from gpuloader.core.checks import AUTOTUNE
-from gpuloader.core.columns import Output, as_array, objects
+from gpuloader.core.columns import as_array, objects
 from gpuloader.core.elements import Call
 from gpuloader.core.rng import Draw, Draws
 from gpuloader.core.stopwatch import Stopwatch
@@ -34,8 +34,7 @@ class HostOps:
         with backend.slot() as slot:
             images = ImageReader().read(objects(given), passes, backend, slot, workers, watch)
             plans = self._ops.plans(images.sizes, draws)
-            views = passes.arranged(list(map(Output, range(len(plans)))))
-            job = Job(views, len(given), lower(passes, plans, images, slot.staging))
+            job = Job(passes.outputs, len(given), lower(passes, plans, images, slot.staging))
             return backend.run(job, slot, workers, watch), plans
 
 

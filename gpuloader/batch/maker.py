@@ -12,7 +12,7 @@ from gpuloader.batch.definition import BatchCall, Definition
 from gpuloader.batch.reading import ImageReader
 from gpuloader.batch.schedule import Step
 from gpuloader.core import tree
-from gpuloader.core.columns import Noise, Output, collate, on_host
+from gpuloader.core.columns import Noise, collate, on_host
 from gpuloader.core.elements import Call, on_field
 from gpuloader.core.sequencer import Sequencer
 from gpuloader.core.stopwatch import Stopwatch
@@ -117,13 +117,13 @@ class BatchMaker:
             itemized = self._definition.order.itemized
             fields["index"] = np.array([item.row for item in step.picks], np.int64) if itemized else step.picks
         if self._ops:
-            arranged = self._ops.passes.arranged
+            passes = self._ops.passes
             if relabel := plans[0].relabel:
                 columns = tree.change(columns, "label", lambda labels: relabel(on_host(labels)))
-            columns = tree.put(columns, "image", arranged(list(map(Output, range(len(plans))))))
+            columns = tree.put(columns, "image", passes.outputs)
             if self._trace:
                 crops, flips = zip(*(plan.trace() for plan in plans), strict=True)
-                fields["crop"], fields["flipped"] = arranged([*crops]), arranged([*flips])
+                fields["crop"], fields["flipped"] = passes.arranged([*crops]), passes.arranged([*flips])
         return tree.extended(columns, fields)
 
     def _apply(self, call: BatchCall, step: Step, slot: Slot, final: bool, batch: Batch) -> Batch:

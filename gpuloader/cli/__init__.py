@@ -42,7 +42,7 @@ def run(
     data: Data = None,
     settings: Settings = None,
     device: Device = "auto",
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the data.")] = 1,
+    epochs: Annotated[int, typer.Option(min=1, help="How many epochs to run.")] = 1,
     batches: Annotated[int | None, typer.Option(min=1, help="Stop after this many batches.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Host threads.", show_default="all cores")] = None,
     seed: Seed = 0,

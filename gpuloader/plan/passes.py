@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.core.columns import Output
 from gpuloader.core.layouts import output_type
 from gpuloader.core.tree import Tree
 from gpuloader.plan.effects import Kind
@@ -189,6 +190,11 @@ class PassList:
     def fused(self) -> bool:
         """Whether the last Resample does the Store's work too. If not, it writes uint8 NCHW for a further kernel."""
         return not (self.has_views or isinstance(self.last, Effect) or self.store.erasures or self.store.mixed_classes)
+
+    @functools.cached_property
+    def outputs(self) -> Tree:
+        """What stands for the images among a job's columns."""
+        return self.arranged(list(map(Output, range(len(self.stores)))))
 
     def arranged(self, results: list[Tree]) -> Tree:
         return tuple(results) if self.has_views else results[0]

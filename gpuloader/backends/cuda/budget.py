@@ -59,7 +59,8 @@ def plan_budget(setup: Setup, cap: MemoryCap) -> Budget:
     comfortable = batch + fixed + max(finished, size * typical // 4)
     depth = max(min((max_memory - batch) // comfortable, setup.depths[0]), 1)
     # The arena is allocated whole, so a generous cap must not be taken as a demand.
-    arena = min((max_memory - batch) // depth - batch, fixed + finished + max(2 * size, 256) * typical)
+    least_images = 1024 if passes and passes.resamples_effects else 256  # whole camera photos must still fit
+    arena = min((max_memory - batch) // depth - batch, fixed + finished + max(2 * size, least_images) * typical)
     return Budget(depth, arena, arena - fixed)
 
 

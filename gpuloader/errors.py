@@ -35,7 +35,7 @@ class SampleError(Exception):
 class UnusableImageError(Exception):
     """Raised by code that knows a sample only by its place in the batch; becomes a SampleError."""
 
-    def __init__(self, place: int, cause: str) -> None:
+    def __init__(self, place: int, cause: str, replaceable: bool = True) -> None:
         super().__init__(place, cause)
-        self.place = place
-        self.cause = cause
+        self.place, self.cause = place, cause
+        self.replaceable = replaceable  # false if the fault is more likely the pipeline's than the sample's

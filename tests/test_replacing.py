@@ -102,3 +102,24 @@ def test_a_png_that_claims_60000x60000_is_refused(tmp_path):
     header = b"IHDR" + struct.pack(">II", 60000, 60000) + data[24:29]
     path.write_bytes(data[:12] + header + zlib.crc32(header).to_bytes(4) + data[33:])
     assert "exceeds limit" in str(outcome(path, [gl.decode()], "cpu"))
+
+
+@pytest.mark.parametrize("last", [gl.resize(20), lambda image: image], ids=["an op", "a function"])
+def test_a_missing_crop_is_no_bad_sample_but_one_odd_size_is(small_files, last):
+    def labels(rows):
+        source = gl.image_files([small_files[row] for row in rows], rows)
+        pipeline = source.map(gl.decode(), gl.random_equalize(), last).batch(len(rows))
+        return [batch["label"].tolist() for batch in gl.Loader(pipeline, "cpu", on_error="replace")]
+
+    with pytest.raises(gl.SampleError, match="but the first of its batch"):
+        labels([0, 3, 6, 9])
+    assert labels([0, 0, 9, 0]) == [[0, 0, 0, 0]]
+
+
+def test_a_bad_file_does_not_keep_the_shapes_from_being_found(small_files):
+    def spec(paths):
+        return gl.image_files(paths).map(gl.decode(), gl.resize((4, 5))).batch(2).map(dict).element_spec
+
+    assert spec(["missing.jpg", *small_files])["image"].shape == (2, 4, 5, 3)
+    with pytest.raises(gl.SampleError, match=r"first\.jpg: No such file"):
+        spec(["first.jpg", "second.jpg"])

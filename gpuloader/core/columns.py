@@ -87,15 +87,16 @@ def stack(*values: Any) -> NDArray[Any]:
     arrays = []
     for place, value in enumerate(values):
         try:
-            arrays.append(array := as_array(value))
+            arrays.append(as_array(value))
         except (TypeError, ValueError) as error:
             raise UnusableImageError(place, f"it makes no array ({error}); put fields in a tuple or dict") from error
-        if array.shape != arrays[0].shape:
-            raise UnusableImageError(
-                place,
-                f"it has shape {array.shape}, but the first of its batch has {arrays[0].shape}; give all one shape "
-                "before batch(), for images with gl.center_crop(224) or gl.resize((224, 224))",
-            )
+    if others := [place for place, array in enumerate(arrays) if array.shape != arrays[0].shape]:
+        raise UnusableImageError(
+            others[0],
+            f"it has shape {arrays[others[0]].shape}, but the first of its batch has {arrays[0].shape}; give all one "
+            "shape before batch(), for images with gl.center_crop(224) or gl.resize((224, 224))",
+            replaceable=2 * len(others) < len(arrays),
+        )
     return np.stack(arrays)
 
 

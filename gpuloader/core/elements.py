@@ -30,7 +30,7 @@ class Item:
             yield
         except UnusableImageError as error:
             named = SampleError(self.name, error.cause, self.row)
-            named._place = place
+            named._place = place if error.replaceable else None
             raise named from error.__cause__
         except SampleError as error:
             error._place = place

@@ -8,13 +8,14 @@ import numpy as np
 from gpuloader.backends.devices import call_on
 from gpuloader.batch.definition import Definition
 from gpuloader.batch.maker import BatchMaker, has_class_numbers
-from gpuloader.batch.schedule import Schedule
+from gpuloader.batch.schedule import Schedule, Step
 from gpuloader.core import tree
 from gpuloader.core.columns import as_array
 from gpuloader.core.tree import Spec, Tree
+from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
 
-_TRIED_SAMPLES = 8
+_TRIED_SAMPLES, _MOST_BAD_SAMPLES = 8, 16
 _BOOL, _INT, _FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 
 
@@ -80,11 +81,25 @@ def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu
     maker, specs = BatchMaker(definition, gpu, trace), []
     try:
         for positions in trials:
-            specs.append(tree.map_leaves(_spec, maker.make_now(schedule.step_at(positions, lap))))
+            specs.append(tree.map_leaves(_spec, _good_batch(maker, schedule, schedule.step_at(positions, lap))))
     finally:
         maker.backend.release()
         lap.replays.clear()
     return tree.map_leaves(_common, *specs)
+
+
+def _good_batch(maker: BatchMaker, schedule: Schedule, step: Step) -> Tree:
+    """Other samples tell the shapes as well as a bad one would have, which is left for the run to report."""
+    errors: list[SampleError] = []
+    while len(errors) < _MOST_BAD_SAMPLES:
+        try:
+            return maker.make_now(step)
+        except SampleError as error:
+            errors.append(error)
+        if (place := errors[-1]._place) is None:
+            break
+        step = schedule.with_substitute(step, place, len(errors))
+    raise errors[0]
 
 
 def _spec(value: Any) -> Spec:

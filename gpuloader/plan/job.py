@@ -107,6 +107,7 @@ def _common_size(plan: Plan) -> Size:
             int(others[0]),
             f"but the first of its batch is {height} high and {width} wide; add gl.center_crop(224), "
             "gl.random_resized_crop(224) or gl.resize((224, 224))",
+            replaceable=2 * len(others) < len(plan.sizes),
         )
     return height, width
 

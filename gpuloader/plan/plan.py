@@ -62,9 +62,9 @@ class Plan:
     def effect(self, records: Effects) -> None:
         self.records.append(records)
 
-    def refuse(self, place: int, reason: str) -> UnusableImageError:
+    def refuse(self, place: int, reason: str, replaceable: bool = True) -> UnusableImageError:
         height, width = self.sizes[place]
-        return UnusableImageError(place, f"the image is {height} high and {width} wide, {reason}")
+        return UnusableImageError(place, f"the image is {height} high and {width} wide, {reason}", replaceable)
 
     def trace(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """The part of the image that is shown (top, left, height, width), and if it is mirrored.

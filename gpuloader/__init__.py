@@ -12,7 +12,8 @@ Pass `AUTOTUNE` as a prefetch depth, as `num_parallel_calls` or as `threads` to 
 `IMAGENET_MEAN` and `IMAGENET_STD` are the defaults of `normalize`, for red, green and blue.
 
 Every example in `help()` assumes `import gpuloader as gl`, `import numpy as np`, and the folder
-"gpuloader-demo/images" that the command `gpuloader demo` makes, which has 128 images in 4 classes.
+"gpuloader-demo/images" that the command `gpuloader demo` makes, which has 128 images in 4 classes. Those for
+list files and shards name files that you would bring.
 
 Example:
     >>> images = gl.image_folder("gpuloader-demo/images").shuffle()

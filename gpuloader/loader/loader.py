@@ -55,7 +55,8 @@ class Loader:
         max_memory: A cap on the loader's GPU memory in bytes, not counting delivered batches. It needs ops that give
             a fixed size, cannot be combined with `views`, and has no effect on the CPU. None sets no cap.
         trace: Whether to add the field "index", each sample's row in the source. With ops on the image it also adds
-            "crop", the part shown as (top, left, height, width), and "flipped".
+            "crop", the part shown as (top, left, height, width), and "flipped". Both count from the file, or from the
+            result of the last Python function on the image, or of the last colour op that a crop or resize follows.
 
     Example:
         >>> pipeline = gl.image_folder("gpuloader-demo/images").shuffle().map(gl.decode(), gl.center_crop(64))
@@ -147,6 +148,12 @@ class Loader:
         """Return the position after the last batch delivered, for `load_state_dict`.
 
         It is plain JSON of under 1 kB, and the same on every rank. Prefetched batches do not count.
+
+        Example:
+            >>> loader = gl.Loader(gl.range(8).batch(4))
+            >>> batch = next(iter(loader))
+            >>> loader.state_dict()["position"]
+            4
         """
         return self._cursor.save(self._cursor.reached)
 
@@ -199,7 +206,12 @@ class Loader:
         return batches
 
     def close(self) -> None:
-        """End the running epoch and free the loader's memory, as leaving a `with` block does. Batches stay valid."""
+        """End the running epoch and free the loader's memory, as leaving a `with` block does. Batches stay valid.
+
+        Example:
+            >>> loader = gl.Loader(gl.range(8).batch(4))
+            >>> loader.close()
+        """
         self._cursor.stop()
         if self._engine:
             self._engine.maker.backend.release()

@@ -13,7 +13,7 @@ from gpuloader.plan.plan import Plan
 @dataclasses.dataclass(frozen=True, repr=False)
 class Op(ABC):
     name: ClassVar[str]
-    random: ClassVar[bool] = False
+    random: ClassVar[bool] = False  # only then does `edit` get keys
 
     @abstractmethod
     def declare(self, passes: PassList) -> PassList:

@@ -27,7 +27,8 @@ def views(*op_lists: Op | Sequence[Op]) -> Op:
     """Make several differently augmented views of each image, from one decoding.
 
     The image becomes a tuple with one array for each view. Ops before `views` apply to all views with the same random
-    parameters. Ops after it apply to each view with parameters of its own.
+    parameters. Ops after it apply to each view with parameters of its own. A Python function after it gets an argument
+    for each view, and no op may follow that function.
 
     Args:
         *op_lists: For each view, a list of ops or a single op. They cannot include Python functions, `one_hot`,

@@ -96,7 +96,7 @@ def _memory(definition: Definition, spec: Tree) -> list[str]:
             f"about {size * TYPICAL_WORKING_BYTES / 1e6:,.0f} MB more for each, to decode ImageNet-sized files"
         )
     if definition.ops and definition.ops.passes.resamples_effects:
-        lines.append(f"effects come before a crop, so a batch that needs over {PART_BYTES / 1e6:,.0f} MB runs in parts")
+        lines.append(f"a crop follows a colour op, so a batch that needs over {PART_BYTES >> 20} MiB runs in parts")
     return lines
 
 

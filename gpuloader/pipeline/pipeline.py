@@ -321,7 +321,12 @@ class Pipeline:
         return element_spec(self._definition, Schedule(self._definition).batch_sizes)
 
     def explain(self) -> str:
-        """Return a text that lists the stages, the kernels that they compile to, the output and its memory."""
+        """Return a text that lists the stages, the kernels that they compile to, the output and its memory.
+
+        Example:
+            >>> gl.range(8).batch(4).explain().splitlines()[:2]
+            ['Stages', '  range(0, 8)']
+        """
         return explain(self._definition, {} if self.cardinality == 0 else self.element_spec, self.cardinality)
 
     def __repr__(self) -> str:

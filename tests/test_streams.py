@@ -260,7 +260,7 @@ def test_a_map_with_global_random_state_runs_anew_before_flat_map():
     assert len(set(map(tuple, values(pipeline.batch(9))))) == 3
 
 
-def test_a_shuffle_over_many_turns_surveys_each_once():
+def test_a_shuffle_over_many_turns_prescans_each_once():
     calls = []
     pipeline = gl.range(50).filter(lambda x, rng: calls.append(x) or rng.random() < 0.5).repeat(9).shuffle()
     assert len(values(pipeline.batch(10))) > 15

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import footprint
 from benchmarks.chart import draw_chart
-from benchmarks.compare import Result, compare, table
+from benchmarks.compare import Result, compare, compare_one_line, table
 from benchmarks.containers import containers
 from benchmarks.host_work import host_work
 from benchmarks.job import Job
@@ -24,7 +24,7 @@ _TITLES = {
     "dino": "DINO recipe, 10 views of each image",
     "resnet": "Training recipe feeding a ResNet-50",
 }
-_PARTS = (*_TITLES, "containers", "host", "startup", "memory")
+_PARTS = (*_TITLES, "one-line", "containers", "host", "startup", "memory")
 
 
 def _machine(gpu: bool, threads: int) -> str:
@@ -69,8 +69,11 @@ def main() -> None:
             continue
         results = comparisons[_TITLES[part]] = _compare(part, options, gpu)
         print(f"\n{_TITLES[part]}\n\n{table(results)}", flush=True)
+    job = Job(options.folder, True, gpu, options.threads, options.batch or (256 if gpu else 64))
+    if "one-line" in options.parts:
+        results = compare_one_line(job, options.seconds, options.rounds)
+        print(f"\nOne changed line in a PyTorch script\n\n{table(results, decimals=2)}", flush=True)
     if "containers" in options.parts:
-        job = Job(options.folder, True, gpu, options.threads, options.batch or (256 if gpu else 64))
         print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
     if "host" in options.parts:
         print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads, gpu=gpu)}", flush=True)

@@ -94,6 +94,19 @@ def compare(job: Job, seconds: float, rounds: int, training: bool = False) -> li
         if not (training and "only" in name)
     }
     setups = {name: _fastest_setup(module, job, seconds / 2) for name, module in modules.items()}
+    return _in_rounds(modules, setups, job, seconds, rounds, training)
+
+
+def compare_one_line(job: Job, seconds: float, rounds: int) -> list[Result]:
+    """from_dataloader against the same pipeline written by hand, and against the DataLoader that it wraps."""
+    ways = {"from_dataloader": "one line", "gpuloader by hand": "by hand", "The wrapped DataLoader": "as it is"}
+    setups = {name: {"way": way} for name, way in ways.items()}
+    return _in_rounds(dict.fromkeys(ways, "one_line"), setups, job, seconds, rounds, False)
+
+
+def _in_rounds(
+    modules: dict[str, str], setups: dict[str, Any], job: Job, seconds: float, rounds: int, training: bool
+) -> list[Result]:
     runs: dict[str, list[dict[str, float]]] = {name: [] for name, setup in setups.items() if setup is not None}
     for _ in range(rounds):
         for name, own in runs.items():
@@ -114,7 +127,7 @@ def lead(ours: Result, other: Result) -> float:
     return statistics.median(mine / theirs for mine, theirs in zip(ours.rates, other.rates, strict=True))
 
 
-def table(results: list[Result]) -> str:
+def table(results: list[Result], decimals: int = 1) -> str:
     lines = [
         "| Loader | Images/s (range) | Our lead | CPU µs an image | Host MB | GPU MB | First batch, s | Set-up |",
         "|---|--:|--:|--:|--:|--:|--:|---|",
@@ -123,7 +136,7 @@ def table(results: list[Result]) -> str:
         cells = (
             each.name,
             f"{each.rate:,.0f} ({min(each.rates):,.0f} to {max(each.rates):,.0f})",
-            f"{lead(results[0], each):.1f}x" if each is not results[0] else "",
+            f"{lead(results[0], each):.{decimals}f}x" if each is not results[0] else "",
             f"{each.cpu * 1e6:,.0f}",
             f"{each.host_bytes / 1e6:,.0f}",
             f"{each.device_bytes / 1e6:,.0f}",

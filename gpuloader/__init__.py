@@ -27,23 +27,35 @@ from gpuloader.config import load_config
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.errors import SampleError
 from gpuloader.loader import Loader
-from gpuloader.ops.auto_augment import rand_augment, trivial_augment
-from gpuloader.ops.colours import (
-    color_jitter,
-    random_autocontrast,
-    random_color_shift,
-    random_equalize,
-    random_grayscale,
-    random_posterize,
-    random_solarize,
-)
-from gpuloader.ops.crops import center_crop, central_crop, random_crop, random_resized_crop
+from gpuloader.ops.affine import random_affine, random_rotation
+from gpuloader.ops.aug_mix import aug_mix
+from gpuloader.ops.auto_augment import auto_augment, rand_augment, trivial_augment
+from gpuloader.ops.branches import random_apply, random_choice
+from gpuloader.ops.colours import color_jitter, random_color_shift
+from gpuloader.ops.crops import center_crop, central_crop, random_crop
 from gpuloader.ops.decode import decode
+from gpuloader.ops.flips import random_flip, random_rot90, random_vertical_flip
 from gpuloader.ops.gaussian_blur import gaussian_blur
-from gpuloader.ops.geometry import random_flip, resize
+from gpuloader.ops.keep_ratio import letterbox, resize_keep_ratio
 from gpuloader.ops.labels import mixup, one_hot
 from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
+from gpuloader.ops.pad import pad
+from gpuloader.ops.perspective import random_perspective
 from gpuloader.ops.random_erasing import random_erasing
+from gpuloader.ops.random_resized_crop import random_resized_crop
+from gpuloader.ops.resizes import resize
+from gpuloader.ops.simple_effects import (
+    grayscale,
+    random_autocontrast,
+    random_equalize,
+    random_grayscale,
+    random_invert,
+    random_posterize,
+    random_sharpness,
+    random_solarize,
+)
+from gpuloader.ops.timm_aug_mix import timm_aug_mix
+from gpuloader.ops.timm_auto_augment import timm_auto_augment
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
@@ -66,6 +78,8 @@ __all__ = [
     "Loader",
     "Pipeline",
     "SampleError",
+    "aug_mix",
+    "auto_augment",
     "center_crop",
     "central_crop",
     "color_jitter",
@@ -75,30 +89,45 @@ __all__ = [
     "from_tensor_slices",
     "from_tensors",
     "gaussian_blur",
+    "grayscale",
     "image_files",
     "image_folder",
     "image_list",
+    "letterbox",
     "load_config",
     "mixup",
     "normalize",
     "one_hot",
+    "pad",
     "parquet",
     "presets",
     "rand_augment",
+    "random_affine",
+    "random_apply",
     "random_autocontrast",
+    "random_choice",
     "random_color_shift",
     "random_crop",
     "random_equalize",
     "random_erasing",
     "random_flip",
     "random_grayscale",
+    "random_invert",
+    "random_perspective",
     "random_posterize",
     "random_resized_crop",
+    "random_rot90",
+    "random_rotation",
+    "random_sharpness",
     "random_solarize",
+    "random_vertical_flip",
     "range",
     "resize",
+    "resize_keep_ratio",
     "synthetic",
     "tfrecord",
+    "timm_aug_mix",
+    "timm_auto_augment",
     "timm_rand_augment",
     "trivial_augment",
     "views",

@@ -8,14 +8,17 @@ from typing import Any
 
 from gpuloader.ops.auto_augment import trivial_augment
 from gpuloader.ops.base import Op
-from gpuloader.ops.colours import color_jitter, random_color_shift, random_grayscale, random_solarize
-from gpuloader.ops.crops import center_crop, central_crop, random_crop, random_resized_crop
+from gpuloader.ops.colours import color_jitter, random_color_shift
+from gpuloader.ops.crops import center_crop, central_crop, random_crop
 from gpuloader.ops.decode import decode
+from gpuloader.ops.flips import random_flip
 from gpuloader.ops.gaussian_blur import gaussian_blur
-from gpuloader.ops.geometry import random_flip, resize
 from gpuloader.ops.labels import mixup, one_hot
 from gpuloader.ops.normalize import IMAGENET_MEAN, normalize
 from gpuloader.ops.random_erasing import random_erasing
+from gpuloader.ops.random_resized_crop import random_resized_crop
+from gpuloader.ops.resizes import resize
+from gpuloader.ops.simple_effects import random_grayscale, random_solarize
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline

@@ -1,12 +1,5 @@
 // Sharpness and blur of one plane.
 
-struct Plane {
-  const u8* values;
-  int height, width;
-
-  __device__ __forceinline__ int at(int y, int x) const { return values[y * width + x]; }
-};
-
 // Blends with Pillow's SMOOTH, which leaves the border as it is.
 __device__ __forceinline__ int sharpened(const Plane& plane, int y, int x, float factor) {
   const int level = plane.at(y, x);
@@ -15,12 +8,6 @@ __device__ __forceinline__ int sharpened(const Plane& plane, int y, int x, float
 #pragma unroll
   for (int i = 0; i < 9; i++) sum += plane.at(y + i / 3 - 1, x + i % 3 - 1);
   return blend(sum / 13, level, factor);
-}
-
-__device__ __forceinline__ int reflected(int position, int length) {
-  if (position >= 0 && position < length) return position;
-  const int period = max(2 * length - 2, 1), folded = max(position, -position) % period;
-  return min(folded, period - folded);
 }
 
 typedef u16 Columns[EFFECT_TILE][EFFECT_TILE + 2 * MAX_RADIUS];

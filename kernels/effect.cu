@@ -1,7 +1,7 @@
 // An Effect pass, in which each image has its own. KINDS has a bit for each that may occur; the others are
 // compiled out.
 //
-// In:      `effects`, one for each image; `frames`, of the Resample that gave each its size and offset; `tables` from
+// In:      `effects`, one for each image; `frames`, of the pass that gave each its size and offset; `tables` from
 //          `levels`; `images`, uint8 CHW.
 // Out:     `results`, likewise. An image without an effect is copied.
 // Threads: grid y is the image, so a block never diverges on the kind. A block makes one square tile; grid x is
@@ -13,8 +13,10 @@
 // These build on each other, in this order.
 // clang-format off
 #include "saturation_hue.cuh"
+#include "plane.cuh"
 #include "convolve.cuh"
-#include "warp.cuh"
+#include "box_blur.cuh"
+#include "sample.cuh"
 // clang-format on
 
 __device__ __forceinline__ bool is(const Effect& effect, int kind) { return KINDS >> kind & 1 && effect.kind == kind; }
@@ -35,7 +37,14 @@ extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
       blur_tile(columns, results + channel * pixels, {images + channel * pixels, height, width}, own, top, left);
     return;
   }
+  if (is(own, BOX_BLUR)) {
+    __shared__ Patches patches;
+    for (int channel = 0; channel < 3; channel++)
+      box_blur_tile(patches, results + channel * pixels, {images + channel * pixels, height, width}, own, top, left);
+    return;
+  }
 
+  const bool fixed_point = is(own, AFFINE) && own.filter == NEAREST && in_fixed_point(own.values, height, width);
   const int x = left + threadIdx.x % EFFECT_TILE, bottom = x < width ? min(top + EFFECT_TILE, height) : 0;
   for (int y = top + threadIdx.x / EFFECT_TILE; y < bottom; y += EFFECT_THREADS / EFFECT_TILE) {
     const int at = y * width + x;
@@ -51,9 +60,10 @@ extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
       if (own.kind != NONE && own.kind <= LAST_TABLE) level = tables[(3 * blockIdx.y + channel) * 256 + level];
       if (is(own, SATURATION)) level = blend(base, level, own.values[0]);
       if (is(own, SHARPNESS)) level = sharpened(plane, y, x, own.values[0]);
-      if (is(own, AFFINE)) level = warped(plane, own, y, x, own.fill[channel]);
-      pixel[channel] = erased ? own.fill[channel] : level;
+      pixel[channel] = erased || is(own, AFFINE) ? own.fill[channel] : level;
     }
+    if (is(own, AFFINE))
+      sample(pixel, {images, height, width}, affine(own.values, own.filter, fixed_point, y, x), own.filter);
 #pragma unroll
     for (int channel = 0; channel < 3; channel++) results[channel * pixels + at] = pixel[channel];
   }

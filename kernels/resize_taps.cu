@@ -4,20 +4,14 @@
 // computed in float64, step for step in its order, and rounded to 22 bits. Fused multiply-adds would round
 // differently, so this is compiled without them.
 //
-// In:      the two axes of each frame. FILTER is the pass's filter.
+// In:      the two axes of each frame. FILTER is the pass's filter, or -1 if each image has bilinear or bicubic.
 // Out:     `taps`, for each axis of length n: n starts, n counts, then n weights for each tap. Starts and ends
 //          rise or fall steadily, also through padding, which has zero weights.
 // Threads: grid y is the image, grid z the axis, and a thread takes one output position.
 // Bound:   by float64 division; it is the shortest of the kernels.
 
 #include "common.cuh"
-
-__device__ __forceinline__ double filter(double distance) {
-  const double x = distance < 0 ? -distance : distance;
-  if (FILTER == BILINEAR) return x < 1 ? 1 - x : 0;
-  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-  return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
-}
+#include "filters.cuh"
 
 // Pillow walks there in steps, and their rounding decides ties.
 __device__ __forceinline__ int nearest(double scale, int position) {
@@ -39,15 +33,16 @@ extern "C" __global__ void __launch_bounds__(TAPS_THREADS)
 
   const int shown = min(max(output, axis.output_low), axis.output_high - 1);
   const int position = axis.output_start + axis.output_step * shown;
-  const bool resized = axis.source_length != axis.resized_length, weighted = resized && FILTER != NEAREST;
+  const int kind = FILTER >= 0 ? FILTER : axis.filter == BILINEAR ? BILINEAR : BICUBIC;
+  const bool resized = axis.source_length != axis.resized_length, weighted = resized && kind != NEAREST;
   const double scale = (double)axis.source_length / axis.resized_length, stretch = scale < 1 ? 1 : scale;
   const double centre = (position + 0.5) * scale, shrink = 1 / stretch;
   int first = resized && !weighted ? nearest(scale, position) : position, end = first + 1;
   double total = 0;
   if (weighted) {
-    first = max((int)(centre - FILTER * stretch + 0.5), 0);
-    end = min((int)(centre + FILTER * stretch + 0.5), axis.source_length);
-    for (int i = first; i < end; i++) total += filter((i - centre + 0.5) * shrink);
+    first = max((int)(centre - support(kind) * stretch + 0.5), 0);
+    end = min((int)(centre + support(kind) * stretch + 0.5), axis.source_length);
+    for (int i = first; i < end; i++) total += filter(kind, (i - centre + 0.5) * shrink);
   }
 
   // Black pixels count towards the total, but need no tap.
@@ -57,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(TAPS_THREADS)
   taps[0] = mirrored ? axis.source_start + 1 - end : axis.source_start + first;
   taps[length] = end - first;
   for (int i = first; i < end; i++) {
-    const double weight = weighted ? filter((i - centre + 0.5) * shrink) / total : 1;
+    const double weight = weighted ? filter(kind, (i - centre + 0.5) * shrink) / total : 1;
     const int fixed = (int)((weight < 0 ? -0.5 : 0.5) + weight * (1 << WEIGHT_BITS));
     taps[(i64)(2 + (mirrored ? end - 1 - i : i - first)) * length] = shown == output ? fixed : 0;
   }

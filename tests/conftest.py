@@ -12,7 +12,16 @@ from support.skips import public_data
 pytest_plugins = ["support.skips"]
 
 # These start first, so that no process is left alone with one at the end.
-SLOW_FILES = "cpu_kernels", "sanitizers", "packaging", "examples", "torch_trainers", "tensorflow_graphs", "nvrtc"
+SLOW_FILES = (
+    "cpu_kernels",
+    "sanitizers",
+    "packaging",
+    "examples",
+    "torch_trainers",
+    "torch_frameworks",
+    "tensorflow_graphs",
+    "nvrtc",
+)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -75,6 +84,16 @@ def photo_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def photos(photo_folder):
     return sorted(photo_folder.glob("*/*"))
+
+
+@pytest.fixture(scope="session")
+def class_folder(tmp_path_factory):
+    """22 small files of different sizes, each in a class of its own, so that a label tells the file."""
+    root = tmp_path_factory.mktemp("classes")
+    for index in range(22):
+        (folder := root / f"{index:02}").mkdir()
+        jpegs.write(folder, [jpegs.encode(jpegs.picture(24 + index, 45 - index, index), orientation=index % 8 + 1)])
+    return root
 
 
 @pytest.fixture(scope="session")

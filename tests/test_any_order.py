@@ -11,7 +11,7 @@ import gpuloader as gl
 from gpu_rows.references import normalized
 from gpuloader.backends import parts
 from support import jpegs
-from support.chains import Replay, any_op, sizing_op
+from support.chains import Replay, any_op, changing_size_op, sizing_op
 from support.reference import assert_same, upright
 from support.running import load
 
@@ -30,7 +30,8 @@ def paths(tmp_path_factory):
 def chain(rng, most, sized=True):
     ops = [any_op(rng) for _ in range(rng.integers(most + 1))]
     if sized:
-        ops.insert(rng.integers(len(ops) + 1), sizing_op(rng))
+        place = rng.integers(len(ops) + 1)
+        ops[place:place] = [*[changing_size_op(rng)] * (rng.random() < 0.4), sizing_op(rng)]
     return ops
 
 
@@ -44,7 +45,7 @@ def least_memory(pipeline):
     return int(re.search(r"at least (\d+) bytes", str(refusal.value))[1])
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_chain(paths, device, monkeypatch, seed):
     rng, layout, scaled = np.random.default_rng(seed), LAYOUTS[seed % 3], seed % 2
     ops = chain(rng, 6)

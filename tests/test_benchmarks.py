@@ -5,6 +5,7 @@ import pytest
 from benchmarks import compare
 from benchmarks.chart import draw_chart
 from benchmarks.job import Job
+from benchmarks.peers import one_line
 
 pytestmark = pytest.mark.emulator
 
@@ -16,3 +17,11 @@ def test_a_run_becomes_a_table_and_a_chart(tmp_path, photo_folder):
     assert "| 4.0x |" in compare.table(results)
     draw_chart({"title": results}, "machine", tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("way", ["one line", "by hand", "as it is"])
+def test_the_three_ways_of_a_pytorch_script_do_the_same_job(photo_folder, monkeypatch, way):
+    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+    images = next(one_line.batches(Job(str(photo_folder), True, False, 1, 2), way))
+    assert (images.shape, str(images.dtype)) == ((2, 3, 224, 224), "torch.float32")

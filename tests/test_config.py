@@ -146,3 +146,17 @@ def test_a_list_and_its_root_count_from_the_file(tmp_path, small_files):
     (tmp_path / "list.txt").write_text("0003.jpg 5")
     (tmp_path / "own.toml").write_text('[source]\nname = "image_list"\npath = "list.txt"\nroot = "images"')
     assert values(gl.load_config(tmp_path / "own.toml")) == [{"image": small_files[3].read_bytes(), "label": 5}]
+
+
+def test_ops_within_ops(tmp_path, photo_folder):
+    (config := tmp_path / "own.toml").write_text("""
+        source = { name = "image_folder" }
+        [[stage]]
+        name = "decode"
+        [[stage]]
+        name = "random_choice"
+        p = [1, 2, 1]
+        ops = [[], { name = "pad", padding = 2 }, [{ name = "random_apply", ops = [{ name = "grayscale" }] }]]
+        """)
+    choice = gl.random_choice([[], gl.pad(2), gl.random_apply(gl.grayscale())], [1, 2, 1])
+    assert repr(choice) in repr(gl.load_config(config, photo_folder))

@@ -22,7 +22,7 @@ def documented():
     """By a name of each. What several classes inherit comes once."""
     found = {
         "gpuloader": gl,
-        "sampler.set_epoch": torch._Sampler.set_epoch,
+        "sampler.set_epoch": torch._loader._Sampler.set_epoch,
         "input_fn's function": tensorflow.input_fn(gl.range(1)),
     }
     for name, value in public_objects().items():

@@ -1,21 +1,16 @@
 """Each op equals torchvision on PIL images, or timm, given the same parameters."""
 
 import itertools
-import random
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from scipy import stats
-from timm.data import auto_augment as timm
-from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 import gpuloader as gl
-from gpuloader.ops import timm_rand_augment
 from gpuloader.plan.effects import Kind, effects
-from gpuloader.plan.passes import FILTERS
 from support import jpegs
 from support.augmenting import Given, augmented, drawn_effects
 from support.reference import assert_same
@@ -39,6 +34,10 @@ ADJUST = {
         (gl.random_posterize(3, 1), v2.RandomPosterize(3, 1)),
         (gl.random_equalize(1), v2.RandomEqualize(1)),
         (gl.random_autocontrast(1), v2.RandomAutocontrast(1)),
+        (gl.random_invert(1), v2.RandomInvert(1)),
+        (gl.random_sharpness(2.5, 1), v2.RandomAdjustSharpness(2.5, 1)),
+        (gl.random_sharpness(0, 1), v2.RandomAdjustSharpness(0, 1)),
+        (gl.grayscale(), v2.Grayscale(3)),
         (gl.random_equalize(0), v2.Identity()),
     ],
     ids=repr,
@@ -81,39 +80,6 @@ def test_gaussian_blur_is_within_one_level(device, kernel_size, sigma):
     assert_same(augmented([IMAGES[2][:2, :1]], [op], device)[0], IMAGES[2][:2, :1])
 
 
-@pytest.mark.parametrize("interpolation", FILTERS)
-@pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
-def test_every_choice_of_torchvision_s_policies(device, name, interpolation):
-    ours = {"RandAugment": gl.rand_augment}.get(name, gl.trivial_augment)(interpolation=interpolation, fill=FILL)
-    table = ours.chosen(*np.indices((14, 31, 2)), np.array(SIZE))
-    theirs, expected, bins = getattr(v2, name)(fill=FILL), [], slice(None, None, 1 if device == "cpu" else 5)
-    for op, (magnitudes, signed) in theirs._AUGMENTATION_SPACE.items():
-        levels = magnitudes(31, *SIZE)
-        for index, sign in itertools.product(range(31)[bins], (1, -1 if signed else 1)):
-            magnitude, mode = 0.0 if levels is None else sign * float(levels[index]), InterpolationMode(interpolation)
-            image = theirs._apply_image_or_video_transform(Image.fromarray(PICTURE), op, magnitude, mode, theirs._fill)
-            expected.append((f"{op} {magnitude}", image))
-    results = augmented([PICTURE] * len(expected), [Given(table[:, bins].ravel())], device)
-    for result, (note, image) in zip(results, expected, strict=True):
-        assert_same(result, image, note)
-
-
-@pytest.mark.parametrize("interpolation", FILTERS)
-@pytest.mark.parametrize("increasing", [False, True])
-def test_every_op_of_timm_s(device, increasing, interpolation, monkeypatch):
-    names = timm._RAND_INCREASING_TRANSFORMS if increasing else timm._RAND_TRANSFORMS
-    cases = list(itertools.product(range(15), (0, 0.4, 5, 8.37, 9, 10, 14), (1.0, -1.0)))
-    records = timm_rand_augment.at_magnitudes(*map(np.array, zip(*cases, strict=True)), increasing, SIZE)
-    records["filter"], records["fill"][:, :3] = FILTERS.index(interpolation), FILL
-    settings = {"img_mean": FILL, "interpolation": Image.Resampling[interpolation.upper()], "magnitude_max": 20}
-    for result, (op, level, sign) in zip(
-        augmented([PICTURE] * len(cases), [Given(records)], device), cases, strict=True
-    ):
-        monkeypatch.setattr(timm, "_randomly_negate", lambda value, sign=sign: sign * value)
-        expected = timm.AugmentOp(names[op], 1, level, settings)(Image.fromarray(PICTURE))
-        assert_same(result, expected, f"{names[op]} {level} {sign}")
-
-
 def test_colour_shift_is_inception_s_within_one_level(device):
     op = gl.random_color_shift()
     shifts = drawn_effects(op, 3000, SIZE)[0]["values"][:, :3]
@@ -142,42 +108,3 @@ def test_a_nearest_warp_that_only_scales(device):
         assert_same(
             result, Image.fromarray(image).transform((130, 90), Image.Transform.AFFINE, own, fillcolor=FILL), own
         )
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        (gl.color_jitter(0.4, 0.4, 0.2, 0.1, p=0.8), v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8)),
-        (gl.color_jitter(1.5, saturation=(2, 3)), v2.ColorJitter(1.5, saturation=(2, 3))),
-        (gl.random_grayscale(), v2.RandomGrayscale()),
-        (gl.gaussian_blur(9, p=0.7), v2.RandomApply([v2.GaussianBlur(9)], 0.7)),
-        (gl.rand_augment(), v2.RandAugment()),
-        (gl.trivial_augment(), v2.TrivialAugmentWide()),
-        (gl.random_erasing(value=(9, 0, 255)), v2.RandomErasing(value=(9, 0, 255))),
-        *(
-            (gl.timm_rand_augment(config), timm.rand_augment_transform(config, {}))
-            for config in ("rand-m9-mstd0.5-inc1", "rand-m7-n3-p0.8-mstd101", "rand-m12-mmax14-mstd2-tweights")
-        ),
-    ],
-    ids=lambda op: repr(op)[:40],
-)
-def test_results_have_the_reference_s_distribution(ours, theirs):
-    torch.manual_seed(0), random.seed(0), np.random.seed(0)
-    image, count = PICTURE[:20, :24], 2500
-    mine, other = augmented([image] * count, [ours], "cpu"), [theirs(Image.fromarray(image)) for _ in range(count)]
-
-    def features(results):
-        results = np.array(results, int)
-        changes, edges = np.abs(results - image), np.abs(np.diff(results, axis=2))
-        planes = changes, results[..., :1], results[..., 2:], edges, changes[:, :6, :6], changes[:, 14:, 18:]
-        return [np.round(plane.mean(axis=(1, 2, 3)), 1) for plane in planes]
-
-    for one, another in zip(features(mine), features(other), strict=True):
-        assert stats.ks_2samp(one, another, method="asymp").pvalue > 1e-3
-
-
-def test_color_jitter_takes_every_order():
-    kinds = drawn_effects(gl.color_jitter(0.1, 0.1, 0.1, 0.1), 2400, SIZE)["kind"]
-    _, counts = np.unique(kinds, axis=1, return_counts=True)
-    assert len(counts) == 24
-    assert stats.chisquare(counts).pvalue > 1e-3

@@ -1,5 +1,7 @@
 """Each example learns the demo's four classes."""
 
+import runpy
+
 import pytest
 
 from gpuloader.cli.shapes import draw_data_set
@@ -28,3 +30,12 @@ def test_pytorch_trains_and_resumes(images, tmp_path):
     result = torchrun(1, script, images, cwd=tmp_path)
     assert "resuming in epoch 19" in result.stdout
     assert accuracy(result) > 0.6
+
+
+@pytest.mark.parametrize("flags", [["--gpuloader"], []], ids=str)
+def test_a_script_trains_with_and_without_the_line(images, flags, monkeypatch, capsys):
+    """In this process, since importing torchvision takes longer than the training."""
+    monkeypatch.setattr("sys.argv", ["train_one_line.py", str(images), "--epochs", "20", *flags])
+    loader = runpy.run_path(str(ROOT / "examples" / "train_one_line.py"))["loader"]
+    assert not flags or loader.stats()["images"] == 20 * 128
+    assert float(capsys.readouterr().out.split("accuracy ")[-1]) > 0.5

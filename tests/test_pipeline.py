@@ -82,7 +82,7 @@ def test_explain_names_stages_kernels_and_output(cropped):
         ("cropped.repeat(-2)", "-2", "from -1"),
         ("cropped.prefetch(-2)", "is -2", "at least 0"),
         ("gl.resize((1, 2, 3))", "(1, 2, 3)", "(height, width)"),
-        ("gl.resize(8, 'lanczos')", "'lanczos'", "'bicubic'"),
+        ("gl.resize(8, 'area')", "'area'", "'bicubic'"),
         ("gl.resize(8, max_size=8)", "is 8", "from 9"),
         ("gl.resize((8, 8), max_size=9)", "(8, 8)", "drop max_size"),
         ("gl.center_crop(100_000)", "100000", "16384"),

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import gpuloader as gl
-from gpuloader.plugins.torch import DataLoader, _own_gpu
+from gpuloader.plugins.torch import DataLoader
+from gpuloader.plugins.torch._devices import own_gpu
 from support import REAL_GPU, slow_consumer
 from support.reference import assert_same
 from support.running import load, loader_threads
@@ -117,7 +118,7 @@ def test_the_gpu_is_the_current_one_or_torchrun_s(monkeypatch, current, local_ra
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert _own_gpu() == expected
+    assert own_gpu() == expected
 
 
 def test_any_structure_and_text_come_through():

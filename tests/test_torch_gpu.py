@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import accelerate
 import cupy
 import numpy as np
 import pytest
@@ -18,8 +19,7 @@ import torch
 import gpuloader as gl
 from gpuloader.loader import self_check
 from gpuloader.plugins import _torch_memory
-from gpuloader.plugins import torch as plugin
-from gpuloader.plugins.torch import DataLoader
+from gpuloader.plugins.torch import DataLoader, _loader
 from support import slow_consumer, torch_gpu
 from support.framework_gpus import torch_on_emulator
 from support.lines import watching
@@ -171,14 +171,20 @@ def test_without_room_for_one_batch_the_error_says_so(cuda, pipeline):
         next(iter(DataLoader(pipeline, device="cuda")))
 
 
-def test_every_line_of_the_plugin_runs(cuda, pipeline, monkeypatch):
+def test_every_line_of_the_plugin_runs(cuda, pipeline, small_files, monkeypatch):
     _torch_memory._torch_type.cache_clear()
-    with watching(plugin, _torch_memory) as unrun:
+    with watching(_loader, _torch_memory) as unrun:
         with DataLoader(pipeline.take(2), True, device="cuda", fields=None) as loader:
             loader.sampler.set_epoch(0)
             copy = pickle.loads(pickle.dumps(loader))
             assert_same(images(copy)[1], images(loader)[1])
         assert (loader.batch_size, len(loader.sampler), loader.device) == (3, 96, torch.device("cuda:0"))
+
+        mixing = DataLoader(
+            gl.image_files(small_files, range(11)).map(gl.decode(), gl.center_crop(8)).batch(4).map(gl.mixup(11, 1.0))
+        )
+        mixing.mixup_enabled = not mixing.mixup_enabled
+        assert [labels.argmax(1).tolist() for _, labels in accelerate.skip_first_batches(mixing, 2)] == [[8, 9, 10]]
 
         group = {"is_initialized": lambda: True, "get_rank": lambda: 1, "get_world_size": lambda: 2}
         with mock.patch.multiple(torch.distributed, **group), cupy.cuda.Device(1):

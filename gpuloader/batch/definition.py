@@ -5,14 +5,16 @@ Maps commute with ordering, so however they were mixed, a sample is picked by th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpuloader.backends.base import MemoryCap, Setup
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.core import tree
+from gpuloader.core.channels import is_channels_first
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.elements import Call
+from gpuloader.core.once import Once
 from gpuloader.core.rng import Draws, salt
 from gpuloader.core.tree import Tree
 from gpuloader.ops.labels import OneHot
@@ -39,6 +41,14 @@ class Batching:
     layout: str = "NHWC"
     stages: tuple[Callable[[Order], Order], ...] = ()  # that count batches
     calls: tuple[BatchCall, ...] = ()
+    lays_out: bool = False  # whether the layout was asked for; if not, channels-first images stay as they are
+
+    def transposes(self, fields: Tree) -> bool:
+        """Whether the images among these columns or specs of a batch must be turned to have the layout."""
+        if self.layout != "NHWC":
+            return True
+        images = tree.get(fields, "image") if self.lays_out and tree.has(fields, "image") else None
+        return is_channels_first(getattr(images, "shape", ())[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +64,8 @@ class Definition:
     depth: int = AUTOTUNE
     shards: tuple[int, ...] = ()  # the index of each shard()
     salted_names: tuple[str, ...] = ()  # of all stages that may draw
+    moved_by: str | None = None  # the first step that moves the image's pixels, and no other field's
+    once: Once = field(default_factory=Once)
 
     def salted(self, name: str) -> tuple["Definition", int]:
         """The salt for the draws of one more stage of this name."""

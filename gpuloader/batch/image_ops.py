@@ -1,10 +1,14 @@
 """The ops that the image kernels run in one go, and the passes that they have declared."""
 
+import functools
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuloader.core.rng import Draws
+from gpuloader.core.tree import Tree
 from gpuloader.ops.base import Op
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
@@ -27,6 +31,23 @@ class ImageOps:
     @property
     def random(self) -> bool:
         return any(op.random for ops in self.views for op, _ in ops)
+
+    @functools.cached_property
+    def traced(self) -> list[dict[str, int]]:
+        """For each view: the values that each of its plan's `drawn` arrays has for an image, by a name of its own."""
+        views: list[dict[str, int]] = []
+        for ops in self.views:
+            uses: Counter[str] = Counter()
+            views.append({})
+            for name, values in (each for op, _ in ops for each in op.traced):
+                uses[name] += 1
+                views[-1][name if uses[name] == 1 else f"{name}_{uses[name]}"] = values
+        return views
+
+    def drawn(self, plans: Sequence[Plan]) -> Tree:
+        """The field of a trace."""
+        arrays = ([each.astype(np.float64) for each in plan.drawn] for plan in plans)
+        return self.passes.arranged([dict(zip(*pair, strict=True)) for pair in zip(self.traced, arrays, strict=True)])
 
     def plans(self, upright_sizes: Pairs, draws: Draws) -> list[Plan]:
         plans = []

@@ -10,8 +10,10 @@ from gpuloader.backends.base import AllocatorHook, Batch, MemoryCap, Slot
 from gpuloader.backends.devices import create_backend
 from gpuloader.batch.definition import BatchCall, Definition
 from gpuloader.batch.reading import ImageReader
+from gpuloader.batch.review import Review
 from gpuloader.batch.schedule import Step
 from gpuloader.core import tree
+from gpuloader.core.channels import axes_to
 from gpuloader.core.columns import Noise, collate, on_host
 from gpuloader.core.elements import Call, on_field
 from gpuloader.core.sequencer import Sequencer
@@ -38,6 +40,7 @@ class BatchMaker:
         self._definition, self._trace, self._source, self._ops = definition, trace, definition.source, definition.ops
         self._batching, self._reader = definition.batch_settings, ImageReader()
         self._calls = (*definition.calls, *(on_field("image", call) for call in definition.image_calls))
+        self._review = Review(definition)
         raw_files = isinstance(self._source, FileTable) and not self._ops
         self._in_python = definition.input_spec is None or bool(self._calls) or raw_files
         # A table's labels are already what a batch holds.
@@ -89,7 +92,9 @@ class BatchMaker:
             columns = tree.change(columns, "label", lambda labels: on_host(labels).astype(np.int64).reshape(-1))
         if one_hot := self._definition.one_hot:
             columns = tree.change(columns, "label", lambda labels: one_hot.encode(on_host(labels)))
-        if self._batching.layout != "NHWC" and not self._ops:
+        if self._review.wants_columns:
+            self._review.columns(columns)
+        if not self._ops and self._batching.transposes(columns):
             columns = self._definition.with_images(columns, functools.partial(_laid_out, self._batching.layout))
         return columns
 
@@ -106,7 +111,10 @@ class BatchMaker:
 
         # An item may hide functions that are to run in order.
         elements = sequencer.map(load, places, 1 if self._definition.order.itemized else self._source.parallel)
-        for call in self._calls:
+        for call in self._definition.calls:
+            elements = sequencer.map(functools.partial(apply, call), places, call.parallel)
+        self._review.sample(elements[0])
+        for call in self._calls[len(self._definition.calls) :]:
             elements = sequencer.map(functools.partial(apply, call), places, call.parallel)
         return elements
 
@@ -124,6 +132,7 @@ class BatchMaker:
             if self._trace:
                 crops, flips = zip(*(plan.trace() for plan in plans), strict=True)
                 fields["crop"], fields["flipped"] = passes.arranged([*crops]), passes.arranged([*flips])
+                fields |= {"drawn": self._ops.drawn(plans)} if any(self._ops.traced) else {}
         return tree.extended(columns, fields)
 
     def _apply(self, call: BatchCall, step: Step, slot: Slot, final: bool, batch: Batch) -> Batch:
@@ -140,11 +149,11 @@ def has_class_numbers(fields: Tree, definition: Definition, batch_axes: int) -> 
 
 
 def _laid_out(layout: str, images: Any) -> Any:
-    """For NHWC images that no image kernel touches."""
+    """For images that no image kernel touches."""
     if len(images.shape) != 4:
         raise ValueError(
             f"layout {layout!r} needs images of (height, width, channels), but they are {images.shape[1:]}"
         )
     if isinstance(images, Noise):
         return Noise(images.keys, images.size, layout)
-    return on_host(images).transpose(*map("NHWC".index, layout))
+    return on_host(images).transpose(axes_to(layout, images.shape[1:]))

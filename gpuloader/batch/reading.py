@@ -1,5 +1,6 @@
 """Gets a batch's images into one buffer, as files or as RGB pixels, and finds their sizes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpuloader.backends.base import Backend, Slot
 from gpuloader.codecs.host import decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.channels import is_channels_first, is_rgb_planes
 from gpuloader.core.columns import Files, Rows, on_host
 from gpuloader.core.jit import i64, jit
 from gpuloader.core.stopwatch import Stopwatch
@@ -79,10 +81,10 @@ def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, ND
         array = np.frombuffer(image, np.uint8) if isinstance(image, bytes | bytearray) else np.asarray(image)
         if array.dtype == np.uint8 and array.shape[2:] == (3,) and array.size:
             pixels[place] = array
+        elif array.dtype == np.uint8 and is_rgb_planes(array.shape):
+            pixels[place] = array.transpose(1, 2, 0)
         elif array.dtype != np.uint8 or array.ndim != 1:
-            found = f"the text {image!r:.80}" if isinstance(image, str) else f"{array.dtype} of shape {array.shape}"
-            advice = "pass encoded bytes or uint8 (height, width, 3), and normalize only after your functions"
-            raise UnusableImageError(place, f"its image is {found}; {advice}")
+            raise _no_image(place, image, array)
         elif not decodes:
             raise UnusableImageError(place, "its image is encoded; put gl.decode() before the other ops")
         elif len(array) > MAX_FILE_BYTES:
@@ -92,6 +94,19 @@ def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, ND
             buffer.data[start : start + len(array)] = array
             extents[place] = start, len(array), 0
     return extents
+
+
+def _no_image(place: int, image: Any, array: NDArray[Any]) -> UnusableImageError:
+    found = f"the text {image!r:.80}" if isinstance(image, str) else f"{array.dtype} of shape {array.shape}"
+    advice = "pass encoded bytes or uint8 (height, width, 3), and normalize only after your functions"
+    if isinstance(image, Mapping):
+        found, advice = "a dict", 'return the image itself, as in lambda image: transform(image=image)["image"]'
+    elif array.dtype == np.uint8 and array.ndim == 2:
+        advice = "ops take three channels, so write gl.grayscale(), or Grayscale(3) in torchvision"
+    elif array.dtype.kind == "f" and is_channels_first(array.shape):
+        found += ", channels-first as from ToTensor"
+        advice = 'ops take uint8, so put them first, or write gl.normalize() and batch(..., layout="NCHW") in its place'
+    return UnusableImageError(place, f"its image is {found}; {advice}")
 
 
 @jit

@@ -43,8 +43,8 @@ def _as_bytes(images: NDArray[Any], store: Store) -> NDArray[np.uint8]:
     if images.dtype == np.uint8:
         return images
     # Floats that no op has normalized, such as synthetic ones, are taken to lie in [-1, 1].
-    mean, std = (store.normalization.mean, store.normalization.std) if store.normalization else (0.5, 0.5)
-    return np.rint((images.astype(np.float32) * std + mean) * 255).clip(0, 255).astype(np.uint8)  # type: ignore[no-any-return]
+    black, white = (store.levels[:, 0], store.levels[:, -1]) if store.normalization else (-1, 1)
+    return np.array(np.rint((images.astype(np.float32) - black) / (white - black) * 255).clip(0, 255), np.uint8)
 
 
 def _caption(label: Any, classes: tuple[str, ...] | None) -> str:

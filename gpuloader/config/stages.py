@@ -25,7 +25,13 @@ def with_stage(pipeline: Pipeline, table: dict[str, Any]) -> Pipeline:
 
 def _op(table: dict[str, Any]) -> Any:
     name = names.known("op", table.pop("name", ""), names.OPS)
+    if name in ("random_apply", "random_choice") and "ops" in table:
+        table["ops"] = _nested(table["ops"])
     return names.call(_views if name == "views" else names.OPS[name], table, name)
+
+
+def _nested(given: Any) -> Any:
+    return list(map(_nested, given)) if isinstance(given, list) else _op(names.table(given))
 
 
 def _views(view: list[Any]) -> Any:

@@ -83,6 +83,17 @@ def as_array(value: Any) -> NDArray[Any]:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def ragged_kept(value: Any) -> Any:
+    """A list that makes no array stays on the host as one object for each item, as text does."""
+    if not isinstance(value, list):
+        return value
+    items = [item.get() if type(item).__module__.startswith("cupy") else item for item in value]
+    try:
+        return as_array(items)
+    except ValueError:
+        return objects(items)
+
+
 def stack(*values: Any) -> NDArray[Any]:
     arrays = []
     for place, value in enumerate(values):

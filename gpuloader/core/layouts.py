@@ -16,5 +16,12 @@ def output_type(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def type_name(dtype: Any) -> Any:
+    """Of a framework's dtype. `np.float16` is a class, and PyTorch's dtypes only print their names."""
+    if isinstance(dtype, type):
+        return dtype.__name__
+    return getattr(dtype, "name", None) or (str(dtype)[6:] if str(dtype).startswith("torch.") else dtype)
+
+
 def image_shape(layout: str, batch: Any, height: Any, width: Any) -> tuple[Any, ...]:
     return tuple(map({"N": batch, "H": height, "W": width, "C": 3}.get, layout))

@@ -15,15 +15,21 @@ from gpuloader.core import cache, tree
 from gpuloader.core.digest import digest
 from gpuloader.core.layouts import LAYOUTS
 from gpuloader.errors import SampleError
+from gpuloader.ops.affine import random_rotation
+from gpuloader.ops.aug_mix import aug_mix
 from gpuloader.ops.auto_augment import rand_augment
 from gpuloader.ops.colours import color_jitter
-from gpuloader.ops.crops import random_resized_crop
 from gpuloader.ops.decode import decode
+from gpuloader.ops.flips import random_flip
 from gpuloader.ops.gaussian_blur import gaussian_blur
-from gpuloader.ops.geometry import random_flip, resize
+from gpuloader.ops.keep_ratio import letterbox
 from gpuloader.ops.labels import mixup
 from gpuloader.ops.normalize import normalize
+from gpuloader.ops.perspective import random_perspective
 from gpuloader.ops.random_erasing import random_erasing
+from gpuloader.ops.random_resized_crop import random_resized_crop
+from gpuloader.ops.resizes import resize
+from gpuloader.ops.timm_auto_augment import timm_auto_augment
 from gpuloader.order.base import Lap
 from gpuloader.pipeline import Pipeline, inputs
 
@@ -48,6 +54,12 @@ def thorough_pipelines() -> dict[str, Pipeline]:
     effects = rand_augment(4, interpolation="bicubic"), color_jitter(0.4, 0.4, 0.4, 0.2), gaussian_blur(9)
     augmented = cropped.map(*effects, normalize(dtype="float16"), random_erasing(value="random"))
     pipelines["augment before the crop"] = source.map(*effects, random_resized_crop(48)).batch(len(files))
+    warps = (
+        random_rotation(40, "bicubic", expand=True),
+        random_perspective(p=0.9),
+        letterbox(48, interpolation="lanczos"),
+    )
+    pipelines["warp and blend"] = cropped.map(*warps, aug_mix(), timm_auto_augment("3a")).batch(len(files))
     return pipelines | {"augment and mix": augmented.batch(len(files)).map(mixup(len(files), 1.0))}
 
 

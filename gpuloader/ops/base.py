@@ -2,11 +2,13 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from dataclasses import MISSING
+from typing import ClassVar
 
-from gpuloader.core import checks
-from gpuloader.core.rng import Keys
-from gpuloader.plan.passes import FILTERS, PassList
+import numpy as np
+
+from gpuloader.core.rng import Keys, salt, sample_keys
+from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 
 
@@ -25,6 +27,11 @@ class Op(ABC):
         A random op draws from its key for each image.
         """
 
+    @property
+    def traced(self) -> tuple[tuple[str, int], ...]:
+        """For each array that `edit` adds to the plan's `drawn`: its name, and its values for each image."""
+        return ()
+
     def require_decoded(self, passes: PassList) -> None:
         if passes.decoded is False:
             raise ValueError(f"{self} needs pixels, but the images are encoded; put gl.decode() before it")
@@ -35,10 +42,13 @@ class Op(ABC):
             raise ValueError(f"{self} works on uint8 pixels, but follows normalize(); put it before normalize()")
 
     def __repr__(self) -> str:
-        values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in values)})"
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr)
+        shown = (
+            f"{field.name}={value!r}" for field, value in values if field.default is MISSING or value != field.default
+        )
+        return f"{self.name}({', '.join(shown)})"
 
 
-def filter_name(op: str, interpolation: Any) -> str:
-    """Also takes torchvision's InterpolationMode, whose values are these names."""
-    return checks.choice(f"{op}'s interpolation", getattr(interpolation, "value", interpolation), FILTERS)
+def child_keys(keys: Keys, name: str, ordinal: int = 0) -> Keys:
+    """Keys for a part of an op, whose draws are independent of the op's own."""
+    return sample_keys(np.uint64(salt(name, ordinal)), keys.view(np.int64))

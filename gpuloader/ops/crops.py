@@ -1,6 +1,5 @@
 """Ops that keep a part of each image."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,94 +7,13 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.jit import jit
-from gpuloader.core.rng import Keys, below, uniform
-from gpuloader.ops.base import Op, filter_name
+from gpuloader.core.rng import Keys, below
+from gpuloader.ops.base import Op
+from gpuloader.ops.fill import Borders, Fill, borders, outside, padding_of
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
+from gpuloader.plan.warps import BLACK, Colour
 from gpuloader.plan.windows import Pairs
-
-_ATTEMPTS = 10
-
-
-@dataclass(frozen=True, repr=False)
-class RandomResizedCrop(Op):
-    name = "random_resized_crop"
-    random = True
-    size: tuple[int, int]
-    scale: tuple[float, float]
-    ratio: tuple[float, float]
-    interpolation: str
-
-    def declare(self, passes: PassList) -> PassList:
-        self.require_bytes(passes)
-        return passes.crop(None).resize(self.size, self.interpolation)
-
-    def edit(self, plan: Plan, keys: Keys) -> None:
-        plan.crop(*_draw_boxes(plan.sizes, self.scale, self.ratio, keys))
-        plan.resize(plan.for_all(self.size))
-
-
-@jit
-def _draw_boxes(
-    sizes: Pairs, scale: tuple[float, float], ratio: tuple[float, float], keys: Keys
-) -> tuple[Pairs, Pairs]:
-    corners, boxes = np.empty(sizes.shape, np.int64), np.empty(sizes.shape, np.int64)
-    narrowest, widest = math.log(ratio[0]), math.log(ratio[1])
-    for place in range(len(sizes)):
-        key, full_height, full_width = keys[place], sizes[place, 0], sizes[place, 1]
-        for attempt in range(_ATTEMPTS):
-            share = scale[0] + (scale[1] - scale[0]) * uniform(key, 2 + 2 * attempt)
-            aspect = math.exp(narrowest + (widest - narrowest) * uniform(key, 3 + 2 * attempt))
-            area = full_height * full_width * share
-            height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-            if 0 < height <= full_height and 0 < width <= full_width:
-                top, left = below(key, 0, full_height - height + 1), below(key, 1, full_width - width + 1)
-                break
-        else:
-            # The largest central box whose ratio is allowed.
-            height, width = full_height, full_width
-            if full_width / full_height < ratio[0]:
-                height = max(round(width / ratio[0]), 1)
-            elif full_width / full_height > ratio[1]:
-                width = max(round(height * ratio[1]), 1)
-            top, left = (full_height - height) // 2, (full_width - width) // 2
-        corners[place, 0], corners[place, 1] = top, left
-        boxes[place, 0], boxes[place, 1] = height, width
-    return corners, boxes
-
-
-def random_resized_crop(
-    size: int | Sequence[int],
-    scale: Sequence[float] = (0.08, 1.0),
-    ratio: Sequence[float] = (3 / 4, 4 / 3),
-    interpolation: str = "bilinear",
-) -> Op:
-    """Crop a random box and resize it, as torchvision's `RandomResizedCrop` does.
-
-    If ten draws give no box that fits, it takes the largest central box that `ratio` allows. The resize equals
-    Pillow's when Pillow resizes horizontally first; see `resize`.
-
-    Args:
-        size: The output's (height, width) in pixels, or one number for a square; each from 1 to 16,384.
-        scale: (low, high) of the box's area, as a share of the image's.
-        ratio: (low, high) of the box's width divided by its height, both above 0.
-        interpolation: "nearest", "bilinear" or "bicubic".
-
-    Example:
-        >>> images = gl.image_folder("gpuloader-demo/images").map(gl.decode())
-        >>> images.map(gl.random_resized_crop(64, scale=(0.5, 1.0))).batch(32).element_spec["image"].shape
-        (32, 64, 64, 3)
-    """
-    name = RandomResizedCrop.name
-    ratios = checks.interval(f"{name}'s ratio", ratio)
-    if ratios[0] == 0:
-        raise ValueError(f"{name}'s ratio is {ratio!r}; pass ratios above 0, such as (3 / 4, 4 / 3)")
-    return RandomResizedCrop(
-        checks.size(f"{name}'s size", size),
-        checks.interval(f"{name}'s scale", scale),
-        ratios,
-        filter_name(name, interpolation),
-    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,7 +21,10 @@ class RandomCrop(Op):
     name = "random_crop"
     random = True
     size: tuple[int, int]
-    padding: tuple[int, int, int, int]
+    padding: Borders
+    pad_if_needed: bool = False
+    fill: Colour = BLACK.fill
+    padding_mode: str = BLACK.mode
 
     @property
     def _smallest_image(self) -> tuple[int, int]:
@@ -112,68 +33,80 @@ class RandomCrop(Op):
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)
-        size = passes.store.size
+        size = None if self.pad_if_needed else passes.store.size
         if size and any(side < least for side, least in zip(size, self._smallest_image, strict=True)):
             raise ValueError(f"{self} does not fit images of {size}; crop less or add padding")
-        return passes.crop(self.size)
+        return passes.crop(self.size, padding_of(self))
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         left, top, _, _ = self.padding
         corners = plan.for_all((-top, -left)).copy()
-        too_small = _add_offsets(corners, plan.sizes, self._smallest_image, keys)
-        if too_small >= 0:
-            raise plan.refuse(too_small, f"too small for {self}; put resize({max(self.size)}) before it")
-        plan.crop(corners, plan.for_all(self.size))
+        if _add_offsets(corners, plan.sizes, self._smallest_image, keys) and not self.pad_if_needed:
+            plan.require_at_least(
+                self._smallest_image, lambda: f"too small for {self}; put resize({max(self.size)}) before it"
+            )
+        plan.crop(corners, plan.for_all(self.size), padding_of(self))
 
 
 @jit
-def _add_offsets(corners: Pairs, sizes: Pairs, smallest: tuple[int, int], keys: Keys) -> int:
-    """Returns the place of the first image that is too small, or -1."""
+def _add_offsets(corners: Pairs, sizes: Pairs, smallest: tuple[int, int], keys: Keys) -> bool:
+    """Returns whether any image is too small. Such an image lies anywhere inside its crop."""
+    too_small = False
     for place in range(len(sizes)):
         for axis in range(2):
             spare = sizes[place, axis] - smallest[axis]
-            if spare < 0:
-                return place
-            corners[place, axis] += below(keys[place], axis, spare + 1)
-    return -1
+            corners[place, axis] += min(spare, 0) + below(keys[place], axis, abs(spare) + 1)
+            too_small |= spare < 0
+    return too_small
 
 
-def random_crop(size: int | Sequence[int], padding: int | Sequence[int] | None = 0) -> Op:
+def random_crop(
+    size: int | Sequence[int],
+    padding: int | Sequence[int] | None = 0,
+    pad_if_needed: bool = False,
+    fill: Fill = 0,
+    padding_mode: str = "constant",
+) -> Op:
     """Crop at a random place, as torchvision's `RandomCrop` does.
 
-    An image that is smaller than `size` even with its padding raises `SampleError`. If its size is known beforehand,
-    `map` raises `ValueError` instead.
+    Without `pad_if_needed`, an image that is smaller than `size` even with its padding raises `SampleError`. If its
+    size is known beforehand, `map` raises `ValueError` instead.
 
     Args:
         size: The output's (height, width) in pixels, or one number for a square; each from 1 to 16,384.
-        padding: The pixels of black to add before cropping: one number for all sides, (left and right, top and
-            bottom), or (left, top, right, bottom). None adds none.
+        padding: The pixels to add before cropping: one number for all sides, (left and right, top and bottom), or
+            (left, top, right, bottom). None adds none.
+        pad_if_needed: Whether to pad an image that is too small further, on both sides, by what it lacks.
+        fill: The colour of the padding: one level from 0 to 255, or (red, green, blue).
+        padding_mode: "constant" pads with `fill`. "edge" repeats the last pixel. "reflect" mirrors the image about
+            that pixel, and "symmetric" mirrors it with that pixel.
 
     Example:
         >>> images = gl.from_tensor_slices(np.zeros((8, 32, 32, 3), np.uint8))
         >>> images.map(gl.random_crop(32, padding=4)).element_spec.shape
         (32, 32, 3)
     """
-    given = checks.items(0 if padding is None else padding)
-    if len(given) not in (1, 2, 4):
-        raise ValueError(f"random_crop's padding is {padding!r}; pass 1, 2 or 4 integers")
-    left, top, right, bottom = (
-        checks.integer("random_crop's padding", width, 0, checks.MAX_SIDE) for width in (given * 4)[:4]
+    return RandomCrop(
+        checks.size("random_crop's size", size),
+        borders("random_crop", 0 if padding is None else padding, 0),
+        checks.flag("random_crop's pad_if_needed", pad_if_needed),
+        *outside("random_crop", fill, padding_mode),
     )
-    return RandomCrop(checks.size("random_crop's size", size), (left, top, right, bottom))
 
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Op):
     name = "center_crop"
     size: tuple[int, int]
+    fill: Colour = BLACK.fill
+    padding_mode: str = BLACK.mode
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)
-        return passes.crop(self.size)
+        return passes.crop(self.size, padding_of(self))
 
     def edit(self, plan: Plan, keys: Keys) -> None:
-        plan.crop(_corners(plan.sizes, self.size), plan.for_all(self.size))
+        plan.crop(_corners(plan.sizes, self.size), plan.for_all(self.size), padding_of(self))
 
 
 @jit
@@ -187,18 +120,21 @@ def _corners(sizes: Pairs, size: tuple[int, int]) -> Pairs:
     return corners
 
 
-def center_crop(size: int | Sequence[int]) -> Op:
-    """Keep the middle of each image, as torchvision's `CenterCrop` does. A smaller image is padded with black.
+def center_crop(size: int | Sequence[int], fill: Fill = 0, padding_mode: str = "constant") -> Op:
+    """Keep the middle of each image, as torchvision's `CenterCrop` does. A smaller image is padded.
 
     Args:
         size: The output's (height, width) in pixels, or one number for a square; each from 1 to 16,384.
+        fill: The colour of the padding: one level from 0 to 255, or (red, green, blue).
+        padding_mode: "constant" pads with `fill`. "edge" repeats the last pixel. "reflect" mirrors the image about
+            that pixel, and "symmetric" mirrors it with that pixel.
 
     Example:
         >>> images = gl.image_folder("gpuloader-demo/images").map(gl.decode())
         >>> images.map(gl.resize(256), gl.center_crop(224)).element_spec["image"].shape
         (224, 224, 3)
     """
-    return CenterCrop(checks.size("center_crop's size", size))
+    return CenterCrop(checks.size("center_crop's size", size), *outside("center_crop", fill, padding_mode))
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,7 +13,7 @@ class Shuffle(Stage):
     """A permutation of the whole data set that needs no table. `salt` tells a pipeline's shuffles apart."""
 
     def __init__(self, inner: Order, seed: int | None, reshuffle: bool, salt: int) -> None:
-        self._seed, self._reshuffle, self._salt = seed, reshuffle, salt
+        self._seed, self.reshuffle, self._salt = seed, reshuffle, salt
         self._varies = seed is None or reshuffle
         super().__init__(inner, Variation.REORDERED if self._varies else Variation.FIXED)
 
@@ -23,11 +23,11 @@ class Shuffle(Stage):
         return self.inner.picks(positions, lap)
 
     def describe(self, lap: Lap) -> str:
-        return f"{self.inner.describe(lap)} shuffle {self._seed} {self._reshuffle}"
+        return f"{self.inner.describe(lap)} shuffle {self._seed} {self.reshuffle}"
 
     def key(self, lap: Lap) -> int:
         seed = lap.seed if self._seed is None else self._seed
-        return derive_cached(0, seed, self._salt, lap.key if self._reshuffle else 0)
+        return derive_cached(0, seed, self._salt, lap.key if self.reshuffle else 0)
 
     def rests(self, lap: Lap) -> bool:
         return self._varies and not lap.shuffling

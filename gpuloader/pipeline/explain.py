@@ -11,7 +11,8 @@ from gpuloader.core import tree
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.tree import Tree
 from gpuloader.plan.effects import needs_table
-from gpuloader.plan.passes import Effect, PassList, Resample, Store
+from gpuloader.plan.passes import Combine, Effect, PassList, Resample, Store, Warp
+from gpuloader.plan.warps import PADDING_MODES
 from gpuloader.sources.arrays import Arrays
 from gpuloader.sources.synthetic import Synthetic
 
@@ -74,6 +75,10 @@ def _image_kernels(passes: PassList, layout: str) -> list[tuple[str, str]]:
             kernels += [("levels", "a table of levels for each image")] * needs_table(each.kinds)
             kinds = ", ".join(kind.name.lower() for kind in sorted(each.kinds))
             kernels.append(("effect", f"for each image its own of: {kinds}"))
+        elif isinstance(each, Warp):
+            kernels.append(("warp", f"{each.kind} {'padding' if each.kind in PADDING_MODES else 'map'}"))
+        elif isinstance(each, Combine):
+            kernels.append(("combine", f"mix each image with {len(each.chains)} augmented copies"))
     return kernels + [("finish", ", ".join(_store_steps(each, layout))) for each in passes.stores if not passes.fused]
 
 
@@ -96,7 +101,9 @@ def _memory(definition: Definition, spec: Tree) -> list[str]:
             f"about {size * TYPICAL_WORKING_BYTES / 1e6:,.0f} MB more for each, to decode ImageNet-sized files"
         )
     if definition.ops and definition.ops.passes.resamples_effects:
-        lines.append(f"a crop follows a colour op, so a batch that needs over {PART_BYTES >> 20} MiB runs in parts")
+        lines.append(
+            f"a crop follows a colour op or a warp, so a batch that needs over {PART_BYTES >> 20} MiB runs in parts"
+        )
     return lines
 
 

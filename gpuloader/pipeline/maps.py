@@ -10,7 +10,10 @@ import numpy as np
 from gpuloader.batch import host_ops
 from gpuloader.batch.definition import BatchCall, Definition
 from gpuloader.batch.image_ops import ImageOps
+from gpuloader.batch.masks import geometry_in
 from gpuloader.core import tree
+from gpuloader.core.channels import is_rgb_planes
+from gpuloader.core.columns import ragged_kept
 from gpuloader.core.elements import Call, on_field, user_call
 from gpuloader.core.rng import Draws
 from gpuloader.core.tree import Spec, Tree
@@ -18,18 +21,21 @@ from gpuloader.ops.base import Op
 from gpuloader.ops.crops import CentralCrop
 from gpuloader.ops.labels import MixUp, OneHot
 from gpuloader.ops.views import Views
+from gpuloader.pipeline.transforms import adapted
+from gpuloader.pipeline.watch import Watched
 from gpuloader.plan.passes import Effect, PassList
 from gpuloader.sources.table import FileTable
 
 
 def with_function(definition: Definition, function: Callable[..., Any], parallel: int) -> Definition:
     definition, salt = definition.salted("map")
-    call = user_call(function, salt, parallel)
+    call = user_call(adapter := adapted(function, definition), salt, parallel)
+    call = call._replace(function=Watched(call.function, function))
     if batching := definition.batching:
         whole = BatchCall(functools.partial(_call_on_batch, call), parallel)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, whole)))
     if definition.has_pixel_ops:
-        definition = _with_ops_on_host(definition)
+        definition = _with_ops_on_host(definition if adapter is function else _moving(definition, function))
         return replace(definition, image_calls=(*definition.image_calls, call))
     definition = with_labels_encoded(definition)
     return replace(definition, calls=(*definition.calls, call))
@@ -52,11 +58,15 @@ def with_op(definition: Definition, op: Op | OneHot) -> Definition:
             batching = replace(batching, calls=batching.calls[:-1])
         else:
             before = (None if batching else definition.ops) or _start(definition, op)
-        definition, step = _extended(definition, before, op)
+        definition, step = _extended(_moving(definition, op), before, op)
     if batching:
         call = host_ops.batch_call(step, batching.layout)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, call)))
     return replace(definition, one_hot=step) if isinstance(step, OneHot) else replace(definition, ops=step)
+
+
+def _moving(definition: Definition, step: Any) -> Definition:
+    return replace(definition, moved_by=definition.moved_by or geometry_in(step))
 
 
 def _extended(definition: Definition, ops: ImageOps, op: Op) -> tuple[Definition, ImageOps]:
@@ -111,7 +121,7 @@ def rgb_ops(image: Any) -> ImageOps | None:
 
 
 def _call_on_batch(call: Call, batch: Tree, draws: Draws) -> Tree:
-    return call.function(batch, draws.at(0))
+    return tree.map_leaves(ragged_kept, call.function(batch, draws.at(0)))
 
 
 def _start(definition: Definition, op: Op) -> ImageOps:
@@ -126,8 +136,10 @@ def _start(definition: Definition, op: Op) -> ImageOps:
         return ImageOps(PassList(decoded=None))
     if ops := rgb_ops(image):
         return ops
+    if isinstance(image, Spec) and image.dtype == np.uint8 and is_rgb_planes(image.shape):
+        return ImageOps(PassList(decoded=True).with_store(size=image.shape[1:]))
     found = f"{image.dtype} of shape {image.shape}" if isinstance(image, Spec) else tree.skeleton(image)
     raise ValueError(
         f"{op} takes no images of {found}, as {definition.source.description} gives; "
-        "pass uint8 of (height, width, 3), or drop the op"
+        "pass uint8 of (height, width, 3) or channels-first (3, height, width), or drop the op"
     )

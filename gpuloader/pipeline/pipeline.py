@@ -11,6 +11,7 @@ from gpuloader.batch.schedule import Schedule
 from gpuloader.core import checks
 from gpuloader.core.elements import function_name
 from gpuloader.core.layouts import LAYOUTS
+from gpuloader.core.once import Once
 from gpuloader.core.tree import Tree
 from gpuloader.ops.base import Op
 from gpuloader.ops.labels import OneHot
@@ -25,10 +26,18 @@ from gpuloader.pipeline import maps, prescans
 from gpuloader.pipeline.batching import with_batching
 from gpuloader.pipeline.explain import explain
 from gpuloader.pipeline.spec import element_spec
+from gpuloader.pipeline.splits import warn_of_leak
 
 MAX_BATCH = 65_535  # the limit of a CUDA grid's second dimension
 
 Mapped = Op | OneHot | Callable[..., Any]
+
+
+class _Default(str):
+    """Equals the text, but can be told from the same text given by a caller."""
+
+
+_UNSAID = _Default("NHWC")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,7 +108,8 @@ class Pipeline:
             >>> [int(x) for x in gl.Loader(gl.range(5).take(2))]
             [0, 1]
         """
-        return self._counting(functools.partial(Slice, stop=checks.count_or_all("take's n", n)), f"take({n})")
+        warn_of_leak(self._definition, "take", count := checks.count_or_all("take's n", n))
+        return self._counting(functools.partial(Slice, stop=count), f"take({n})")
 
     def skip(self, n: int) -> "Pipeline":
         """Drop the first elements. Their files are not read.
@@ -111,7 +121,8 @@ class Pipeline:
             >>> [int(x) for x in gl.Loader(gl.range(5).skip(2))]
             [2, 3, 4]
         """
-        return self._counting(functools.partial(Slice, start=checks.count_or_all("skip's n", n)), f"skip({n})")
+        warn_of_leak(self._definition, "skip", count := checks.count_or_all("skip's n", n))
+        return self._counting(functools.partial(Slice, start=count), f"skip({n})")
 
     def shard(self, num_shards: int, index: int) -> "Pipeline":
         """Keep every `num_shards`-th element. The loader does not split such a pipeline again among ranks.
@@ -198,6 +209,7 @@ class Pipeline:
         A function receives an element, with a tuple unpacked into arguments; after an op on the image, only the image.
         In both cases it runs on the host, as do the ops before it. After `batch`, it receives the whole batch on the
         device. If it has a parameter named `rng`, that is passed a seeded NumPy `Generator`: use it for all randomness.
+        Before `batch`, a transform of torchvision, timm or albumentations is given the image in the form that it takes.
 
         Args:
             *ops_or_functions: Ops, such as `gl.decode()`, and functions that return what replaces their input.
@@ -225,7 +237,7 @@ class Pipeline:
             names.append(function_name(each) if callable(each) else repr(each))
         return _then(definition, f"map({', '.join(names)})")
 
-    def batch(self, size: int, drop_remainder: bool = False, pad: bool = False, layout: str = "NHWC") -> "Pipeline":
+    def batch(self, size: int, drop_remainder: bool = False, pad: bool = False, layout: str = _UNSAID) -> "Pipeline":
         """Stack samples into batches. The images of a batch must have one size, so crop or resize them first.
 
         Args:
@@ -233,7 +245,8 @@ class Pipeline:
             drop_remainder: Whether to drop a short last batch, as for training.
             pad: Whether to fill it up instead with samples from the start of the epoch, as for evaluation. Every batch
                 then has the boolean field "valid", which is false for those samples.
-            layout: The order of the images' axes: "NHWC", "NCHW" or "HWCN". They are contiguous in each.
+            layout: The order of the images' axes: "NHWC", "NCHW" or "HWCN". They are contiguous in each. Unless you
+                pass one, channels-first images that no op follows stay NCHW.
 
         Example:
             >>> [(values.tolist(), valid.tolist()) for values, valid in gl.Loader(gl.range(3).batch(2, pad=True))]
@@ -243,7 +256,8 @@ class Pipeline:
             checks.integer("batch's size", size, 1, MAX_BATCH),
             checks.flag("batch's drop_remainder", drop_remainder),
             checks.flag("batch's pad", pad),
-            checks.choice("batch's layout", layout, LAYOUTS),
+            checks.choice("batch's layout", "NHWC" if layout is _UNSAID else layout, LAYOUTS),
+            lays_out=layout is not _UNSAID,
         )
         if before := self._definition.batching:
             raise ValueError(f"the pipeline is already batched; keep one batch(), such as .batch({before.size * size})")
@@ -357,4 +371,4 @@ class Pipeline:
 
 
 def _then(definition: Definition, stage: str) -> Pipeline:
-    return Pipeline(replace(definition, stages=(*definition.stages, stage)))
+    return Pipeline(replace(definition, stages=(*definition.stages, stage), once=Once()))

@@ -69,7 +69,7 @@ def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Defin
     random = any(each.random for each in (call, *definition.calls, *image_calls)) or _maps_are_impure(definition)
     judge = _Judge(call, _child, with_labels_encoded(definition).calls, image_calls, bool(definition.calls))
     order = FlatMap(definition.order, Prescan(definition.order, definition.source, Call(judge, random), object))
-    return replace(definition, order=order, calls=(), image_calls=(), ops=None, one_hot=None)
+    return replace(definition, order=order, calls=(), image_calls=(), ops=None, one_hot=None, moved_by=None)
 
 
 def _prescan(

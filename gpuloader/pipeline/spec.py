@@ -10,6 +10,7 @@ from gpuloader.batch.definition import Definition
 from gpuloader.batch.maker import BatchMaker, has_class_numbers
 from gpuloader.batch.schedule import Schedule, Step
 from gpuloader.core import tree
+from gpuloader.core.channels import axes_to
 from gpuloader.core.columns import as_array
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import SampleError
@@ -49,7 +50,8 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
         return Spec((batch, *each.shape), each.dtype) if definition.batching else each
 
     def laid_out(image: Spec) -> Spec:
-        return Spec(tuple(image.shape["NHWC".index(at)] for at in layout), image.dtype) if layout != "NHWC" else image
+        axes = axes_to(layout, image.shape[1:])
+        return Spec(tuple(image.shape[axis] for axis in axes), image.dtype) if definition.batching else image
 
     if has_class_numbers(spec, definition, 0):
         spec = tree.put(spec, "label", Spec((), _INT))
@@ -65,7 +67,10 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
         spec = tree.put(spec, "image", passes.arranged(images))
         traced = {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if trace else {}
         added |= {name: passes.arranged([each] * len(passes.stores)) for name, each in traced.items()}
-    elif layout != "NHWC":
+        if trace and definition.ops and any(drawn := definition.ops.traced):
+            views = [{name: Spec((values,), np.dtype(np.float64)) for name, values in own.items()} for own in drawn]
+            added["drawn"] = passes.arranged([*views])
+    elif definition.batch_settings.transposes(spec):
         spec = tree.change(spec, "image", laid_out)
     return tree.extended(spec, tree.map_leaves(batched, added))
 

@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 
 from gpuloader.core.jit import helper, jit
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.passes import FILTERS, Resample
+from gpuloader.plan.filters import BICUBIC, NEAREST, SUPPORTS
 from gpuloader.plan.windows import Windows, whole
 
-NEAREST, BILINEAR, BICUBIC = range(len(FILTERS))  # also each filter's radius
 WEIGHT_BITS = 22
 MAX_PASS_PIXELS = 1 << 28
 
 AXIS = np.dtype(
     [
-        (name, np.int32)
+        (name, np.int16 if name in ("filter", "output_step") else np.int32)
         for name in (
             *("source_start", "source_step", "source_length", "source_low", "source_high"),
             "resized_length",
-            *("output_start", "output_step", "output_length", "output_low", "output_high"),
+            *("output_start", "filter", "output_step", "output_length", "output_low", "output_high"),
             *("read_start", "read_end"),  # the stored pixels that source_low to source_high stand for
             "max_taps",
         )
@@ -36,10 +35,10 @@ _MIRRORED = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1
 FIRST_TRANSPOSED = 5
 
 
-def lower_resample(axes: NDArray[Any], windows: list[Windows], resample: Resample, headers: NDArray[Any]) -> None:
-    """Fill `axes`, of shape (batch, 2), from a plan's entry."""
+def lower_resample(axes: NDArray[Any], windows: list[Windows], reads: int, headers: NDArray[Any]) -> None:
+    """Fill `axes`, of shape (batch, 2), from a plan's entry for a pass that `reads` that one."""
     outputs = windows[1] if windows[1:] else whole(np.ascontiguousarray(windows[0]["length"]))
-    too_large = _lower(axes, windows[0], outputs, resample.radius, headers, resample.reads == 0)
+    too_large = _lower(axes, windows[0], outputs, headers, reads == 0)
     if too_large >= 0:
         height, width = outputs[too_large]["extent"]
         cause = f"it would be {height} high and {width} wide, more than {MAX_PASS_PIXELS:,} pixels"
@@ -47,10 +46,10 @@ def lower_resample(axes: NDArray[Any], windows: list[Windows], resample: Resampl
 
 
 @helper
-def tap_range(axis: Any, radius: int, position: int) -> tuple[int, int]:
+def tap_range(axis: Any, filter_number: int, position: int) -> tuple[int, int]:
     """The pixels of the source window that Pillow weighs for one pixel of the resized image."""
     scale = axis.source_length / axis.resized_length
-    centre, support = (position + 0.5) * scale, radius * max(scale, 1.0)
+    centre, support = (position + 0.5) * scale, SUPPORTS[filter_number] * max(scale, 1.0)
     return max(int(centre - support + 0.5), 0), min(int(centre + support + 0.5), axis.source_length)
 
 
@@ -82,17 +81,17 @@ def move_origins(all_axes: NDArray[Any], firsts: NDArray[np.int64], place: int, 
 
 
 @helper
-def _narrow(axis: Any, radius: int) -> None:
+def _narrow(axis: Any) -> None:
     first = axis.output_start + axis.output_step * axis.output_low
     last = axis.output_start + axis.output_step * (axis.output_high - 1)
     low, high = min(first, last), max(first, last) + 1
     axis.max_taps = 1
     if axis.source_length != axis.resized_length:
-        # Nearest finds its pixel by a running sum, whose rounding a radius of 2 covers.
-        reach = radius if radius != NEAREST else 2
+        # Nearest finds its pixel by a running sum, whose rounding bicubic's support covers.
+        reach = BICUBIC if axis.filter == NEAREST else axis.filter
         low, high = tap_range(axis, reach, low)[0], tap_range(axis, reach, high - 1)[1]
-        if radius != NEAREST:
-            axis.max_taps = int(2 * radius * max(axis.source_length / axis.resized_length, 1.0)) + 2
+        if axis.filter != NEAREST:
+            axis.max_taps = int(2 * SUPPORTS[reach] * max(axis.source_length / axis.resized_length, 1.0)) + 2
     axis.source_low, axis.source_high = max(axis.source_low, low), min(axis.source_high, high)
     if axis.output_low >= axis.output_high or axis.source_low >= axis.source_high:  # all padding
         axis.output_low = axis.output_high = axis.source_low = axis.source_high = 0
@@ -108,7 +107,6 @@ def _lower(
     axes: NDArray[Any],
     sources: NDArray[Any],
     outputs: NDArray[Any],
-    radius: int,
     headers: NDArray[Any],
     oriented: bool,
 ) -> int:
@@ -123,8 +121,8 @@ def _lower(
             if oriented and _MIRRORED[headers[place].orientation, side]:
                 axis.source_start, axis.source_step = source.extent - 1 - source.start, -source.step
             axis.source_length, axis.source_low, axis.source_high = source.length, source.low, source.high
-            axis.resized_length = output.extent
+            axis.resized_length, axis.filter = output.extent, output.filter
             axis.output_start, axis.output_step = output.start, output.step
             axis.output_length, axis.output_low, axis.output_high = output.length, output.low, output.high
-            _narrow(axis, radius)
+            _narrow(axis)
     return -1

@@ -35,10 +35,12 @@ class Kind(IntEnum):
     BLUR = 12  # the vertical and the horizontal radius
     AFFINE = 13  # the affine map from an output position to its source
     ERASE = 14  # top, left, bottom, right
+    BOX_BLUR = 15  # the box's whole radius, the weight of a pixel in it, and that of the pixel at either end
 
 
 FIRST_STATISTIC, LAST_TABLE = Kind.CONTRAST, Kind.EQUALIZE
 MAX_RADIUS, BLUR_BITS = 15, 15
+BOX_PASSES, BOX_BITS = 3, 24  # along each axis; together they reach at most MAX_RADIUS
 NORMAL_BITS = 12
 ROLL, FLIP = range(2)
 

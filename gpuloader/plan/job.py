@@ -11,10 +11,10 @@ from gpuloader.core.tree import Tree
 from gpuloader.plan.axes import AXIS, FIRST_TRANSPOSED, lower_resample, move_origins, read_span
 from gpuloader.plan.effects import EFFECT, ERASURE, NO_MIX, normal_values
 from gpuloader.plan.passes import PassList, Size
-from gpuloader.plan.plan import Plan
+from gpuloader.plan.plan import Entry, Plan
 from gpuloader.plan.regions import find_regions
 from gpuloader.plan.rgb import rgb_rows
-from gpuloader.plan.windows import Pairs
+from gpuloader.plan.windows import Pairs, whole
 
 Records = tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]  # a job's extents, headers, regions and axes
 
@@ -47,8 +47,9 @@ class ImageJob(NamedTuple):
     extents: NDArray[Any]  # in the buffer: of a baseline JPEG's file, or of another image's RGB pixels
     headers: NDArray[Any]  # for RGB pixels, the width is that of the rows in the buffer
     regions: NDArray[Any]
-    axes: NDArray[Any]  # (resamples, batch, 2)
+    axes: NDArray[Any]  # (resamples and warps, batch, 2)
     effects: NDArray[Any]  # (effects, batch)
+    by_pass: dict[int, NDArray[Any]]  # for each Warp and Combine, a record for each image
     stores: list[StoreRecords]
     host_decoded: int
     array: NDArray[np.uint8] | None
@@ -63,7 +64,8 @@ class ImageJob(NamedTuple):
             return self
         own = (each[first:end] for each in (self.extents, self.headers, self.regions))
         axes, effects = (np.ascontiguousarray(each[:, first:end]) for each in (self.axes, self.effects))
-        return ImageJob._make((*own, axes, effects, self.stores, self.host_decoded, self.array))
+        by_pass = {number: records[first:end] for number, records in self.by_pass.items()}
+        return ImageJob._make((*own, axes, effects, by_pass, self.stores, self.host_decoded, self.array))
 
 
 class Job(NamedTuple):
@@ -74,18 +76,22 @@ class Job(NamedTuple):
 
 
 def lower(passes: PassList, plans: list[Plan], images: Images, buffer: ByteBuffer) -> ImageJob:
-    headers, rows, stores = images.headers, passes.rows, []
-    axes = np.empty((len(passes.resamples), len(headers), 2), AXIS)
+    headers, rows, stores, by_pass = images.headers, passes.rows, [], {}
+    axes = np.empty((len(passes.sizing), len(headers), 2), AXIS)
     effects = np.empty((len(passes.effects), len(headers)), EFFECT)
     for plan, path, store in zip(plans, passes.paths, passes.stores, strict=True):
         stores.append(StoreRecords(store.size or _common_size(plan), plan.erasures, plan.mix))
         for number, record in zip(path, plan.records, strict=True):
             if isinstance(record, list):
-                lower_resample(axes[rows[number]], record, passes.resamples[number], headers)
+                lower_resample(axes[rows[number]], record, passes.passes[number].reads, headers)
+            elif isinstance(record, Entry):
+                by_pass[number] = record.records
+                if number in passes.sizing:  # a Warp's axes only hold its sizes
+                    lower_resample(axes[rows[number]], [whole(record.sizes)], passes.passes[number].reads, headers)
             else:
                 effects[rows[number]] = record
     regions = find_regions(headers, axes, passes.first_rows)
-    job = ImageJob(images.extents, headers, regions, axes, effects, stores, images.host_decoded, images.array)
+    job = ImageJob(images.extents, headers, regions, axes, effects, by_pass, stores, images.host_decoded, images.array)
     for place, pixels in images.pixels.items():
         stage_pixels(job, passes, place, pixels, buffer)
     return job

@@ -1,9 +1,10 @@
 """The passes: the sweeps over pixels that every batch of a pipeline takes. Ops declare them when it is built.
 
-Each pass reads an earlier one, by its number. They specialise the kernels; what is drawn for a batch is in its plan.
+Each pass reads earlier ones, by their numbers. They specialise the kernels; what is drawn for a batch is in its plan.
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,16 +14,16 @@ from numpy.typing import NDArray
 from gpuloader.core.columns import Output
 from gpuloader.core.layouts import output_type
 from gpuloader.core.tree import Tree
+from gpuloader.plan.combines import NO_COMBINE
 from gpuloader.plan.effects import Kind
+from gpuloader.plan.warps import BLACK, NO_WARP, Padding
 
-FILTERS = ("nearest", "bilinear", "bicubic")
 Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Normalization:
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    levels: bytes  # for each channel and byte, its float32 value before the cast
     dtype: str
 
 
@@ -42,9 +43,14 @@ class Resample:
     reads: int
     filter: str | None = None
 
-    @property
-    def radius(self) -> int:
-        return FILTERS.index(self.filter or "nearest")
+
+@dataclass(frozen=True)
+class Warp:
+    """Each image gets its own map of this kind, and its own new size."""
+
+    reads: int
+    kind: str
+    identity = NO_WARP
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,16 @@ class Effect:
 
     reads: int
     kinds: frozenset[Kind]
+
+
+@dataclass(frozen=True)
+class Combine:
+    """Mixes an image with what the passes in `chains` made of it."""
+
+    reads: int
+    chains: tuple[int, ...]
+    in_turn: bool
+    identity = NO_COMBINE
 
 
 @dataclass(frozen=True)
@@ -71,19 +87,21 @@ class Store:
 
     @functools.cached_property
     def levels(self) -> NDArray[np.float32]:
-        """For each channel and byte, its value before the cast, by torchvision's float32 arithmetic."""
-        levels = np.tile(np.arange(256, dtype=np.float32), (3, 1))
-        if not (given := self.normalization):
-            return levels
-        mean, std = (np.array(values, np.float32)[:, None] for values in (given.mean, given.std))
-        return ((levels / np.float32(255) - mean) / std).astype(np.float32)
+        """For each channel and byte, its value before the cast."""
+        if self.normalization:
+            return np.frombuffer(self.normalization.levels, np.float32).reshape(3, 256).copy()
+        return np.tile(np.arange(256, dtype=np.float32), (3, 1))
 
     def table(self) -> NDArray[np.uint8]:
         """The same after the cast, as flat bytes."""
         return self.levels.astype(self.dtype).ravel().view(np.uint8)
 
 
-Pass = Decode | Resample | Effect
+Pass = Decode | Resample | Warp | Effect | Combine
+
+
+def inputs(each: Pass) -> tuple[int, ...]:
+    return (each.reads, *each.chains) if isinstance(each, Combine) else (each.reads,)
 
 
 @dataclass(frozen=True)
@@ -108,8 +126,10 @@ class PassList:
         before, after = self.stores[: self.view], self.stores[self.view + 1 :]
         return replace(self, stores=(*before, replace(self.store, **changes), *after))
 
-    def crop(self, size: Size | None) -> "PassList":
-        """A window joins the last Resample. After an effect it opens a new one."""
+    def crop(self, size: Size | None, padding: Padding = BLACK) -> "PassList":
+        """A window joins the last Resample, or after another pass opens a new one. Windows pad only with black."""
+        if padding != BLACK:
+            return self.warp(size, padding.mode)
         joined = self if isinstance(self.last, Resample) else self._then(Resample(self.store.reads))
         return joined.with_store(size=size)
 
@@ -120,17 +140,28 @@ class PassList:
 
     def flip(self) -> "PassList":
         """After an effect it is one too, which takes one launch and not two."""
-        return self.effect(frozenset([Kind.AFFINE])) if isinstance(self.last, Effect) else self
+        return self.effect(frozenset([Kind.AFFINE])) if isinstance(self.last, Effect) else self.crop(self.store.size)
+
+    def warp(self, size: Size | None, kind: str) -> "PassList":
+        return self._then(Warp(self.store.reads, kind)).with_store(size=size)
 
     def effect(self, kinds: frozenset[Kind]) -> "PassList":
         return self._then(Effect(self.store.reads, kinds))
+
+    def combine(self, chains: Sequence[Sequence[frozenset[Kind]]], in_turn: bool = False) -> "PassList":
+        """Each chain of effects starts from the image as it is now."""
+        passes, start, ends = self, self.store.reads, []
+        for chain in chains:
+            passes = functools.reduce(PassList.effect, chain, passes.with_store(reads=start))
+            ends.append(passes.store.reads)
+        return passes._then(Combine(start, tuple(ends), in_turn))
 
     def with_pass(self, number: int, changed: Pass) -> "PassList":
         return replace(self, passes=(*self.passes[:number], changed, *self.passes[number + 1 :]))
 
     def with_views(self, count: int) -> "PassList":
-        """They share all up to the last effect. Each gets its own copy of the rest, for its windows to join."""
-        shared = max(self.effects, default=0)
+        """Each gets its own copy of the last resamples, for its windows to join. They share the passes before."""
+        shared = max(self.planar, default=0)
         passes, stores = list(self.passes[: shared + 1]), []
         for _ in range(count):
             reads = shared
@@ -158,9 +189,23 @@ class PassList:
         return {number: each for number, each in enumerate(self.passes) if isinstance(each, Effect)}
 
     @functools.cached_property
+    def sizing(self) -> dict[int, Resample | Warp]:
+        """The passes that give images new sizes. Each has a row in a job's `axes`."""
+        return {number: each for number, each in enumerate(self.passes) if isinstance(each, Resample | Warp)}
+
+    @functools.cached_property
+    def with_own_records(self) -> dict[int, Warp | Combine]:
+        return {number: each for number, each in enumerate(self.passes) if isinstance(each, Warp | Combine)}
+
+    @functools.cached_property
+    def planar(self) -> frozenset[int]:
+        """The passes that read and write uint8 CHW images."""
+        return frozenset([*self.effects, *self.with_own_records])
+
+    @functools.cached_property
     def rows(self) -> dict[int, int]:
         """By a pass's number, its row in a job's `axes` or `effects`."""
-        return {number: row for kind in (self.resamples, self.effects) for row, number in enumerate(kind)}
+        return {number: row for kind in (self.sizing, self.effects) for row, number in enumerate(kind)}
 
     @functools.cached_property
     def first_rows(self) -> NDArray[np.int64]:
@@ -172,24 +217,31 @@ class PassList:
         """For each view, the passes that lead to it, from the first after Decode."""
         paths: list[list[int]] = [[]]
         for number, each in enumerate(self.passes[1:], 1):
-            paths.append([*paths[each.reads], number])
+            paths.append(sorted({number}.union(*(paths[earlier] for earlier in inputs(each)))))
         return [paths[store.reads] for store in self.stores]
 
     def size_row(self, number: int) -> int:
-        """The row of the Resample that gives this pass's images their sizes."""
-        while number in self.effects:
-            number = self.effects[number].reads
+        """The row in `axes` that has the sizes of this pass's results."""
+        while number not in self.sizing:
+            number = self.passes[number].reads
         return self.rows[number]
 
     @functools.cached_property
     def resamples_effects(self) -> bool:
-        """Whether geometry follows an effect, which may then work on whole images of any size."""
-        return any(each.reads in self.effects for each in self.resamples.values())
+        """Whether a Resample follows another kind of pass, which may then work on whole images of any size."""
+        return any(each.reads in self.planar for each in self.resamples.values())
+
+    @functools.cached_property
+    def resizes_late(self) -> bool:
+        """Whether any pass's results may be larger than the batch."""
+        return any(each.reads for each in self.sizing.values())
 
     @functools.cached_property
     def fused(self) -> bool:
         """Whether the last Resample does the Store's work too. If not, it writes uint8 NCHW for a further kernel."""
-        return not (self.has_views or isinstance(self.last, Effect) or self.store.erasures or self.store.mixed_classes)
+        return isinstance(self.last, Resample) and not (
+            self.has_views or self.store.erasures or self.store.mixed_classes
+        )
 
     @functools.cached_property
     def outputs(self) -> Tree:

@@ -4,15 +4,30 @@ Arrays of sizes are shared, and never changed in place.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.effects import NO_MIX, Effects, Kind, effects
+from gpuloader.plan.combines import NO_COMBINE
+from gpuloader.plan.effects import EFFECT, ERASURE, NO_MIX, Effects, Kind, effects
+from gpuloader.plan.trace import Trace
+from gpuloader.plan.warps import BLACK, NO_WARP, Padding, Warps, moves, needed_for_padding
 from gpuloader.plan.windows import Pairs, Windows, crop, flip, whole
+
+Flags = NDArray[np.bool_]
+VERTICAL, HORIZONTAL = range(2)
+
+_NO_EFFECT, _NO_ERASURE = np.zeros((), EFFECT), np.zeros((), ERASURE)
+
+
+class Entry(NamedTuple):
+    """Of a Warp or a Combine."""
+
+    records: NDArray[Any]
+    sizes: Pairs
 
 
 class Plan:
@@ -22,14 +37,16 @@ class Plan:
     """
 
     def __init__(self, sizes: Pairs) -> None:
-        self.records: list[list[Windows] | Effects] = []
+        windows = whole(sizes)
+        self.records: list[list[Windows] | Effects | Entry] = [[windows]]
         self.sizes = sizes  # height and width after the edits so far
+        self.active: Flags | None = None  # if not all: the images that edits apply to
         self.normalized = False
-        self.erasures: list[NDArray[Any]] = []  # for each op, a record for each image
+        self.erasures: list[NDArray[Any]] = []  # for each box, a record for each image
         self.mix = NO_MIX
         self.relabel: Callable[[NDArray[Any]], NDArray[Any]] | None = None
-        self._flipped_late: NDArray[np.bool_] | bool = False
-        self._start_resample()
+        self.drawn: list[NDArray[Any]] = []  # from each op that has `traced` values: (batch, values)
+        self._trace = Trace(windows)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -40,52 +57,81 @@ class Plan:
     def for_all(self, pair: tuple[int, int]) -> Pairs:
         return _repeated(pair, len(self.sizes))
 
-    def crop(self, corners: Pairs, sizes: Pairs) -> None:
-        """What lies outside the image becomes black."""
-        crop(self._open_resample()[-1], corners, sizes)
-        self.sizes = sizes
-
-    def resize(self, sizes: Pairs) -> None:
-        if len(record := self._open_resample()) == 2:
-            self.records.append(record := [whole(self.sizes)])
-        record.append(whole(sizes))
-        self.windows.append(record[-1])
-        self.sizes = sizes
-
-    def flip(self, chosen: NDArray[np.bool_]) -> None:
-        if isinstance(record := self.records[-1], list):
-            flip(record[-1], chosen)
+    def crop(self, corners: Pairs, sizes: Pairs, padding: Padding = BLACK) -> None:
+        corners, sizes = self._if_active(corners, 0), self._if_active(sizes, self.sizes)
+        if padding == BLACK:
+            windows = self._open_resample()[-1]
         else:
-            self.effect(effects(np.where(chosen, Kind.AFFINE, Kind.NONE), -1, 0, self.sizes[:, 1], 0, 1, 0))
-            self._flipped_late = self._flipped_late ^ chosen
+            if isinstance(self.records[-1], list):  # so that only what the Warp reads is decoded
+                first, end = needed_for_padding(corners, sizes, self.sizes)
+                self.crop(first, end - first)
+                corners = corners - first
+            self.records.append(Entry(moves(corners, padding.fill), sizes))
+            windows = whole(self.sizes)  # only for the trace
+        self._trace.follow(windows)
+        crop(windows, corners, sizes)
+        self.sizes = sizes
+
+    def resize(self, sizes: Pairs, filters: ArrayLike) -> None:
+        """`filters` is one number, or one for each image."""
+        self._trace.follow((record := self._open_resample())[-1])
+        if len(record) == 2:
+            self.records.append(record := [whole(self.sizes)])
+        self.sizes = self._if_active(sizes, self.sizes)
+        record.append(windows := whole(self.sizes))
+        windows["filter"].T[:] = filters
+        self._trace.follow(windows)
+
+    def flip(self, chosen: Flags, axis: int = HORIZONTAL) -> None:
+        chosen = self._if_active(chosen, False)
+        if isinstance(self.records[-1], np.ndarray):
+            heights, widths = self.sizes.T
+            mirror = (-1, 0, widths, 0, 1, 0) if axis == HORIZONTAL else (1, 0, 0, 0, -1, heights)
+            self.effect(effects(np.where(chosen, Kind.AFFINE, Kind.NONE), *mirror))
+        else:
+            flip(windows := self._open_resample()[-1], chosen, axis)
+            if not self._trace.interrupted:
+                self._trace.follow(windows)
+        if self._trace.interrupted and axis == HORIZONTAL:
+            self._trace.flip_after_interruption(chosen)
+
+    def warp(self, records: Warps, sizes: Pairs) -> None:
+        self.sizes = self._if_active(sizes, self.sizes)
+        self.records.append(Entry(self._if_active(records, NO_WARP), self.sizes))
+        self._trace.interrupted = True
 
     def effect(self, records: Effects) -> None:
-        self.records.append(records)
+        self.records.append(self._if_active(records, _NO_EFFECT))
+        self._trace.interrupted = True
+
+    def combine(self, steps: Iterable[Effects], records: NDArray[Any]) -> None:
+        """`steps` has those of all chains, one chain after the other."""
+        for step in steps:
+            self.effect(step)
+        self.records.append(Entry(self._if_active(records, NO_COMBINE), self.sizes))
+
+    def erase(self, records: NDArray[Any]) -> None:
+        self.erasures.append(self._if_active(records, _NO_ERASURE))
+
+    def require_at_least(self, least: tuple[int, int], reason: Callable[[], str]) -> None:
+        if len(small := np.argwhere(self._if_active(self.sizes < least, False))):
+            raise self.refuse(int(small[0, 0]), reason())
 
     def refuse(self, place: int, reason: str, replaceable: bool = True) -> UnusableImageError:
         height, width = self.sizes[place]
         return UnusableImageError(place, f"the image is {height} high and {width} wide, {reason}", replaceable)
 
-    def trace(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The part of the image that is shown (top, left, height, width), and if it is mirrored.
+    def trace(self) -> tuple[NDArray[np.int64], Flags]:
+        return self._trace.shown()
 
-        It is the upright image, or if geometry follows an effect, what the last such effect gave.
-        """
-        edges = np.stack([np.zeros_like(self.sizes), self.sizes]).astype(float)
-        for index, window in reversed(list(enumerate(self.windows))):
-            edges = window["start"] + (window["step"] < 0) + window["step"] * edges
-            if index:
-                edges = edges * self.windows[index - 1]["length"] / window["extent"]
-        low, high = np.rint(np.sort(edges, axis=0)).astype(np.int64)
-        return np.hstack([low, high - low]), (edges[0, :, 1] > edges[1, :, 1]) ^ self._flipped_late
+    def _if_active(self, values: NDArray[Any], others: ArrayLike) -> NDArray[Any]:
+        if self.active is None:
+            return values
+        return np.where(self.active[:, None] if values.ndim == 2 else self.active, values, others)
 
     def _open_resample(self) -> list[Windows]:
-        return record if isinstance(record := self.records[-1], list) else self._start_resample()
-
-    def _start_resample(self) -> list[Windows]:
-        self.records.append(record := [whole(self.sizes)])
-        self.windows = [*record]  # for the trace: of that image, and of the result of each resize since
-        self._flipped_late = False
+        if not isinstance(record := self.records[-1], list):
+            self.records.append(record := [whole(self.sizes)])
         return record
 
 

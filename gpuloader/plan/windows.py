@@ -11,8 +11,8 @@ Pairs = NDArray[np.int64]  # (batch, 2): for the vertical axis, and for the hori
 Windows = NDArray[Any]  # likewise
 
 # Along one axis of something `extent` long, pixel i of the window is pixel start + step * i when
-# low <= i < high, and black otherwise.
-WINDOW = np.dtype([(name, np.int64) for name in ("extent", "start", "step", "length", "low", "high")])
+# low <= i < high, and black otherwise. If that something is the result of a resize, `filter` made it.
+WINDOW = np.dtype([(name, np.int64) for name in ("extent", "start", "step", "length", "low", "high", "filter")])
 
 
 @jit
@@ -22,7 +22,7 @@ def whole(sizes: Pairs) -> Windows:
         for axis in range(2):
             window = windows[place, axis]
             window.extent = window.length = window.high = sizes[place, axis]
-            window.start = window.low = 0
+            window.start = window.low = window.filter = 0
             window.step = 1
     return windows
 
@@ -39,10 +39,10 @@ def crop(windows: Windows, corners: Pairs, sizes: Pairs) -> None:
 
 
 @jit
-def flip(windows: Windows, chosen: NDArray[np.bool_]) -> None:
+def flip(windows: Windows, chosen: NDArray[np.bool_], axis: int) -> None:
     for place in range(len(windows)):
         if chosen[place]:
-            window = windows[place, 1]
+            window = windows[place, axis]
             window.start += window.step * (window.length - 1)
             window.step = -window.step
             window.low, window.high = window.length - window.high, window.length - window.low

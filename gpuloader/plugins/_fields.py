@@ -7,16 +7,17 @@ from gpuloader.core.tree import Tree
 from gpuloader.loader.plugin import PluginLoader
 
 DEFAULT: Any = ...
+Fields = Sequence[str] | Mapping[str, str] | None
 
 
-def check_fields(loader: PluginLoader, fields: Sequence[str] | None) -> None:
+def check_fields(loader: PluginLoader, fields: Fields) -> None:
     """What functions on batches return on a GPU is checked at the first batch, as trying them would initialise CUDA."""
     known = loader.device == "cpu" or not loader.definition.batch_settings.calls
     if fields is not DEFAULT and fields is not None and known:
         arrange(loader.element_spec, fields)
 
 
-def arrange(batch: Tree, fields: Sequence[str] | None) -> Tree:
+def arrange(batch: Tree, fields: Fields) -> Tree:
     """Works on a spec too."""
     names = tuple(batch) if isinstance(batch, Mapping) else ()
     if fields is DEFAULT:
@@ -24,6 +25,11 @@ def arrange(batch: Tree, fields: Sequence[str] | None) -> Tree:
         fields = tuple(name for name in ("image", "label", "valid") if name in names) if usual else None
     if fields is None:
         return batch
-    if isinstance(fields, str) or not fields or any(name not in names for name in fields):
-        raise ValueError(f"fields is {fields!r}; pass None or a tuple of names from {names}")
+    wanted = fields.values() if isinstance(fields, Mapping) else fields
+    if isinstance(fields, str) or not fields or any(name not in names for name in wanted):
+        raise ValueError(
+            f"fields is {fields!r}; pass None, a tuple of names from {names}, or a dict from your keys to such names"
+        )
+    if isinstance(fields, Mapping):
+        return {key: batch[name] for key, name in fields.items()}
     return tuple(batch[name] for name in fields)

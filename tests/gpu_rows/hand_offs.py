@@ -56,6 +56,49 @@ def to_pytorch(run):
         _say_rate(run, DataLoader, f"PyTorch {torch.__version__}")
 
 
+def from_a_script(run):
+    """from_dataloader against the loaders that it wraps: plain, with collates of the script's, and with timm's."""
+    import timm.data
+    import torch
+    from torchvision import datasets, transforms
+
+    from gpuloader.plugins.torch import from_dataloader
+
+    if not (run.rehearsal or torch.version.cuda):
+        raise NotRun("this PyTorch is built without CUDA")
+
+    def on_host_only(samples):
+        return torch.from_numpy(np.stack([image.numpy() for image, _ in samples])), torch.tensor(len(samples))
+
+    def anywhere(samples):
+        return torch.stack([image for image, _ in samples]).flip(0), torch.tensor([label for _, label in samples])
+
+    def loader(kind, collate, *steps):
+        dataset = kind(
+            run.job.folder, transform=transforms.Compose([transforms.CenterCrop(run.size(SIZE, 16)), *steps])
+        )
+        some = torch.utils.data.Subset(dataset, [index % len(dataset) for index in range(run.size(64, 4))])
+        return torch.utils.data.DataLoader(some, run.size(16, 2), True, collate_fn=collate)
+
+    def seeded(batches):
+        torch.manual_seed(0), np.random.seed(0)
+        return list(batches)
+
+    with framework_gpus.torch_on_emulator() if run.rehearsal else contextlib.nullcontext():
+        scripts = [loader(datasets.ImageFolder, each, transforms.ToTensor()) for each in (None, anywhere, on_host_only)]
+        for mode in "batch", "elem":
+            mixup = timm.data.FastCollateMixup(1.0, 1.0, mode=mode, num_classes=1000)
+            inner = loader(timm.data.ImageDataset, mixup, transforms.PILToTensor())
+            scripts.append(timm.data.loader.PrefetchLoader(inner, device=torch.device(run.size("cuda", "cpu"))))
+        for script in scripts:
+            with from_dataloader(script, "cuda", strict=True) as ours:
+                batches = seeded(ours)
+            found = {tensor.device.type for batch in batches for tensor in batch}
+            assert found == {run.size("cuda", "cpu")}, f"it gave tensors on {found}"
+            torch.testing.assert_close(batches, seeded(script), rtol=0, atol=1e-6, check_device=False)
+    run.say(f"{len(scripts)} wrapped loaders give the script's own batches, on the device")
+
+
 def to_jax(run):
     import jax
 

@@ -12,12 +12,15 @@ from gpu_rows import references
 from gpuloader.core.layouts import output_type
 from gpuloader.core.rng import sample_keys
 from gpuloader.plan.effects import Kind, effects
+from gpuloader.plan.filters import FILTERS
+from gpuloader.plan.passes import PassList
+from gpuloader.plan.warps import PADDING_MODES
 from support import jpegs
 from support.augmenting import Given, augmented, drawn, drawn_effects
 from support.reference import assert_same, replay, resized, upright
 from support.running import load, outcome, samples
 
-_SIZE = 37, 50
+_SIZE, _FILL = (37, 50), (9, 80, 200)
 EFFECTS = [
     gl.color_jitter(0.8, 0.8, (0, 3), 0.49),
     gl.random_color_shift(),
@@ -30,7 +33,20 @@ EFFECTS = [
     gl.rand_augment(interpolation="bilinear", fill=(124, 116, 104)),
     gl.trivial_augment(),
     gl.timm_rand_augment("rand-m9-mstd3-n4-p0.9"),
-    gl.random_erasing(value=(9, 0, 255)),
+    gl.random_erasing(value=(9, 0, 255), count=(1, 2)),
+    gl.random_invert(),
+    gl.random_sharpness(3),
+    gl.grayscale(),
+    gl.auto_augment("svhn", "random"),
+    gl.timm_auto_augment("3a"),
+]
+WARPS = [
+    gl.random_rot90(),
+    gl.random_rotation(180, "bicubic", expand=True, fill=_FILL),
+    gl.random_affine(30, (0.2, 0.2), (0.5, 2), 20, fill=_FILL),
+    gl.random_affine(0, scale=(0.5, 2)),
+    *(gl.random_perspective(0.9, 0.9, name, _FILL) for name in ("nearest", "random")),
+    *(gl.pad((3, 40, 0, 7), _FILL, mode) for mode in PADDING_MODES),
 ]
 
 
@@ -47,6 +63,9 @@ def tour():
             _damage(Path(folder)),
             _effects(),
             _any_order(Path(folder)),
+            _filters(),
+            _warps(),
+            _mixes(),
             _finishing(),
             _arrays(),
         )
@@ -137,6 +156,49 @@ def _any_order(folder):
     records = effects(np.full(4, Kind.AFFINE), scales, 0, 0.35, 0, scales[::-1], -0.05)
     expected = np.stack(list(map(references.with_effect, images, records)))
     assert_same(augmented(images, [Given(records)], "cuda"), expected, "nearest scaling")
+    yield
+
+
+def _filters():
+    images, size = _images(8), (19, 71)
+    for name in "lanczos", "box", "hamming", "random":
+        op = gl.resize(size, name)
+        filters = drawn(op, len(images), _SIZE).records[0][1]["filter"][:, 0]
+        expected = [resized(Image.fromarray(images[place]), size, FILTERS[own]) for place, own in enumerate(filters)]
+        assert_same(augmented(images, [op], "cuda"), expected, repr(op))
+        yield
+    fitted = np.array([resized(Image.fromarray(image), (15, 20)) for image in images])
+    assert_same(augmented(images, [gl.resize_keep_ratio(20, 1)], "cuda"), fitted, "resize_keep_ratio()")
+    boxed = np.pad(fitted, [(0, 0), (2, 3), (0, 0), (0, 0)], constant_values=114)
+    assert_same(augmented(images, [gl.letterbox(20)], "cuda"), boxed, "letterbox()")
+    yield
+
+
+def _warps():
+    """On images of mixed sizes, whose results a resize then brings to one."""
+    images = [jpegs.noise(*size) for size in ((1, 1), (2, 70), (37, 50), (33, 32), (65, 3), (40, 40))]
+    for op in WARPS:
+        expected, kind = [], op.declare(PassList(decoded=True)).last.kind
+        for place, image in enumerate(images):
+            records, sizes = drawn(op, len(images), image.shape[:2]).records[1]
+            warped = references.with_warp(image, records[place], kind, sizes[place].tolist())
+            expected.append(resized(Image.fromarray(warped), (90, 90), "nearest"))
+        pipeline = gl.from_sequence(images).map(op, gl.resize((90, 90), "nearest")).batch(len(images))
+        assert_same(load(pipeline, "cuda")[0], expected, repr(op))
+        yield
+
+
+def _mixes():
+    images = _images(8)
+    for op in gl.aug_mix(9), gl.timm_aug_mix("augmix-m9-w8-d1"), gl.timm_aug_mix("augmix-m9-b1"):
+        _, *steps, (records, _) = drawn(op, len(images), _SIZE).records
+        expected = [references.combined(*each, op) for each in zip(images, np.transpose(steps), records, strict=True)]
+        assert_same(augmented(images, [op], "cuda"), expected, repr(op))
+        yield
+    op = gl.random_choice([gl.random_vertical_flip(1), gl.random_apply(gl.random_invert(1), 1), []])
+    choices = drawn(op, len(images), _SIZE).drawn[0][:, 0]
+    expected = [(image[::-1], 255 - image, image)[choice] for image, choice in zip(images, choices, strict=True)]
+    assert_same(augmented(images, [op], "cuda"), expected, repr(op))
     yield
 
 

@@ -1,5 +1,6 @@
 """The right results, from Pillow and NumPy. The CPU back end would first compile for a minute."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +8,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from benchmarks.job import MEAN, SIZE, STD
 from gpuloader.plan.effects import Kind, normal_values
-from gpuloader.plan.passes import FILTERS
+from gpuloader.plan.filters import FILTERS
 from support.reference import replay
 
 _ENHANCERS = {
@@ -41,7 +42,7 @@ def with_effect(pixels, record):
     fill = tuple(record["fill"][:3].tolist())
     match kind:
         case Kind.POSTERIZE:
-            image = ImageOps.posterize(image, int(values[0]))
+            image = ImageOps.posterize(image, int(values[0])) if values[0] else np.zeros_like(pixels)
         case Kind.SOLARIZE:
             image = ImageOps.solarize(image, values[0])
         case Kind.SOLARIZE_ADD:
@@ -59,6 +60,8 @@ def with_effect(pixels, record):
             )
         case Kind.BLUR:
             image = _blurred(pixels, record["weights"].astype(np.int64))
+        case Kind.BOX_BLUR:
+            image = _box_blurred(pixels, *map(int, values[:3]))
         case Kind.AFFINE:
             method = Image.Resampling[FILTERS[record["filter"]].upper()]
             image = image.transform(image.size, Image.Transform.AFFINE, values, method, fillcolor=fill)
@@ -78,6 +81,44 @@ def _blurred(values, weights):
         windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * len(half) - 1, axis=0)
         values = (windows @ np.r_[half[:0:-1], half] + (1 << shift - 1) >> shift).swapaxes(0, 1)
     return values
+
+
+def _box_blurred(values, radius, inner, ends):
+    """Three times along the rows, and then down the columns. Tests hold this to Pillow's GaussianBlur."""
+    weights = np.array([ends, *[inner] * (2 * radius + 1), ends])
+    for _ in range(2):
+        values = values.swapaxes(0, 1)
+        for _ in range(3):
+            padded = np.pad(values, [(radius + 1,) * 2, (0, 0), (0, 0)], "edge")
+            values = np.lib.stride_tricks.sliding_window_view(padded, len(weights), axis=0) @ weights + 2**23 >> 24
+    return values
+
+
+def with_warp(pixels, record, kind, size):
+    image, entries, fill = Image.fromarray(pixels), record["map"].tolist(), tuple(record["fill"][:3].tolist())
+    if kind in ("affine", "perspective"):
+        method = Image.Resampling[FILTERS[record["filter"]].upper()]
+        entries = entries[: 6 if kind == "affine" else 8]
+        return np.asarray(image.transform(size[::-1], Image.Transform[kind.upper()], entries, method, fillcolor=fill))
+    top, left = int(entries[5]), int(entries[2])
+    border = max(abs(top) + size[0], abs(left) + size[1])
+    if kind == "constant":
+        padded = np.asarray(ImageOps.expand(image, border, fill))
+    else:
+        padded = np.pad(pixels, [(border, border), (border, border), (0, 0)], kind)
+    return padded[border + top :, border + left :][: size[0], : size[1]]
+
+
+def combined(pixels, steps, record, op):
+    """`steps` are the effects of all chains of this AugMix op."""
+    image, total = Image.fromarray(pixels), record["own"] * pixels
+    for chain, weight in zip(np.reshape(steps, (op.mixture_width, -1)), record["weights"], strict=False):
+        result = functools.reduce(with_effect, chain, pixels)
+        total += weight * result
+        image = Image.blend(image, Image.fromarray(result), weight) if op.in_turn else image
+    if not op.in_turn:
+        image = Image.blend(image, Image.fromarray(total.clip(0, 255).astype(np.uint8)), record["share"])
+    return np.asarray(image)
 
 
 def _random_bits(key, shape, width):

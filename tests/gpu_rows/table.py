@@ -42,6 +42,7 @@ _LONGER = [
     ),
     _suite("effects", ("timm", "scipy"), "effects", "cuda and not tensorflow"),
     _suite("PyTorch tests", ("torch",), "torch"),
+    Row("from_dataloader", "gpu_rows.hand_offs:from_a_script", 300, ("torch", "timm")),
     _suite("JAX tests", ("jax",), "jax"),
     _suite("TensorFlow", ("tensorflow",), "tensorflow"),
     *(Row(tool, "gpu_rows.sanitizers:watch_tour", 600, (), (tool,)) for tool in ("memcheck", "racecheck", "synccheck")),

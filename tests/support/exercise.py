@@ -47,8 +47,12 @@ def _sound(folder, device, seed):
     any_order = source.map(policy, gl.resize(21), gl.gaussian_blur(5), gl.views(crop, [policy, gl.center_crop(7)]))
     yield _digest(*load(any_order.batch(35), device, host_decoded=2, seed=seed)[0]["image"])
     pipelines.append(source.map(policy, crop, gl.normalize()).batch(35, layout="HWCN"))
+    warps = gl.random_rotation(180, "random", True), gl.random_perspective(1, 0.9, "bicubic"), gl.pad(9, 0, "reflect")
+    mixes = gl.random_apply([gl.aug_mix(9, 2), gl.timm_auto_augment("3a")]), gl.letterbox((9, 35), 7, "lanczos")
+    warped = source.map(gl.resize(None, "box", 40), *warps, *mixes).batch(35)
+    yield _digest(load(warped, device, host_decoded=2, seed=seed)[0]["image"])
     yield from _arrays(device, seed)
-    for pipeline in pipelines[1], *pipelines[-2:]:
+    for pipeline in pipelines[1], *pipelines[-2:], warped:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
 
 

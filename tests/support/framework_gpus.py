@@ -1,6 +1,6 @@
 """Runs the GPU branches of the PyTorch and JAX plugins on the CuPy emulator. Batches come as tensors on the CPU.
 
-Only the plugins see the stand-ins, so all other code has the real framework.
+Only the plugins see the stand-ins, so all other code has the real framework, apart from `Tensor.to`.
 """
 
 import contextlib
@@ -11,11 +11,11 @@ from unittest import mock
 def torch_on_emulator():
     """Yields what the plugin takes for `torch`. A loader's `device` says "cuda", although its tensors' does not."""
     from gpuloader.plugins import _torch_memory
-    from gpuloader.plugins import torch as plugin
+    from gpuloader.plugins.torch import _devices
     from support.torch_gpu import Torch
 
     torch = Torch()
-    with mock.patch.object(plugin, "torch", torch), mock.patch.object(_torch_memory, "torch", torch):
+    with mock.patch.object(_devices, "torch", torch), mock.patch.object(_torch_memory, "torch", torch), torch._moving():
         _torch_memory._home_stream.cache_clear()
         try:
             yield torch

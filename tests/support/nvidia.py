@@ -12,7 +12,8 @@ from cuda.bindings import nvrtc
 from gpuloader.backends.cuda import variants
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.passes import FILTERS
+from gpuloader.plan.filters import FILTERS, RANDOM
+from gpuloader.plan.warps import WARP_KINDS
 
 
 class Compiled(NamedTuple):
@@ -24,13 +25,15 @@ class Compiled(NamedTuple):
 def all_variants(tuning):
     return [
         *variants.decoder(tuning),
-        *(variants.resize_taps(tuning, name) for name in FILTERS),
+        *(variants.resize_taps(tuning, name) for name in (*FILTERS, RANDOM)),
+        *map(variants.warp, WARP_KINDS),
+        *(variants.combine(chains, in_turn) for chains, in_turn in ((1, False), (8, False), (3, True))),
         *(variants.resample(tuning, layout, size) for layout in LAYOUTS for size in (1, 2, 4)),
         *(variants.resample(tuning, layout, size, planar=True) for layout in LAYOUTS for size in (1, 2, 4)),
         *map(variants.gather, variants.GATHER_ELEMENTS),
         *map(variants.noise, LAYOUTS),
         variants.levels(),
-        *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.SHIFT])),
+        *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.BOX_BLUR], [Kind.SHIFT])),
         *(variants.finish(layout, dtype) for layout in LAYOUTS for dtype in OUTPUT_TYPES),
     ]
 

@@ -12,6 +12,7 @@ import threading
 import types
 import weakref
 from collections import deque
+from unittest import mock
 
 import cupy
 import torch
@@ -172,6 +173,20 @@ class Torch:
 
     def __getattr__(self, name):
         return getattr(torch, name)
+
+    @contextlib.contextmanager
+    def _moving(self):
+        """Has `Tensor.to` leave tensors on the CPU, and note in `_moves` their shapes and where they were to go."""
+        real, self._moves = torch.Tensor.to, []
+
+        def to(tensor, *arguments, **options):
+            if arguments and isinstance(arguments[0], str | torch.device):
+                self._moves.append((tuple(tensor.shape), str(arguments[0])))
+                arguments = "cpu", *arguments[1:]
+            return real(tensor, *arguments, **options)
+
+        with mock.patch.object(torch.Tensor, "to", to):
+            yield
 
     def empty(self, size, *, dtype=None, device=None):
         stream, count = self.cuda.current_stream(device), math.prod(size) * dtype.itemsize

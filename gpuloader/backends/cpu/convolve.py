@@ -26,10 +26,11 @@ def sharpen(target: Bytes, source: Bytes, factor: np.float32) -> None:
 
 
 @helper
-def _reflected(position: int, length: int) -> int:
-    period = max(2 * length - 2, 1)
+def reflected(position: int, length: int, repeats: int = 0) -> int:
+    """Mirrors a position back inside. With `repeats` 1 the edge's own pixel is mirrored too."""
+    period = max(2 * (length - 1 + repeats), 1)
     position %= period
-    return min(position, period - position)
+    return min(position, period - repeats - position)
 
 
 @helper
@@ -42,15 +43,15 @@ def blur(target: Bytes, source: Bytes, record: Any, line: NDArray[np.int32], sum
         for x in range(width):
             sums[x] = weight * row[x] + (1 << BLUR_BITS - _KEPT_BITS - 1)
         for distance in range(1, down + 1):
-            above, below = source[_reflected(y - distance, height)], source[_reflected(y + distance, height)]
+            above, below = source[reflected(y - distance, height)], source[reflected(y + distance, height)]
             weight = i32(record.weights[0, distance])
             for x in range(width):
                 sums[x] += weight * (i32(above[x]) + below[x])
         for x in range(width):
             middle[x] = sums[x] >> first
         for distance in range(1, across + 1):
-            line[across - distance] = middle[_reflected(-distance, width)]
-            middle[width - 1 + distance] = middle[_reflected(width - 1 + distance, width)]
+            line[across - distance] = middle[reflected(-distance, width)]
+            middle[width - 1 + distance] = middle[reflected(width - 1 + distance, width)]
         weight = i32(record.weights[1, 0])
         for x in range(width):
             sums[x] = weight * middle[x] + (1 << BLUR_BITS + _KEPT_BITS - 1)

@@ -5,15 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.cpu.box_blur import box_blur
 from gpuloader.backends.cpu.convolve import blur, sharpen
 from gpuloader.backends.cpu.levels import apply_levels
+from gpuloader.backends.cpu.sample import colour_of, new_room, sample
 from gpuloader.backends.cpu.saturation_hue import saturate, turn_hue
-from gpuloader.backends.cpu.warp import MARGIN, TAP_ROWS, warp
-from gpuloader.core.jit import fetch_add, helper, jit_nogil
+from gpuloader.core.jit import fetch_add, helper, i64, jit, jit_nogil
 from gpuloader.plan.effects import LAST_TABLE, MAX_RADIUS, Kind
 
 Bytes = NDArray[np.uint8]
 Area = NDArray[np.int64]  # for each CHW image: where it starts in the data, its height and its width
+
+
+@jit
+def image_at(data: Bytes, area: Area, place: int) -> Bytes:
+    start, height, width = area[place, 0], area[place, 1], area[place, 2]
+    return data[start : start + 3 * height * width].reshape(3, height, width)
 
 
 @helper
@@ -33,10 +40,10 @@ def apply_effects(
     widest = most = 0
     for place in range(len(sources)):
         height, width = sources[place, 1], sources[place, 2]
-        widest, most = max(widest, width), max(most, (height + 2 * MARGIN) * (width + 2 * MARGIN))
+        widest, most = max(widest, width), max(most, height * width)
     table, counts, flat_copy = np.empty(256, np.uint8), np.empty(256, np.int64), np.empty(most, np.uint8)
     line, sums = np.empty(widest + 2 * MAX_RADIUS, np.int32), np.empty(widest, np.int32)
-    packed, taps, parts = np.empty(most, np.uint32), np.empty((TAP_ROWS, widest), np.uint32), np.empty((2, widest))
+    room = new_room(sources, targets)
     while True:
         place = fetch_add(cursor, 0, 1)
         if place >= len(sources):
@@ -57,7 +64,9 @@ def apply_effects(
             elif kind == Kind.HUE:
                 turn_hue(planes[0], planes[1], planes[2], int(value))
             elif kind == Kind.AFFINE:
-                warp(image, record, packed, taps, parts)
+                own = record["values"]
+                entries = own[0], own[1], own[2], own[3], own[4], own[5], 0.0, 0.0
+                sample(image, image, entries, False, i64(record.filter), colour_of(record), room)
             elif kind == Kind.ERASE:
                 _erase(image, record)
             elif kind != Kind.NONE:
@@ -67,5 +76,7 @@ def apply_effects(
                         flat_copy[index] = plane[index]
                     if kind == Kind.BLUR:
                         blur(image[channel], copy, record, line, sums)
+                    elif kind == Kind.BOX_BLUR:
+                        box_blur(image[channel], copy, record, line, sums)
                     else:
                         sharpen(image[channel], copy, np.float32(value))

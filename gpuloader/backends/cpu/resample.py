@@ -77,7 +77,6 @@ def resample(
     work: Any,
     result: Bytes,
     axes: NDArray[Any],
-    radius: int,
     header: Any,
     region: Any,
     pixels: Bytes,
@@ -94,7 +93,7 @@ def resample(
             result[index] = 0
         return
 
-    resize_taps(taps, horizontal, radius)
+    resize_taps(taps, horizontal)
     stride, width = taps_stride(horizontal), i64(horizontal.output_length)
     for band in range(vertical.read_start // BAND, -(-vertical.read_end // BAND)):
         if len(pixels):
@@ -110,7 +109,7 @@ def resample(
             for channel in range(3):
                 _transpose(narrowed, band * BAND * pitch + channel * pitch // 3 + left, pitch, tile, channel * BAND)
 
-    resize_taps(taps, vertical, radius)
+    resize_taps(taps, vertical)
     stride = taps_stride(vertical)
     for y in range(vertical.output_length):
         for at in range(0, pitch, COLUMN):

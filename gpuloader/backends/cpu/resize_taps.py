@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.cpu.filters import filter_weight
 from gpuloader.core.jit import helper, i64
-from gpuloader.plan.axes import BILINEAR, NEAREST, WEIGHT_BITS, tap_range
+from gpuloader.plan.axes import WEIGHT_BITS, tap_range
+from gpuloader.plan.filters import NEAREST
 
 
 @helper
@@ -19,20 +21,10 @@ def taps_stride(axis: Any) -> int:
 
 
 @helper
-def _filter(radius: int, distance: float) -> float:
-    x = abs(distance)
-    if radius == BILINEAR:
-        return max(1 - x, 0.0)
-    if x < 1:
-        return (1.5 * x - 2.5) * x * x + 1
-    return (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2 else 0.0
-
-
-@helper
-def resize_taps(taps: NDArray[np.int32], axis: Any, radius: int) -> None:
-    stride, mirrored = taps_stride(axis), axis.source_step < 0
+def resize_taps(taps: NDArray[np.int32], axis: Any) -> None:
+    stride, mirrored, kind = taps_stride(axis), axis.source_step < 0, i64(axis.filter)
     resized = axis.source_length != axis.resized_length
-    weighted = resized and radius != NEAREST
+    weighted = resized and kind != NEAREST
     scale = axis.source_length / axis.resized_length
     shrink = 1 / max(scale, 1.0)
     for output in range(axis.output_length):  # black, unless it is shown
@@ -44,9 +36,9 @@ def resize_taps(taps: NDArray[np.int32], axis: Any, radius: int) -> None:
         position = axis.output_start + axis.output_step * output
         first, end, centre, total = position, position + 1, (position + 0.5) * scale, 0.0
         if weighted:
-            first, end = tap_range(axis, radius, position)
+            first, end = tap_range(axis, kind, position)
             for pixel in range(first, end):
-                total += _filter(radius, (pixel - centre + 0.5) * shrink)
+                total += filter_weight(kind, (pixel - centre + 0.5) * shrink)
         elif resized:
             # Pillow walks there in steps, and their rounding decides ties.
             while walked < position:
@@ -60,6 +52,6 @@ def resize_taps(taps: NDArray[np.int32], axis: Any, radius: int) -> None:
         own = taps[output * stride :]
         own[0], own[1] = axis.source_start + 1 - end if mirrored else axis.source_start + first, end - first
         for pixel in range(first, end):
-            weight = _filter(radius, (pixel - centre + 0.5) * shrink) / total if weighted else 1.0
+            weight = filter_weight(kind, (pixel - centre + 0.5) * shrink) / total if weighted else 1.0
             fixed = int((-0.5 if weight < 0 else 0.5) + weight * (1 << WEIGHT_BITS))
             own[np.uint64(2 + (end - 1 - pixel if mirrored else pixel - first))] = fixed

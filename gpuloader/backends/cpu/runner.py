@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,12 @@ from numpy.typing import NDArray
 from gpuloader.backends import parts
 from gpuloader.backends.base import DAMAGED_SCAN
 from gpuloader.backends.cpu.batch_memory import BatchMemory
+from gpuloader.backends.cpu.combine import apply_combines
 from gpuloader.backends.cpu.effect import Area, apply_effects
 from gpuloader.backends.cpu.finish import finish
 from gpuloader.backends.cpu.render import Settings, render
-from gpuloader.backends.cpu.runs import Runs
+from gpuloader.backends.cpu.runs import Planar, Runs
+from gpuloader.backends.cpu.warp import apply_warps
 from gpuloader.backends.cpu.workspace import measure, new_workspace
 from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES, image_shape
@@ -22,9 +23,11 @@ from gpuloader.core.pool import Pool
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.job import ImageJob
-from gpuloader.plan.passes import PassList
+from gpuloader.plan.passes import Combine, PassList, Warp
+from gpuloader.plan.warps import WARP_KINDS
 
 Bytes = NDArray[np.uint8]
+Call = tuple[Any, ...]  # a kernel, and its arguments but for the cursor
 
 _DECODED = np.empty((0, 3), np.int64)
 
@@ -86,16 +89,24 @@ class PassRunner:
         self, job: ImageJob, files: Bytes, areas: dict[int, Area], scratch: Bytes, output: Bytes, workers: Workers
     ) -> int:
         """Returns the place of the first damaged scan, or the number of images."""
-        for resamples, effects in self._runs.waves:
+        for resamples, planar in self._runs.waves:
             for source, targets, settings in resamples:
                 memory = output if self._passes.fused and targets == self._runs.stored else scratch
                 starts = np.array([areas[number][:, 0] for number in targets])
                 data, area = (scratch, areas[source]) if source else (files, _DECODED)
                 if (damaged := self._resample(job, data, area, settings, memory, starts, workers)) < len(job.headers):
                     return damaged
-            calls = [(scratch, areas[source], areas[target], job.effects, rows) for source, target, rows in effects]
-            _on_all_threads(apply_effects, calls, len(job.headers), workers)
+            _on_all_threads([self._call(run, job, areas, scratch) for run in planar], len(job.headers), workers)
         return len(job.headers)
+
+    def _call(self, run: Planar, job: ImageJob, areas: dict[int, Area], scratch: Bytes) -> Call:
+        sources, target = [areas[source] for source in run.sources], areas[run.target]
+        match self._passes.passes[run.last]:
+            case Warp(kind=kind):
+                return apply_warps, scratch, sources[0], target, job.by_pass[run.last], WARP_KINDS.index(kind)
+            case Combine(in_turn=in_turn):
+                return apply_combines, scratch, np.array(sources), target, job.by_pass[run.last], in_turn
+        return apply_effects, scratch, sources[0], target, job.effects, run.rows
 
     def _resample(
         self, job: ImageJob, data: Bytes, area: Area, settings: Settings, memory: Bytes, starts: Area, workers: Workers
@@ -116,11 +127,11 @@ class PassRunner:
         for store, records, view, output in zip(self._passes.stores, job.stores, views, outputs, strict=True):
             bits, kind = output.reshape(-1).view(f"u{output.itemsize}"), OUTPUT_TYPES.index(output.dtype.name)
             images = view[: output.size].reshape(batch, 3, *records.size)
-            calls.append((bits, images, store.levels, *records.arrays(batch), layout, kind))
-        _on_all_threads(finish, calls, batch, workers)
+            calls.append((finish, bits, images, store.levels, *records.arrays(batch), layout, kind))
+        _on_all_threads(calls, batch, workers)
 
 
-def _on_all_threads(kernel: Callable[..., None], calls: list[Any], count: int, workers: Workers) -> None:
+def _on_all_threads(calls: list[Call], count: int, workers: Workers) -> None:
     """Every thread makes every call. A cursor for each call deals out its images."""
-    if bound := [functools.partial(kernel, *arguments, np.zeros(1, np.int64)) for arguments in calls]:
+    if bound := [functools.partial(kernel, *arguments, np.zeros(1, np.int64)) for kernel, *arguments in calls]:
         workers.map(lambda own: [call() for call in own], [bound] * min(workers.threads, count))

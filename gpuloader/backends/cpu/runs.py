@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.render import Settings
 from gpuloader.core.layouts import LAYOUTS
-from gpuloader.plan.passes import PassList, Store
+from gpuloader.plan.passes import PassList, Store, inputs
 
 _HWCN_GROUP = 16
 
@@ -21,38 +21,42 @@ class Resamples(NamedTuple):
     settings: Settings
 
 
-class Effects(NamedTuple):
-    source: int
-    target: int  # the source itself, unless other passes read that too
-    rows: NDArray[np.int64]
+class Planar(NamedTuple):
+    """A run of effects, a Warp or a Combine."""
+
+    last: int  # the number of its last pass
+    sources: list[int]
+    target: int  # for effects the source itself, unless other passes read that too
+    rows: NDArray[np.int64]  # of the effects
 
 
 class Runs:
     """A run's result lies in an area, as uint8 CHW images. An area has the number of a pass that fills it."""
 
     def __init__(self, passes: PassList, layout: str) -> None:
-        readers = Counter(each.reads for each in passes.passes) + Counter(store.reads for store in passes.stores)
+        readers = Counter(read for each in passes.passes for read in inputs(each))
+        readers.update(store.reads for store in passes.stores)
         runs: dict[int, list[int]] = {}  # by their last pass
         for number, each in enumerate(passes.passes[1:], 1):
-            joins = type(passes.passes[each.reads]) is type(each) and readers[each.reads] == 1
-            runs[number] = [*runs.pop(each.reads), number] if joins else [number]
+            alike = type(passes.passes[each.reads]) is type(each) and number not in passes.with_own_records
+            runs[number] = [*runs.pop(each.reads), number] if alike and readers[each.reads] == 1 else [number]
 
         areas, depths = {0: 0}, {0: -1}
-        effects: dict[int, list[Effects]] = defaultdict(list)
+        planar: dict[int, list[Planar]] = defaultdict(list)
         resamples: dict[int, list[list[int]]] = defaultdict(list)
         for last, run in runs.items():
-            source = passes.passes[run[0]].reads
-            in_place = last in passes.effects and readers[source] == 1
-            areas[last], depths[last] = areas[source] if in_place else last, depths[source] + 1
-            if last in passes.effects:
-                rows = np.array([passes.rows[number] for number in run])
-                effects[depths[last]].append(Effects(areas[source], areas[last], rows))
+            sources = inputs(passes.passes[run[0]])
+            areas[last] = areas[sources[0]] if last in passes.effects and readers[sources[0]] == 1 else last
+            depths[last] = max(depths[source] for source in sources) + 1
+            if last in passes.planar:
+                rows = np.array([passes.rows[number] for number in run if number in passes.effects], np.int64)
+                planar[depths[last]].append(Planar(last, [areas[source] for source in sources], areas[last], rows))
             else:
-                resamples[source].append(run)
+                resamples[sources[0]].append(run)
 
         # The runs of one wave read only earlier waves, so threads need not wait for each other within it.
-        self.waves: list[tuple[list[Resamples], list[Effects]]] = [
-            ([], effects[depth]) for depth in range(max(depths.values()) + 1)
+        self.waves: list[tuple[list[Resamples], list[Planar]]] = [
+            ([], planar[depth]) for depth in range(max(depths.values()) + 1)
         ]
         for source, own in resamples.items():
             settings = _settings(passes, own, layout if passes.fused and own[0][-1] == passes.store.reads else None)
@@ -66,7 +70,6 @@ def _settings(passes: PassList, runs: list[list[int]], layout: str | None) -> Se
     numbers = [number for run in runs for number in run]
     return Settings(
         np.array([passes.rows[number] for number in numbers]),
-        np.array([passes.resamples[number].radius for number in numbers]),
         np.array([number == run[-1] for run in runs for number in run]),
         LAYOUTS.index(layout or "NCHW"),
         _HWCN_GROUP if layout == "HWCN" else 1,

@@ -32,7 +32,8 @@ class Budget(NamedTuple):
 def plan_budget(setup: Setup, cap: MemoryCap) -> Budget:
     (max_memory, batch), size, passes = cap, setup.batch_size or 1, setup.passes
     # The table, and each buffer's alignment.
-    fixed = 3 * 256 * 4 + (20 + 2 * (len(passes.resamples) if passes else 0)) * ARENA_ALIGNMENT
+    aligned = 2 * len(passes.sizing) + len(passes.with_own_records) if passes else 0
+    fixed = 3 * 256 * 4 + (20 + aligned) * ARENA_ALIGNMENT
     # Without image kernels, all that can be needed is the keys of synthetic images.
     finished, typical = 8 * size, 0
     if passes:
@@ -46,7 +47,8 @@ def plan_budget(setup: Setup, cap: MemoryCap) -> Budget:
             batch += with_headroom(size * 3 * height * width) + with_headroom(records)
         # The least that any image needs: the host has finished it, and the passes only copy it.
         finished = (1 + len(Buffers(passes).rows)) * height * rgb_pitch(width) + _effect_bytes(len(passes.effects))
-        finished += len(passes.resamples) * (4 * 3 * (height + width) + _FRAME) + 64
+        finished += len(passes.sizing) * (4 * 3 * (height + width) + _FRAME) + 64
+        finished += sum(each.identity.itemsize for each in passes.with_own_records.values())
         typical = TYPICAL_WORKING_BYTES
     # Besides the batches under way, one that the consumer has dropped waits for its fence.
     least = 2 * batch + fixed + finished
@@ -59,7 +61,8 @@ def plan_budget(setup: Setup, cap: MemoryCap) -> Budget:
     comfortable = batch + fixed + max(finished, size * typical // 4)
     depth = max(min((max_memory - batch) // comfortable, setup.depths[0]), 1)
     # The arena is allocated whole, so a generous cap must not be taken as a demand.
-    least_images = 1024 if passes and passes.resamples_effects else 256  # whole camera photos must still fit
+    holds_whole_images = passes and (passes.resamples_effects or passes.with_own_records)
+    least_images = 1024 if holds_whole_images else 256  # whole camera photos must still fit
     arena = min((max_memory - batch) // depth - batch, fixed + finished + max(2 * size, least_images) * typical)
     return Budget(depth, arena, arena - fixed)
 
@@ -70,9 +73,8 @@ def _effect_bytes(count: int) -> int:
 
 def image_needs(job: ImageJob, buffers: Buffers, tuning: Tuning) -> NDArray[np.int64]:
     """For each image, the most working memory that it can take."""
-    return _needs(job.records, buffers.uses, tuning.huffman_threads, tuning.section_bytes) + _effect_bytes(
-        len(job.effects)
-    )
+    records = _effect_bytes(len(job.effects)) + sum(each.itemsize for each in job.by_pass.values())
+    return _needs(job.records, buffers.uses, tuning.huffman_threads, tuning.section_bytes) + records
 
 
 @jit

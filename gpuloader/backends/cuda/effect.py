@@ -17,7 +17,7 @@ class EffectLauncher:
         self._effect = compile_kernel(variants.effect(kinds), gpu)
 
     def enqueue(self, part: Part, memory: PartMemory, source: int, target: int) -> None:
-        # The images keep the sizes, the offsets and the tiles that the Resample before gave them.
+        # The images keep the sizes, the offsets and the tiles that the Resample or Warp before gave them.
         frames = part.frames[self._size_row]
         records = memory.staged + part.effects_at + self._row * part.images * EFFECT.itemsize, memory.staged + frames.at
         if self._levels:

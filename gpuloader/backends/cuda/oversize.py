@@ -32,8 +32,10 @@ def finish_on_host(
     finished, newly = workers.map(finish, places), int(job.headers["baseline"][places].sum())
     job.headers["baseline"][places], job.headers["orientation"][places] = 0, 1
     job.regions["rows"][places], job.effects["kind"][:, places] = 0, Kind.NONE
+    for number, own in passes.with_own_records.items():
+        job.by_pass[number][places] = own.identity
     for place, pixels in zip(places, finished, strict=True):
-        for axes, resample in zip(job.axes, passes.resamples.values(), strict=True):
-            lower_resample(axes[place : place + 1], [whole(np.array([size]))], resample, job.headers[place:])
+        for axes, each in zip(job.axes, passes.sizing.values(), strict=True):
+            lower_resample(axes[place : place + 1], [whole(np.array([size]))], each.reads, job.headers[place:])
         stage_pixels(job, passes, place, pixels, buffer)
     return job._replace(host_decoded=job.host_decoded + newly)

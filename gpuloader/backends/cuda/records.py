@@ -7,9 +7,12 @@ import numpy as np
 from gpuloader.backends.cuda.planes import LAYOUT, RGB
 from gpuloader.codecs.jpeg_header import HEADER
 from gpuloader.core.layouts import LAYOUTS
-from gpuloader.plan.axes import AXIS, BICUBIC, BILINEAR, NEAREST, WEIGHT_BITS
+from gpuloader.plan.axes import AXIS, WEIGHT_BITS
+from gpuloader.plan.combines import COMBINE
 from gpuloader.plan.effects import EFFECT, ERASURE, MIX
+from gpuloader.plan.filters import FILTERS
 from gpuloader.plan.regions import REGION
+from gpuloader.plan.warps import WARP
 
 # Zeros after each bit stream: the longest block (64 symbols of 31 bits) and the reader's look-ahead.
 STREAM_PADDING = 288
@@ -62,17 +65,11 @@ FRAME = np.dtype(
 
 _STRUCTS = {HEADER: "Header", REGION: "Region", SCAN: "Scan", ENTRY: "Entry", LAYOUT: "Layout"}
 _STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", MARKER_COUNTS: "MarkerCounts", PIECE: "Piece"}
-_STRUCTS |= {EFFECT: "Effect", ERASURE: "Erasure", MIX: "Mix"}
+_STRUCTS |= {EFFECT: "Effect", ERASURE: "Erasure", MIX: "Mix", WARP: "Warp", COMBINE: "Combine"}
 _SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16", "uint8": "u8"}
-_SCALARS |= {"uint64": "u64", "float32": "float", "float64": "double"}
-_CONSTANTS = {
-    "STREAM_PADDING": STREAM_PADDING,
-    "WEIGHT_BITS": WEIGHT_BITS,
-    "RGB": RGB,
-    "NEAREST": NEAREST,
-    "BILINEAR": BILINEAR,
-    "BICUBIC": BICUBIC,
-} | {layout: index for index, layout in enumerate(LAYOUTS)}
+_SCALARS |= {"uint64": "u64", "int16": "short", "float32": "float", "float64": "double"}
+_CONSTANTS = {"STREAM_PADDING": STREAM_PADDING, "WEIGHT_BITS": WEIGHT_BITS, "RGB": RGB}
+_CONSTANTS |= {name.upper(): index for names in (LAYOUTS, FILTERS) for index, name in enumerate(names)}
 
 
 def declarations(constants: dict[str, int]) -> str:

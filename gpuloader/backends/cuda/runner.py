@@ -11,6 +11,7 @@ from gpuloader.backends import parts
 from gpuloader.backends.cuda import tuning
 from gpuloader.backends.cuda.budget import Budget, image_needs
 from gpuloader.backends.cuda.buffers import Buffers
+from gpuloader.backends.cuda.combine import CombineLauncher
 from gpuloader.backends.cuda.decode import DecodeLauncher
 from gpuloader.backends.cuda.effect import TABLE_BYTES, EffectLauncher
 from gpuloader.backends.cuda.oversize import finish_on_host
@@ -18,11 +19,12 @@ from gpuloader.backends.cuda.resample import ResampleLauncher
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.staging import Part, PartMemory, Stager
 from gpuloader.backends.cuda.store import StoreLauncher
+from gpuloader.backends.cuda.warp import WarpLauncher
 from gpuloader.core.layouts import image_shape
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
 from gpuloader.plan.job import ImageJob
-from gpuloader.plan.passes import PassList
+from gpuloader.plan.passes import Combine, Effect, PassList, Warp, inputs
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], int]
 
@@ -42,10 +44,7 @@ class PassRunner:
         self._stager, self._buffers = Stager(passes, layout, self._tuning), Buffers(passes)
         self._decode = DecodeLauncher(self._tuning, gpu)
         self._launchers = [
-            EffectLauncher(passes, number, gpu)
-            if number in passes.effects
-            else ResampleLauncher(passes, number, layout, self._tuning, gpu)
-            for number in range(1, len(passes.passes))
+            (self._launcher(number, gpu), inputs(each)) for number, each in enumerate(passes.passes[1:], 1)
         ]
         self._stores = [] if passes.fused else [StoreLauncher(store, layout, gpu) for store in passes.stores]
 
@@ -60,7 +59,7 @@ class PassRunner:
     def stage(self, job: ImageJob, slot: Slot) -> StagedImages:
         """Append the records to the staging buffer, which must hold nothing but the images so far."""
         batch, staging, split = len(job.headers), slot.staging, []
-        if self._budget or self._passes.resamples_effects:
+        if self._budget or self._passes.resizes_late:
             needs, room = self._needs(job), self._budget.image_bytes if self._budget else parts.PART_BYTES
             if needs.sum() + staging.used > room:
                 split = [self._stager.part(job, first, end, staging) for first, end in parts.split(needs, room)]
@@ -82,7 +81,7 @@ class PassRunner:
         for part in staged.parts:
             memory = self._start(part, slot)
             results = [resident or memory.staged]
-            for number, launcher in enumerate(self._launchers, 1):
+            for number, (launcher, reads) in enumerate(self._launchers, 1):
                 if number in self._buffers.numbers:
                     results.append(memory.buffers[self._buffers.numbers[number]])
                 else:
@@ -92,10 +91,20 @@ class PassRunner:
                         stride = dtype.itemsize * math.prod(shape[self._layout.index("N") + 1 :])
                         stored[number] = allocate(shape, dtype), stride
                     results.append(stored[number][0] + part.first * stored[number][1])
-                launcher.enqueue(part, memory, results[passes.passes[number].reads], results[number])
+                launcher.enqueue(part, memory, *[results[read] for read in reads], results[number])
             slot.download(staged.verdicts.start + 4 * part.first, memory.damaged, 4 * part.images)
         for enqueue, store, shape in zip(staged.stores, passes.stores, shapes, strict=False):
             enqueue(stored[store.reads][0], allocate(shape, store.dtype))
+
+    def _launcher(self, number: int, gpu: int) -> Any:
+        match self._passes.passes[number]:
+            case Effect():
+                return EffectLauncher(self._passes, number, gpu)
+            case Warp() as own:
+                return WarpLauncher(self._passes, number, own, gpu)
+            case Combine() as own:
+                return CombineLauncher(self._passes, number, own, gpu)
+        return ResampleLauncher(self._passes, number, self._layout, self._tuning, gpu)
 
     def _start(self, part: Part, slot: Slot) -> PartMemory:
         """Upload a part, queue its Decode, and reserve the memory of the other passes."""

@@ -43,9 +43,10 @@ class Part(NamedTuple):
     start: int
     size: int
     effects_at: int
+    records_at: dict[int, int]  # of each Warp and Combine
     table_at: int
     scans: Scans
-    frames: list[Frames]  # for each Resample
+    frames: list[Frames]  # for each Resample and Warp
     most_taps: int
 
 
@@ -78,11 +79,11 @@ class Stager:
         shapes = [
             (
                 passes.size_row(each.reads) if each.reads else -1,
-                each.reads in passes.effects,
-                _is_resampled(passes, number),
+                each.reads in passes.planar,
+                number in passes.resamples and _is_resampled(passes, number),
                 tile_shape(*output_format(passes, number, layout))[1],
             )
-            for number, each in passes.resamples.items()
+            for number, each in passes.sizing.items()
         ]
         self._shapes = np.array(shapes, worklist.SHAPE)
 
@@ -99,6 +100,7 @@ class Stager:
 
     def _finish(self, job: ImageJob, first: int, batch: int, start: int, buffer: ByteBuffer) -> Part:
         images, effects_at = len(job.headers), buffer.append(job.effects) - start if len(job.effects) else 0
+        records_at = {number: buffer.append(records) - start for number, records in job.by_pass.items()}
         room = worklist.most_bytes(images, len(self._shapes), (buffer.used - start) // self._section[1])
         at = buffer.extend(self._table.size + room) - start
         listed = np.empty((len(self._shapes), len(Frames._fields)), np.int64)
@@ -106,4 +108,4 @@ class Stager:
             buffer.data[start:], at, self._table, job.records, self._shapes, self._section, listed
         )
         buffer.used, frames = start + size, list(map(Frames._make, listed.tolist()))
-        return Part(first, images, batch, start, size, effects_at, at, Scans(*scans), frames, most_taps)
+        return Part(first, images, batch, start, size, effects_at, records_at, at, Scans(*scans), frames, most_taps)

@@ -11,8 +11,10 @@ from gpuloader.backends.cuda.records import declarations
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES, output_type
 from gpuloader.plan import effects
+from gpuloader.plan.combines import MAX_CHAINS
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.passes import FILTERS
+from gpuloader.plan.filters import FILTERS, RANDOM
+from gpuloader.plan.warps import WARP_KINDS
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Resize weights must round as Pillow's do, so no multiply and add may be fused.
@@ -24,13 +26,15 @@ GATHER_ELEMENTS = 16, 4, 1
 COPY_THREADS = 256
 _EFFECT_TILE = 32  # as `resample`'s tiles are in NCHW, so that both take the same grid
 _EFFECT_THREADS = 256
+_TILES = {"EFFECT_TILE": _EFFECT_TILE, "EFFECT_THREADS": _EFFECT_THREADS}
 _EFFECT_CONSTANTS = {kind.name: int(kind) for kind in Kind} | {
     "FIRST_STATISTIC": int(effects.FIRST_STATISTIC),
     "LAST_TABLE": int(effects.LAST_TABLE),
     "MAX_RADIUS": effects.MAX_RADIUS,
     "BLUR_BITS": effects.BLUR_BITS,
-    "EFFECT_TILE": _EFFECT_TILE,
-    "EFFECT_THREADS": _EFFECT_THREADS,
+    "BOX_PASSES": effects.BOX_PASSES,
+    "BOX_BITS": effects.BOX_BITS,
+    **_TILES,
 }
 _SECTOR_BYTES = 32
 
@@ -58,7 +62,10 @@ def decoder(tuning: Tuning) -> list[Variant]:
 
 
 def resize_taps(tuning: Tuning, filter_name: str) -> Variant:
-    constants = {"TAPS_THREADS": tuning.taps_threads, "FILTER": FILTERS.index(filter_name)}
+    constants = {
+        "TAPS_THREADS": tuning.taps_threads,
+        "FILTER": -1 if filter_name == RANDOM else FILTERS.index(filter_name),
+    }
     return _variant("resize_taps", constants, (Address,) * 2, tuning.taps_threads)
 
 
@@ -105,6 +112,18 @@ def levels() -> Variant:
 def effect(kinds: frozenset[Kind]) -> Variant:
     constants = _EFFECT_CONSTANTS | {"KINDS": sum(1 << kind for kind in kinds)}
     return _variant("effect", constants, (Address,) * 5, _EFFECT_THREADS)
+
+
+@functools.cache
+def warp(kind: str) -> Variant:
+    constants = {name.upper(): index for index, name in enumerate(WARP_KINDS)} | {"KIND": WARP_KINDS.index(kind)}
+    return _variant("warp", constants | _TILES, (Address,) * 5, _EFFECT_THREADS)
+
+
+@functools.cache
+def combine(chains: int, in_turn: bool) -> Variant:
+    constants = _TILES | {"CHAINS": chains, "IN_TURN": int(in_turn)}
+    return _variant("combine", constants, (Address,) * (4 + MAX_CHAINS), _EFFECT_THREADS)
 
 
 @functools.cache

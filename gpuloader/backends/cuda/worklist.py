@@ -16,8 +16,8 @@ from gpuloader.plan.rgb import rgb_pitch
 _FRAME, _SCAN, _SECTION = FRAME.itemsize, SCAN.itemsize, SECTION.itemsize
 
 Section = tuple[int, int]  # the threads that decode one, and its bytes
-# What is fixed of a Resample: the row of the one whose images it reads (-1 for the decoder's), whether effects have
-# made those planar, whether its own rows are padded for another Resample, and the height of its tiles.
+# What is fixed of a Resample or Warp: the row of the one whose images it reads (-1 for the decoder's), whether
+# those are planar, whether its own rows are padded for another Resample, and the height of its tiles.
 SHAPE = np.dtype([(name, np.int64) for name in ("source", "planar", "padded", "tile_rows")])
 
 
@@ -52,7 +52,7 @@ def list_work(
 ) -> tuple[int, int, tuple[int, ...]]:
     """Writes the table and all records into `data` from `at` on, in one call, since each holds the GIL for a while.
 
-    `listed` gets each Resample's `Frames`. Returns where the records end, the most taps of a pass, and the `Scans`.
+    `listed` gets each pass's `Frames`. Returns where the records end, the most taps of a pass, and the `Scans`.
     """
     for index in range(len(table)):
         data[at + index] = table[index]

@@ -1,27 +1,24 @@
-"""Batches as PyTorch tensors. On a GPU the last kernel writes straight into PyTorch's memory."""
+"""A pipeline's batches as PyTorch tensors."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
-from gpuloader.backends.devices import choose_device
 from gpuloader.core import checks, tree
-from gpuloader.core.columns import is_numeric
+from gpuloader.core.channels import is_channels_first
 from gpuloader.core.tree import Tree
-from gpuloader.loader.plugin import PluginLoader, batching_of, with_batching
+from gpuloader.loader.plugin import PluginLoader, batching_of, mixes, with_batching, without_mixing
 from gpuloader.pipeline import Pipeline
-from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
+from gpuloader.plugins._fields import DEFAULT, Fields, arrange, check_fields
 from gpuloader.plugins._torch_memory import TorchLoader
 from gpuloader.plugins._wrapper import Wrapper
+from gpuloader.plugins.torch._devices import DeviceChoice, as_tensor, place_in_job
+from gpuloader.plugins.torch._skipping import Skippable, Tickets, TicketTaker
 
-__all__ = ["DataLoader"]
 
-
-class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
+class DataLoader(Wrapper, Skippable, torch.utils.data.IterableDataset[Any]):
     """Runs a pipeline and yields PyTorch tensors on the loader's device. Each iteration is the next epoch.
 
     Images are NHWC unless you ask otherwise. For the NCHW that models expect, use `channels_last` or the `layout` of
@@ -31,8 +28,9 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
         pipeline: What to load.
         channels_last: Whether to yield images of shape NCHW in the memory format `torch.channels_last`. It needs a
             `batch` stage whose layout is not "HWCN".
-        fields: The names of the fields to yield, as a tuple. None yields the whole dict. If not given, it yields
-            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys.
+        fields: The names of the fields to yield, as a tuple. A dict such as {"pixel_values": "image"} yields them under
+            its keys, and None yields the whole dict. If not given, it yields (images, labels), and third "valid" with
+            `pad=True`; or the whole batch, if that has no such keys.
         device: "auto", "cpu", "cuda" or "cuda:N", or such a `torch.device`. Without a number, the GPU is PyTorch's
             current one, or if that is GPU 0 and `LOCAL_RANK` is set, the one with that number.
         **options: The other arguments of `Loader`, such as `seed`. Unless given, `rank` and `world_size` come from
@@ -46,22 +44,20 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
         (torch.Size([16, 3, 64, 64]), torch.int64)
     """
 
-    batch_sampler = None  # Lightning asks whatever has a sampler for this
-
     def __init__(
         self,
         pipeline: Pipeline,
         channels_last: bool = False,
         *,
-        fields: Sequence[str] | None = DEFAULT,
+        fields: Fields = DEFAULT,
         device: Any = "auto",
         **options: Any,
     ) -> None:
-        self._fields, self._options, self._device = fields, options, str(device).lower()
+        self._fields, self._options = fields, options
         self._pipeline, self._axes = pipeline, None
         if checks.flag("channels_last", channels_last):
             self._pipeline, self._axes = _for_channels_last(pipeline)
-        self._on_gpu = choose_device(device, _obstacle(), _own_gpu, _cuda_major()) is not None
+        self._device, self._mixup_enabled = DeviceChoice(device), True
         self._build()
         check_fields(self._loader, fields)
 
@@ -86,12 +82,25 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
         """A stand-in for PyTorch's sampler. It has only `set_epoch`, and a `len` that counts one rank's samples."""
         return _Sampler(self)
 
+    @property
+    def batch_sampler(self) -> Tickets:
+        """A stand-in for PyTorch's batch sampler, which lets Accelerate's `skip_first_batches` skip unread batches."""
+        return Tickets(self, self._from_step)
+
+    @property
+    def mixup_enabled(self) -> bool:
+        """Whether the pipeline's `mixup` mixes. Set it as timm does; that counts from the next epoch on."""
+        return self._mixup_enabled and mixes(self._pipeline)
+
+    @mixup_enabled.setter
+    def mixup_enabled(self, enabled: bool) -> None:
+        self._mixup_enabled = bool(enabled) or not mixes(self._pipeline)
+
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch, or the rest of a restored one. It refuses to run in a PyTorch worker process."""
         if torch.utils.data.get_worker_info():
             raise RuntimeError("every worker process would load the same batches; pass num_workers=0")
-        # Unlike a generator, map keeps no hold on the last batch, nor on the epoch after an exception.
-        return map(self._convert, self._current())
+        return self._from_step(None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loader": (self._loader.cursor.next, self._loader.cursor.reached)}
@@ -101,42 +110,54 @@ class DataLoader(Wrapper, torch.utils.data.IterableDataset[Any]):
         self._build()
         self._loader.cursor.next, self._loader.cursor.reached = state["_loader"]
 
+    def _from_step(self, step: int | None) -> Iterator[Any]:
+        # Unlike a generator, map keeps no hold on the last batch, nor on the epoch after an exception.
+        return map(self._convert, self._epoch(step))
+
+    def _epoch(self, step: int | None) -> Iterator[Tree]:
+        if self._mixing != self._mixup_enabled:
+            self._loader.cursor.stop()
+            self._rebuild()
+        cursor = self._current().cursor
+        if step is not None:
+            position = cursor.schedule(0).position_after(step, cursor.lap(cursor.next))
+            cursor.move_to(cursor.next._replace(position=position))
+        yield from self._loader
+
     def _place_in_job(self) -> dict[str, Any]:
-        grouped, environment = torch.distributed.is_available() and torch.distributed.is_initialized(), os.environ
-        launched = "RANK" in environment and "WORLD_SIZE" in environment
-        rank, world_size = (int(environment["RANK"]), int(environment["WORLD_SIZE"])) if launched else (0, 1)
-        if grouped:
-            rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        rank, world_size = place_in_job()
         if self._options.get("world_size") == 1:
             rank = 0
-        device = "cpu" if not self._on_gpu else self._device if ":" in self._device else f"cuda:{_own_gpu()}"
-        return {"device": device, "rank": rank, "world_size": world_size} | self._options
+        return {"device": self._device.now(), "rank": rank, "world_size": world_size} | self._options
 
     def _build(self) -> None:
-        place = self._place_in_job()
-        self._loader, self._built_for = TorchLoader(self._pipeline, **place), place
+        place, self._mixing = self._place_in_job(), self._mixup_enabled
+        pipeline = self._pipeline if self._mixing else without_mixing(self._pipeline)
+        self._loader, self._built_for = TorchLoader(pipeline, **place), place
+
+    def _rebuild(self) -> None:
+        old = self._loader
+        self._build()
+        self._loader.take_over(old)
+        self._loader.cursor.move_to(old.cursor.next)
+        self._loader.cursor.reached = old.cursor.reached
+        old.close()
 
     def _current(self) -> PluginLoader:
         # Lightning and accelerate start the process group and pick the GPU after the user has made the loader.
         if not self._loader.cursor.running and self._place_in_job() != self._built_for:
-            old = self._loader
-            self._build()
-            self._loader.cursor.move_to(old.cursor.next)
-            self._loader.cursor.reached = old.cursor.reached
-            old.close()
+            self._rebuild()
         return self._loader
 
     def _convert(self, batch: Tree) -> Tree:
-        batch = tree.map_leaves(_tensor, batch)
+        batch = tree.map_leaves(as_tensor, batch)
         if axes := self._axes:
-            batch = self._loader.definition.with_images(
-                batch, lambda images: images.permute(axes).contiguous(memory_format=torch.channels_last)
-            )
+            batch = self._loader.definition.with_images(batch, lambda images: _channels_last(images, axes))
         return arrange(batch, self._fields)
 
 
 @dataclass
-class _Samples:
+class _Samples(TicketTaker):
     """What training scripts ask of `loader.dataset`."""
 
     _loader: PluginLoader
@@ -174,31 +195,11 @@ def _for_channels_last(pipeline: Pipeline) -> tuple[Pipeline, tuple[int, ...]]:
     if batching is None or batching.layout == "HWCN":
         raise ValueError(f"channels_last needs batches in NCHW or NHWC, but the pipeline is {pipeline}; change batch()")
     if not batching.calls:  # which must see the layout that they were written for
-        batching = replace(batching, layout="NHWC")
+        batching = replace(batching, layout="NHWC", lays_out=True)
     return with_batching(pipeline, batching), tuple(map(batching.layout.index, "NCHW"))
 
 
-def _obstacle() -> str | None:
-    # is_available() would initialise CUDA. The count comes from NVML, which does not.
-    return None if torch.cuda.device_count() else "PyTorch finds no GPU"
-
-
-def _cuda_major() -> int:
-    return int((torch.version.cuda or "0").partition(".")[0])
-
-
-def _own_gpu() -> int:
-    """The current one, unless that is still the default and torchrun has another in mind."""
-    local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # asking would initialise CUDA
-    return current or (local_rank if 0 <= local_rank < torch.cuda.device_count() else 0)
-
-
-def _tensor(array: Any) -> Any:
-    if not isinstance(array, np.ndarray):
-        return array
-    if not is_numeric(array.dtype):
-        return array.tolist()
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+def _channels_last(images: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
+    """A function on batches may have left them NCHW already."""
+    planes = images if is_channels_first(images.shape[1:]) else images.permute(axes)
+    return planes.contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,51 @@
+"""Finds fields that lie over the image pixel for pixel, and stay behind when only the image is moved."""
+
+import contextlib
+import io
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from PIL import Image
+
+from gpuloader.core import tree
+from gpuloader.core.channels import is_channels_first
+from gpuloader.core.once import Once
+from gpuloader.core.tree import Tree
+
+_GEOMETRY = re.compile(
+    r"\w*(crop|flip|resize|rot90|rotat|affine|perspective|pad|letterbox|elastic|aug_?m)\w*(?=\()", re.IGNORECASE
+)
+
+
+def geometry_in(step: Any) -> str | None:
+    """The name of a part that moves pixels. The repr shows it, also inside another library's list of transforms."""
+    found = _GEOMETRY.search(repr(step))
+    return found[0] if found else None
+
+
+def other_fields(element: Tree) -> dict[Any, Any]:
+    if isinstance(element, Mapping):
+        return {name: element[name] for name in element if name != "image"} if "image" in element else {}
+    return dict(enumerate(element[1:], 1)) if tree.is_tuple(element) else {}
+
+
+def warn_of_masks(image: Any, fields: dict[Any, Any], moved_by: str, once: Once) -> None:
+    shape = _shape(image)
+    if len(size := shape[1:] if is_channels_first(shape) else shape[:2]) < 2:
+        return
+    for name, field in fields.items():
+        if any(size in (each[:2], each[-2:]) for each in map(_shape, tree.leaves(field))):
+            once.warn(
+                "mask",
+                f"field {name!r} has the image's height and width, as a mask does, but {moved_by} changes only the "
+                "image, so the two will not line up; crop, flip and resize both in one function that comes before "
+                "any op and takes the whole element",
+            )
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, bytes):
+        with contextlib.suppress(Exception):  # it need not be an image, and a bad one is for the run to report
+            value = Image.open(io.BytesIO(value))
+    return value.size[::-1] if isinstance(value, Image.Image) else tuple(getattr(value, "shape", ()))

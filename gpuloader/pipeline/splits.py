@@ -1,0 +1,33 @@
+"""Notices take(n) and skip(n) that are meant to split a data set, but whose input is shuffled anew in each epoch."""
+
+import logging
+import math
+import weakref
+from typing import Any
+
+from gpuloader.batch.definition import Definition
+from gpuloader.order.base import Length, Order, Stage
+from gpuloader.order.shuffle import Shuffle
+
+# Either half alone is ordinary: take draws a subset, and skip resumes. So each waits here for the other, for as long
+# as its input lives. The key holds no identity, since scripts often build the source once for each half.
+_halves: "weakref.WeakValueDictionary[tuple[Any, ...], Order]" = weakref.WeakValueDictionary()
+
+
+def warn_of_leak(definition: Definition, stage: str, count: Length) -> None:
+    order, batching = definition.order, definition.batching
+    if order.length == math.inf or count in (0, math.inf) or not _reshuffles(order):
+        return
+    cut = definition.source.description, order.length, batching and batching.size, count
+    if _halves.pop((*cut, "skip" if stage == "take" else "take"), None) is None:
+        _halves[(*cut, stage)] = order
+        return
+    logging.getLogger("gpuloader").warning(
+        f"gpuloader: take({count}) and skip({count}) follow a shuffle that changes in each epoch, so over the epochs "
+        "both get the same samples; to split a data set, write .shuffle(seed=0, reshuffle_each_iteration=False) "
+        "before them, and shuffle the training part again after"
+    )
+
+
+def _reshuffles(order: Order) -> bool:
+    return (isinstance(order, Shuffle) and order.reshuffle) or (isinstance(order, Stage) and _reshuffles(order.inner))

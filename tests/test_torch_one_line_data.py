@@ -85,6 +85,17 @@ def test_files_of_one_size_need_no_crop(tmp_path, class_folder):
         list(from_dataloader(DataLoader(folder(class_folder, transforms.ToTensor()), 3), "cpu"))
 
 
+def test_texts_as_labels_stay_in_a_tuple(class_folder):
+    assert_as_wrapped(lambda: DataLoader(folder(class_folder, target_transform=str), 11), 1)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_16_bit_gray_is_clipped_as_by_the_script_s_pillow(tmp_path, suffix):
+    (tmp_path / "scans").mkdir()
+    Image.fromarray(np.arange(400, dtype=np.uint16).reshape(20, 20)).save(tmp_path / "scans" / f"scan.{suffix}")
+    assert_as_wrapped(lambda: DataLoader(folder(tmp_path)), 1)
+
+
 def test_changes_between_epochs_count(class_folder, caplog):
     images, pixels = folder(class_folder), cifar()
     subset = data.Subset(images, [1, 2, 3])

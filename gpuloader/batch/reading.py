@@ -50,7 +50,7 @@ class ImageReader:
 
         def decode(place: int) -> None:
             start, length, _ = extents[place].item()
-            pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place)
+            pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place, passes.decode.clips)
             headers["orientation"][place] = orientation if oriented else 1
 
         if others := [place for place in np.flatnonzero(headers["baseline"] == 0).tolist() if place not in pixels]:

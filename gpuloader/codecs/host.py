@@ -36,7 +36,7 @@ def _open(data: bytes) -> Image.Image:
     return Image.open(io.BytesIO(data), formats=_formats())
 
 
-def decode_on_host(file: NDArray[np.uint8], place: int) -> HostImage:
+def decode_on_host(file: NDArray[np.uint8], place: int, clips: bool) -> HostImage:
     if len(file) == 0:
         raise UnusableImageError(place, "the file is empty")
     try:
@@ -44,7 +44,7 @@ def decode_on_host(file: NDArray[np.uint8], place: int) -> HostImage:
             if image.height * image.width > MAX_PIXELS:
                 raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
             image.load()
-            return HostImage(_rgb(image), _orientation(image))
+            return HostImage(_rgb(image, clips), _orientation(image))
     except UnidentifiedImageError as error:
         cause = f"not an image that can be decoded; it starts with {file[:16].tobytes()!r}"
         raise UnusableImageError(place, cause) from error
@@ -63,8 +63,8 @@ def stored_size(path: str) -> tuple[int, int] | None:
         return None
 
 
-def _rgb(image: Image.Image) -> NDArray[np.uint8]:
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+def _rgb(image: Image.Image, clips: bool) -> NDArray[np.uint8]:
+    if not clips and (image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")):
         # Pillow would clip 16-bit gray to white. It reads 16-bit colour by the high byte, as here.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

@@ -11,11 +11,12 @@ from gpuloader.plan.passes import Decode, PassList
 class DecodeOp(Op):
     name = "decode"
     exif_orientation: bool
+    clips: bool = False  # only from_dataloader, which has to match a script's Pillow
 
     def declare(self, passes: PassList) -> PassList:
         if passes.decoded:
             raise ValueError("the images are already decoded; remove the second decode()")
-        return passes.with_pass(0, Decode(True, self.exif_orientation))
+        return passes.with_pass(0, Decode(True, self.exif_orientation, self.clips))
 
 
 def decode(exif_orientation: bool = True) -> Op:

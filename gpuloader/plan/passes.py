@@ -33,6 +33,7 @@ class Decode:
 
     wanted: bool = False
     exif_orientation: bool = True
+    clips: bool = False  # 16-bit gray, as Pillow does
     reads = -1
 
 

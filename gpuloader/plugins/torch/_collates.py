@@ -33,7 +33,7 @@ class Collate:
 
     def __call__(self, images: torch.Tensor, targets: list[Any]) -> Any:
         if self.function is default_collate:
-            return [images, default_collate(targets)]
+            return [images, default_collate(tuple(targets))]  # a DataLoader leaves texts in a tuple
         if only_stacks(self.function):
             labels = default_collate(targets)
             return images.to(torch.uint8), labels.long() if labels.ndim == 1 else labels

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpuloader.loader.plugin import PluginLoader, batching_of, has_fixed_size, with_batching
-from gpuloader.ops.decode import decode
+from gpuloader.ops.decode import DecodeOp
 from gpuloader.pipeline import Pipeline, inputs
 from gpuloader.pipeline.pipeline import MAX_BATCH
 from gpuloader.plugins._torch_memory import TorchLoader
@@ -16,6 +16,7 @@ from gpuloader.plugins.torch._layers import Layers
 from gpuloader.plugins.torch_transforms import Translation, UnknownTransformError, translate
 
 _UNLIMITED = 2**31
+_AS_PILLOW = DecodeOp(exif_orientation=False, clips=True)
 
 
 class Recipe(NamedTuple):
@@ -93,7 +94,7 @@ class Recipes:
                 self._source, self._pipeline = (samples, samples.source()), None
             if not self._pipeline or self._pipeline[0] != translation:
                 files = isinstance(samples.parts[0].images, list)
-                ops, source = [*[decode(exif_orientation=False)] * files, *translation.ops], self._source[1]
+                ops, source = [*[_AS_PILLOW] * files, *translation.ops], self._source[1]
                 self._pipeline = translation, source.map(*ops) if ops else source
         except (TypeError, ValueError) as error:
             raise UnsupportedError(str(error)) from error

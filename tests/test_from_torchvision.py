@@ -256,6 +256,7 @@ class Bigger(v2.Resize):
         ([replaced(transforms.Resize(5))], "Resize has a hook or a method"),
         ([v2.Resize(20), TO_TENSOR, v2.Normalize(MEAN, STD), v2.CenterCrop(21)], "CenterCrop.*may pad"),
         ([Bigger(5)], "Bigger has no op"),
+        (transforms.ToTensor, "ToTensor is a class; call it"),
         ([v2.MixUp(num_classes=3)], "MixUp has no op.*gl.mixup"),
         (models.ResNet18_Weights.DEFAULT.transforms, r"weights.transforms\(\)"),
         ([v2.Grayscale(), TO_TENSOR], r"Grayscale\(3\)"),

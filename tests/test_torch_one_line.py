@@ -16,7 +16,7 @@ from torchvision import datasets
 import gpuloader as gl
 from gpuloader.plugins.torch import from_dataloader
 from support.running import loader_threads
-from support.scripts import RANDOM, assert_as_wrapped, assert_equal, epochs, folder, labels, lines, seed_all
+from support.scripts import CENTRED, RANDOM, assert_as_wrapped, assert_equal, epochs, folder, labels, lines, seed_all
 
 
 def generator():
@@ -172,6 +172,55 @@ def test_options(class_folder):
         from_dataloader(script, on_error="skip")
     with pytest.raises(TypeError, match="got a ImageFolder"):
         from_dataloader(script.dataset)
+    with pytest.raises(TypeError, match=r"no option 'num_workers'.*threads="):
+        from_dataloader(script, num_workers=2)
+
+
+def past_errors(loader):
+    """The batches of a loop that catches errors, with None for each of those."""
+    batches = iter(loader)
+    for _ in range(50):
+        try:
+            yield next(batches)
+        except StopIteration:
+            return
+        except (OSError, KeyError, gl.SampleError):
+            yield None
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_an_error_costs_only_its_batch(class_folder, fast):
+    transform = CENTRED if fast else lambda image: CENTRED(image)
+    images = folder(
+        class_folder, transform, target_transform={each: each for each in range(22) if each != 13}.__getitem__
+    )
+    for row in 0, 6, 8, 21:
+        images.samples[row] = "absent.jpg", row
+    script = DataLoader(images, 2)
+    expected = list(past_errors(script))
+    assert [step for step, batch in enumerate(expected) if batch is None] == [0, 3, 4, 6, 10]
+    assert_equal(list(past_errors(loader := from_dataloader(script, "cpu", strict=fast))), expected)
+    assert loader.state_dict()["epoch"] == 1
+    assert not loader_threads()
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_state_counts_a_failed_batch_only_once_the_loop_has_gone_on(class_folder, caplog, fast):
+    images = folder(class_folder, CENTRED if fast else lambda image: CENTRED(image))
+    images.samples[5] = images.samples[17] = "absent.jpg", 5
+    loader, resumed = (from_dataloader(DataLoader(images, 4), "cpu") for _ in range(2))
+    states = [loader.state_dict() for _ in itertools.islice(past_errors(loader), 3)]
+    assert [state["step"] for state in states] == [1, 1, 3]
+    resumed.load_state_dict(states[2])
+    assert [batch and batch[1].tolist() for batch in past_errors(resumed)] == [[12, 13, 14, 15], None, [20, 21]]
+    assert not (fast and lines(caplog))
+
+
+def test_a_wrong_index_costs_only_its_batch(class_folder):
+    batches = iter(from_dataloader(DataLoader(folder(class_folder), batch_sampler=[[22], [1], [2]]), "cpu"))
+    with pytest.raises(IndexError):
+        next(batches)
+    assert labels(batches) == [[1], [2]]
 
 
 def test_a_bad_file_is_replaced_by_one_of_the_sampler_s_with_its_own_label(class_folder):
@@ -213,12 +262,27 @@ def test_a_state_resumes_in_mid_epoch_and_between_epochs(class_folder, order, ca
     assert not lines(caplog)
 
 
-def test_a_script_that_restores_its_generator_goes_on_as_if_it_had_never_stopped(class_folder):
-    loader, resumed = (from_dataloader(DataLoader(folder(class_folder, RANDOM), 11, True), "cpu") for _ in range(2))
-    list(loader)
-    state, random_state, expected = loader.state_dict(), torch.get_rng_state(), [list(loader), list(loader)]
-    resumed.load_state_dict(state), torch.set_rng_state(random_state)
-    assert_equal([list(resumed), list(resumed)], expected)
+def noisy(samples):
+    images, targets = data.default_collate(samples)
+    return images + torch.rand(1), targets
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("seeded", [False, True])
+def test_later_epochs_are_exact_with_the_script_s_generator_or_with_seeds(class_folder, steps, seeded):
+    def make():
+        own = generator() if seeded else None
+        script = DataLoader(folder(class_folder, RANDOM), 11, True, collate_fn=noisy, generator=own)
+        return from_dataloader(script, "cpu", **{"seed": 1} if seeded else {})
+
+    list(loader := make())
+    list(itertools.islice(batches := iter(loader), steps))
+    state, random_state = loader.state_dict(), torch.get_rng_state()
+    expected = [*batches, *loader, *loader]
+    (resumed := make()).load_state_dict(state)
+    if not seeded:
+        torch.set_rng_state(random_state)
+    assert_equal([batch for _ in range(4 - steps) for batch in resumed], expected)
 
 
 @pytest.mark.parametrize(

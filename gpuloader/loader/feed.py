@@ -29,26 +29,27 @@ class _FedSchedule(Schedule):
         return step
 
 
-class FedPrefetcher(Prefetcher):
+class FedPrefetcher(Prefetcher, Iterator[tuple[Tree, Step]]):
     """Takes steps on the consumer's thread, and only as far ahead as batches are started. `steps` counts them."""
 
     def __init__(self, definition: Definition, feed: Iterator[Step], substitute: Substitute, **parts: Any) -> None:
         self._feed, self._fed = feed, _FedSchedule(definition, substitute)
         super().__init__(schedule=self._fed, lap=Lap(), **parts)
 
-    def has_more(self) -> bool:
-        self._top_up()
-        return bool(self.delivered < self.steps)
-
-    def deliver_with_step(self) -> tuple[Tree, Step]:
-        """The step has the rows that the batch really holds."""
-        step = self._picked[self.delivered]
-        fields = self.deliver()
-        return fields, self._fed.mended.pop(int(step.draws.positions[0]), step)
-
-    def _top_up(self) -> None:
-        wanted = self._started + self._depth.depth - len(self._under_way)
-        while self.steps < wanted and (step := next(self._feed, None)):
+    def __next__(self) -> tuple[Tree, Step]:
+        """The step has the rows that the batch really holds. An error costs only its own batch."""
+        while self.steps <= self.delivered + self._depth.depth and (step := next(self._feed, None)):
             self._picked[self.steps] = step
             self.steps += 1
-        super()._top_up()
+        if self.delivered == self.steps:
+            raise StopIteration
+        step = self._picked[self.delivered]
+        try:
+            fields = self.deliver()
+        except Exception:
+            self._picked.pop(self.delivered, None)
+            self.delivered = self._started - len(self._under_way)
+            raise
+        finally:
+            step = self._fed.mended.pop(int(step.draws.positions[0]), step)
+        return fields, step

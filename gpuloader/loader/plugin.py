@@ -1,6 +1,7 @@
 """All that a plugin may use of a pipeline and of a loader, beyond what users may."""
 
-from collections.abc import Generator, Iterator
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuloader.backends.base import Allocator
@@ -34,14 +35,14 @@ class PluginLoader(Loader):
         """Go on with the statistics and the bad samples of a loader that this one replaces."""
         self._stats, self._bad = other._stats, self._bad and (other._bad or self._bad)
 
-    def feed(self, steps: Iterator[Step], substitute: Substitute) -> Generator[tuple[Tree, Step], None, None]:
+    @contextlib.contextmanager
+    def feed(self, steps: Iterator[Step], substitute: Substitute) -> Iterator[Iterator[tuple[Tree, Step]]]:
         """The batches of these steps, each with its step. The cursor has no part in it, so several may run at once."""
         maker, cores, threads, depth = self._started()
         parts = {"workers": Workers(threads, cores, self._calls), "stats": self._stats, "bad": self._bad}
         run = FedPrefetcher(self._definition, steps, substitute, maker=maker, depth=depth, **parts)
         try:
-            while run.has_more():
-                yield run.deliver_with_step()
+            yield run
             run.close()  # here too, so that the second call finishes what Ctrl-C cuts short
         finally:
             run.close()

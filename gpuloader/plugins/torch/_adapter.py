@@ -23,7 +23,7 @@ _SETTINGS = frozenset(
 )
 
 
-class _Batches(Iterator[Any]):
+class _SizedBatches(Iterator[Any]):
     """PyTorch's iterators have a length."""
 
     def __init__(self, batches: Iterator[Any], loader: Sized) -> None:
@@ -79,7 +79,7 @@ class Adapter:
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch, or the rest of a restored one."""
-        return _Batches(self.runner.batches(), self)
+        return _SizedBatches(self.runner.batches(), self)
 
     def __len__(self) -> int:
         """That of the script's loader."""

@@ -66,7 +66,9 @@ class Samples:
             rows = self._add(dataset.dataset)
             try:
                 return rows[as_indices(dataset.indices)]
-            except (IndexError, TypeError) as error:
+            except TypeError as error:
+                raise UnsupportedError("its Subset's indices are not a flat sequence of integers") from error
+            except IndexError as error:
                 raise UnsupportedError(f"its Subset has indices that its data set lacks ({error})") from error
         if is_plain(dataset, "torch.utils.data.ConcatDataset", _METHODS):
             pieces = [self._add(each) for each in dataset.datasets]

@@ -1,11 +1,12 @@
 """One epoch of a script's loader, made by our kernels."""
 
 import contextlib
+import functools
 import itertools
 import random
 import zlib
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class Form(NamedTuple):
 
 
 class Epoch:
-    """`digest` is of the indices skipped, and `digests` gets one more for each batch that is started."""
+    """`digest` is of the indices so far, at first those skipped, and `digests` has it after each batch started."""
 
     def __init__(self, recipe: Recipe, layers: Layers, indices: Iterator[Rows], skip: int) -> None:
         self._recipe, self._layers, self._position = recipe, layers, 0
@@ -61,8 +62,9 @@ class Epoch:
         for batch in itertools.islice(self._indices, skip):
             self.digest, self._position = zlib.crc32(batch.data, self.digest), self._position + len(batch)
 
-    def made(self, seed: int, key: int) -> Generator[tuple[Tree, Step], None, None]:
-        return self._recipe.loader.feed(self._steps(Lap(seed, key)), self._substitute)
+    def made(self, seed: int, key: int) -> contextlib.AbstractContextManager[Iterator[tuple[Tree, Step]]]:
+        steps = map(functools.partial(self._step, Lap(seed, key)), self._indices)
+        return self._recipe.loader.feed(steps, self._substitute)
 
     def finish(self, form: Form, seeded: bool, made: tuple[Tree, Step]) -> Any:
         """`seeded` says that the user has fixed the seed, which then also holds for the script's own functions."""
@@ -82,17 +84,16 @@ class Epoch:
                 batch = as_prefetched(prefetcher, batch, self._memory)
         return form.arranged(batch, traced)
 
-    def _steps(self, lap: Lap) -> Iterator[Step]:
-        position, digest, rows = self._position, self.digest, self._recipe.samples.rows
-        for indices in self._indices:
-            if not len(indices):
-                raise ValueError("the batch sampler gave a batch without indices; have it leave such batches out")
-            if indices.max() >= len(rows) or indices.min() < -len(rows):
-                worst = indices[np.abs(indices).argmax()]
-                raise IndexError(f"the sampler gave the index {worst}, but the data set has {len(rows)} samples")
-            self.digests.append(digest := zlib.crc32(indices.data, digest))
-            positions, position = np.arange(position, position + len(indices)), position + len(indices)
-            yield Step(rows[indices], Draws(lap.seed, lap.key, positions), None, lap)
+    def _step(self, lap: Lap, indices: Rows) -> Step:
+        rows, positions = self._recipe.samples.rows, np.arange(self._position, self._position + len(indices))
+        self.digest, self._position = zlib.crc32(indices.data, self.digest), self._position + len(indices)
+        self.digests.append(self.digest)
+        if not len(indices):
+            raise ValueError("the batch sampler gave a batch without indices; have it leave such batches out")
+        if indices.max() >= len(rows) or indices.min() < -len(rows):
+            worst = indices[np.abs(indices).argmax()]
+            raise IndexError(f"the sampler gave the index {worst}, but the data set has {len(rows)} samples")
+        return Step(rows[indices], Draws(lap.seed, lap.key, positions), None, lap)
 
     def _substitute(self, step: Step, place: int, attempt: int) -> int:
         if self._substitutes is None:

@@ -1,11 +1,13 @@
 """The one line that an existing PyTorch script changes."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from gpuloader.core import checks
+from gpuloader.loader.loader import Loader
 from gpuloader.plugins._fields import DEFAULT, Fields
 from gpuloader.plugins.torch._adapter import Adapter, DataLoaderAdapter
 from gpuloader.plugins.torch._layers import Layers
@@ -55,6 +57,11 @@ def from_dataloader(
     channels_last, strict = checks.flag("channels_last", channels_last), checks.flag("strict", strict)
     if (options.pop("rank", 0), options.pop("world_size", 1)) != (0, 1):
         raise ValueError("from_dataloader does not divide the data; give the loader a DistributedSampler instead")
+    if unknown := options.keys() - inspect.signature(Loader).parameters.keys():
+        raise TypeError(
+            f"from_dataloader has no option {min(unknown)!r}; give a DataLoader's own arguments to that DataLoader, "
+            "and set the number of threads with threads="
+        )
     if isinstance(loader, DataLoader) or isinstance(getattr(loader, "dataset", None), TicketTaker):
         return loader
     if (layers := Layers(loader)).core is not loader and isinstance(layers.core, Adapter | DataLoader):

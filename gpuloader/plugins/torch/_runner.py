@@ -4,7 +4,6 @@ import collections
 import contextlib
 import copy
 import functools
-import itertools
 import logging
 import weakref
 from collections.abc import Callable, Generator, Iterator
@@ -34,6 +33,29 @@ class _Iteration:
     drawn_from: dict[str, Any] = field(default_factory=dict)
     point: Point = field(default_factory=Point)
     digests: collections.deque[int] = field(default_factory=collections.deque)
+    ended: bool = False
+
+
+# Each call gives the next batch, or raises StopIteration.
+_Calls = Generator[Callable[[], Any], None, None]
+
+
+class _Batches(Iterator[Any]):
+    """Goes on after an error, as PyTorch's iterators do. A generator would end, and drop the rest of the epoch."""
+
+    def __init__(self, calls: _Calls) -> None:
+        self._calls = calls
+
+    def __next__(self) -> Any:
+        for call in self._calls:
+            try:
+                return call()
+            except StopIteration:
+                continue
+            except (KeyboardInterrupt, SystemExit):
+                self._calls.close()
+                raise
+        raise StopIteration
 
 
 class Runner:
@@ -69,19 +91,19 @@ class Runner:
         if not (self.progress.restored or skip or self.layers.starts_late):
             self.fast, run.drawn_from = self._read(), self.progress.now()
             run.opened = self._sampling.open() if self.fast else iter(self.layers.script)
-        self._running.add(batches := self._run(run, self.fast))
-        return batches
+        self._running.add(calls := self._run(run, self.fast))
+        return _Batches(calls)
 
     def close(self) -> None:
-        for batches in list(self._running):
-            batches.close()
+        for calls in list(self._running):
+            calls.close()
         self.recipes.loader.close()
 
     def _follow(self, script: Any) -> None:
         self.layers = Layers(script)
         self._sampling = Sampling(self.layers)
         self.progress = Progress(self.layers, self._sampling)
-        self._running: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+        self._running: weakref.WeakSet[_Calls] = weakref.WeakSet()
         self.fast = self._read()
         if not self.fast and self._wish == "auto" and not has_gpu():
             self._choices["auto"] = DeviceChoice("cpu")  # one line has said all that matters
@@ -102,7 +124,7 @@ class Runner:
         chosen = self._choices[wish].now()
         return str(home) if wish == "auto" and chosen != "cpu" and home and home.index is not None else chosen
 
-    def _run(self, run: _Iteration, was_fast: bool) -> Generator[Any, None, None]:
+    def _run(self, run: _Iteration, was_fast: bool) -> _Calls:
         # This runs at the first next(). Lightning calls iter() before the hooks that prepare an epoch.
         recipe = self._recipe()
         self.fast, form = recipe is not None, Form(self._destination(), self._channels_last, self._fields)
@@ -113,7 +135,9 @@ class Runner:
                 batches = self.layers.around(functools.partial(self._with_kernels, run, recipe, form, stack))
             else:
                 batches = self._as_it_is(run, form)
-            yield from map(self._counter(run), batches)
+            take = functools.partial(self._take, run, batches, self._length())
+            while not run.ended:
+                yield take
         self.progress.reached = self.progress.next
 
     def _destination(self) -> torch.device:
@@ -121,21 +145,27 @@ class Runner:
         device, home = self.device, self.layers.device
         return home if self._wish == "auto" and home and device.type == "cpu" else device
 
-    def _counter(self, run: _Iteration) -> Callable[[Any], Any]:
-        """It stands outside any wrapper, since those fetch one batch ahead."""
+    def _length(self) -> int | None:
         try:
-            length = len(self.layers.script)
+            return len(self.layers.script)
         except (TypeError, NotImplementedError):
-            length = None
+            return None
 
-        def count(batch: Any) -> Any:
-            run.point = run.point._replace(step=run.point.step + 1, digest=run.digests.popleft() if run.digests else 0)
-            # Lightning never asks for the end of an epoch, so the last batch ends it.
-            self.progress.reached = run.point.following if run.point.step == length else run.point
-            self._sampling.delivered()
-            return batch
-
-        return count
+    def _take(self, run: _Iteration, batches: Iterator[Any], length: int | None) -> Any:
+        """It counts outside any wrapper, since those fetch one batch ahead."""
+        try:
+            batch = next(batches)
+        except StopIteration:
+            run.ended = True
+            raise
+        finally:
+            if not run.ended:  # a batch that failed has had its step too
+                digest = run.digests.popleft() if run.digests else 0
+                run.point = run.point._replace(step=run.point.step + 1, digest=digest)
+                self._sampling.delivered()
+        # Lightning never asks for the end of an epoch, so the last batch ends it.
+        self.progress.reached = run.point.following if run.point.step == length else run.point
+        return batch
 
     def _with_kernels(self, run: _Iteration, recipe: Recipe, form: Form, stack: contextlib.ExitStack) -> Iterator[Any]:
         progress, sampling = self.progress, self._sampling
@@ -166,7 +196,7 @@ class Runner:
         # A seed that each epoch draws anew tells epochs apart, and repeats one after the same torch.manual_seed.
         number = 0 if self._seed is None and sampling.kept_seed is None else start.epoch
         run.digests, key = epoch.digests, derive(0, number, start.sampler_epoch or 0, sampling.rank)
-        made = stack.enter_context(contextlib.closing(epoch.made(seed if self._seed is None else self._seed, key)))
+        made = stack.enter_context(epoch.made(seed if self._seed is None else self._seed, key))
         return map(functools.partial(epoch.finish, form, self._seed is not None), made)
 
     def _as_it_is(self, run: _Iteration, form: Form) -> Iterator[Any]:
@@ -184,10 +214,12 @@ class Runner:
                         "its order is that of the saved epoch is not checked",
                         skip,
                     )
-                    batches = itertools.islice(batches, skip, None)
+                for _ in range(skip):
+                    with contextlib.suppress(Exception):  # the saved run has gone past it
+                        next(batches)
             batches = peeked(batches)
         self._begin(run, progress.settled(saved)._replace(step=run.skip or saved.step, **drawn_from))
-        return (form.arranged(form.placed(batch), {}) for batch in batches)
+        return map(functools.partial(form.arranged, traced={}), map(form.placed, batches))
 
     def _begin(self, run: _Iteration, start: Point) -> None:
         run.point, run.opened, self.progress.next = start, None, start.following

@@ -106,9 +106,16 @@ class Sampling:
         return [torch.default_generator, *dict.fromkeys(each for each in owned if isinstance(each, torch.Generator))]
 
 
-def peeked(values: Iterator[Any], count: int = 1) -> Iterator[Any]:
-    """The same values, of which the first are made now."""
-    return itertools.chain(list(itertools.islice(values, count)), values)
+def peeked(values: Iterator[Any]) -> Iterator[Any]:
+    """The same values, of which the first is made now. If that fails, the error comes in its place."""
+    try:
+        return itertools.chain(list(itertools.islice(values, 1)), values)
+    except Exception as error:
+        return itertools.chain(map(_raise, [error]), values)
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _first_integer(owners: list[Any], *names: str) -> int | None:

@@ -53,6 +53,10 @@ class _Translator:
         self.on_floats: list[Op] = []  # erasing with values that no byte has
 
     def add(self, step: Any) -> None:
+        if isinstance(step, type):
+            raise UnknownTransformError(f"the step {_name(step)} is a class; call it, as in {_name(step)}(...)")
+        if isinstance(step, torch.jit.ScriptModule):
+            raise UnknownTransformError("the transform is compiled by TorchScript; pass the one it was made from")
         if _own_code.is_patched(step):
             raise UnknownTransformError(f"the step {_name(step)} has a hook or a method of its own; remove that")
         if isinstance(step, list | tuple) or type(step) in (torch.nn.Sequential, torch.nn.ModuleList):
@@ -113,7 +117,7 @@ class _Translator:
         same = on_tensors is OnTensors.SAME or (on_tensors is OnTensors.SAME_ON_BYTES and values.are_bytes)
         if values.kind != "pil" and not same:
             self.notes.append(
-                f"{name} works on a tensor here, but gets its result on a PIL image, which differs slightly; put it "
+                f"{name} works on a tensor here, but gets its result on a PIL image, which differs; put it "
                 "before the conversion to a tensor for equal results"
             )
         elif name in _torchvision.NOTES:

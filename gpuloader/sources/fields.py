@@ -39,7 +39,30 @@ class Packed:
         return _decode(self.data[self.ends[rows] - self.lengths[rows] : self.ends[rows]].tobytes())
 
 
+@dataclass(frozen=True, eq=False)
+class MultiHot:
+    """Several classes for each row. Only the rows in use become vectors, since all of them could take gigabytes."""
+
+    numbers: NDArray[np.int64]  # of the classes, row after row
+    starts: NDArray[np.int64]  # of each row's numbers, and the end of the last
+    width: int
+    dtype = np.dtype(np.float32)
+    ndim = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.starts) - 1, self.width
+
+    def __getitem__(self, rows: Any) -> NDArray[np.float32]:
+        starts, ends = np.atleast_1d(self.starts[rows], self.starts[rows + 1])
+        counts, vectors = ends - starts, np.zeros((len(starts), self.width), np.float32)
+        places = np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
+        vectors[np.repeat(np.arange(len(counts)), counts), self.numbers[places]] = 1
+        return vectors if np.ndim(rows) else vectors[0]
+
+
 Field = NDArray[Any] | Packed
+Labels = NDArray[Any] | MultiHot  # int64 class numbers, or float32 numbers or vectors
 
 
 def _encode(value: Any) -> bytes:

@@ -6,6 +6,7 @@ import os
 from array import array
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote
 from gpuloader.sources.base import Source, spread
-from gpuloader.sources.fields import Field
+from gpuloader.sources.fields import Field, Labels, MultiHot
+from gpuloader.sources.notes import Notes
 from gpuloader.sources.reader import Spans, read_file
 
 _MEASURED_FILES = 16
@@ -30,15 +32,16 @@ class FileTable(Source):
     root: NDArray[np.uint8]  # put before every name
     names: NDArray[np.uint8]  # each ends with a zero byte
     starts: NDArray[np.int64]  # of each name, and the end of the last
-    labels: NDArray[np.int64] | None
+    labels: Labels | None
     classes: tuple[str, ...] | None = None
     fields: Mapping[str, Field] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
 
     def __post_init__(self) -> None:
         self.length = len(self.starts) - 1
         self.spec = {"image": Spec((), np.dtype(object))}
         if self.labels is not None:
-            self.spec["label"] = Spec((), self.labels.dtype)
+            self.spec["label"] = Spec(self.labels.shape[1:], self.labels.dtype)
         self.spec |= {name: Spec(values.shape[1:], values.dtype) for name, values in self.fields.items()}
 
     def element(self, row: int) -> Tree:
@@ -76,14 +79,20 @@ class FileTable(Source):
     @functools.cached_property
     def fingerprint(self) -> str:
         # Neither the root nor the contents count, so a data set may be moved and a bad file mended.
-        return digest("files", self.names, "" if self.labels is None else self.labels)
+        return digest("files", self.names, *self._label_parts())
 
     def file_sizes(self) -> list[int | None]:
         paths = map(self.name, spread(self.length, _MEASURED_FILES))
         return [os.path.getsize(path) if os.path.isfile(path) else None for path in paths]
 
+    def _label_parts(self) -> tuple[str | NDArray[Any], ...]:
+        """What stands for the labels in a fingerprint."""
+        if isinstance(self.labels, MultiHot):
+            return self.labels.numbers, self.labels.starts
+        return ("" if self.labels is None else self.labels,)
+
     def _labelled(self, rows: int | Positions) -> dict[str, Tree]:
-        label = {} if self.labels is None else {"label": self.labels[rows]}
+        label = {} if self.labels is None else {"label": copy.copy(self.labels[rows])}
         return label | {name: copy.copy(values[rows]) for name, values in self.fields.items()}
 
 

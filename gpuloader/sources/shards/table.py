@@ -54,8 +54,8 @@ class ShardTable(FileTable):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        labels = "" if self.labels is None else self.labels
-        return digest("shards", self.shard_starts, self.keys.data, self.lengths, self.parts["bytes"].copy(), labels)
+        layout = self.shard_starts, self.keys.data, self.lengths, self.parts["bytes"].copy()
+        return digest("shards", *layout, *self._label_parts())
 
     def file_sizes(self) -> list[int | None]:
         return []

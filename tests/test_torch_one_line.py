@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from timm.data.distributed_sampler import OrderedDistributedSampler, RepeatAugSampler
 from timm.data.loader import MultiEpochsDataLoader
 from torch.utils import data
@@ -15,6 +16,7 @@ from torchvision import datasets
 
 import gpuloader as gl
 from gpuloader.plugins.torch import from_dataloader
+from support import jpegs
 from support.running import loader_threads
 from support.scripts import CENTRED, RANDOM, assert_as_wrapped, assert_equal, epochs, folder, labels, lines, seed_all
 
@@ -221,6 +223,16 @@ def test_a_wrong_index_costs_only_its_batch(class_folder):
     with pytest.raises(IndexError):
         next(batches)
     assert labels(batches) == [[1], [2]]
+
+
+def test_odd_files_fare_as_in_the_script_s_loader(class_folder, tmp_path, caplog):
+    images, noise = folder(class_folder), jpegs.noise(32, 32)
+    (cut,) = jpegs.write(tmp_path, [jpegs.encode(noise)[:-300] + b"\xff\xd9"])
+    Image.fromarray(np.dstack([noise, noise[..., 0]])).save(tmp_path / "alpha.png")
+    Image.fromarray(noise[..., 0] * np.uint16(16)).save(tmp_path / "deep.png")
+    images.samples[:3] = [(str(path), 0) for path in (cut, tmp_path / "alpha.png", tmp_path / "deep.png")]
+    assert_as_wrapped(lambda: DataLoader(images, 11))
+    assert [("transparent" in line, "clips" in line) for line in lines(caplog)] == [(True, False), (False, True)]
 
 
 def test_a_bad_file_is_replaced_by_one_of_the_sampler_s_with_its_own_label(class_folder):

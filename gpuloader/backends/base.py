@@ -15,7 +15,10 @@ from gpuloader.core.workers import Workers
 from gpuloader.plan.job import Job
 from gpuloader.plan.passes import PassList
 
-DAMAGED_SCAN = "the JPEG's compressed data is damaged or ends early"
+DAMAGED_SCAN = (
+    "the JPEG's compressed data is damaged or ends early; replace the file, or set "
+    "PIL.ImageFile.LOAD_TRUNCATED_IMAGES = True to take what Pillow makes of it"
+)
 # About what a GPU needs for a training crop of an ImageNet file.
 TYPICAL_WORKING_BYTES = 1 << 20
 

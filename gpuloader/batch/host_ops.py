@@ -8,8 +8,9 @@ import numpy as np
 from gpuloader.backends.base import Batch, Setup
 from gpuloader.backends.cpu.backend import CpuBackend
 from gpuloader.batch.definition import BatchCall
+from gpuloader.batch.doubts import warn_of_current_sample
 from gpuloader.batch.image_ops import ImageOps
-from gpuloader.batch.reading import ImageReader
+from gpuloader.batch.reading import ImageReader, past_damage
 from gpuloader.core import tree
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.columns import as_array, objects
@@ -31,11 +32,16 @@ class HostOps:
 
     def apply(self, given: Any, draws: Draws) -> tuple[Batch, list[Plan]]:
         passes, backend, workers, watch = self._ops.passes, self._backend, Inline(), Stopwatch()
-        with backend.slot() as slot:
-            images = ImageReader().read(objects(given), passes, backend, slot, workers, watch)
+
+        def attempt(damaged: list[int]) -> tuple[Batch, list[Plan]]:
+            column, warn = objects(given), warn_of_current_sample
+            images = ImageReader().read(column, passes, backend, slot, workers, watch, damaged, warn)
             plans = self._ops.plans(images.sizes, draws)
             job = Job(passes.outputs, len(given), lower(passes, plans, images, slot.staging))
             return backend.run(job, slot, workers, watch), plans
+
+        with backend.slot() as slot:
+            return past_damage(attempt, passes, slot)
 
 
 def image_call(ops: ImageOps) -> Call:

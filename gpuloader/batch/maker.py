@@ -8,10 +8,12 @@ import numpy as np
 
 from gpuloader.backends.base import AllocatorHook, Batch, MemoryCap, Slot
 from gpuloader.backends.devices import create_backend
+from gpuloader.batch import doubts
 from gpuloader.batch.definition import BatchCall, Definition
-from gpuloader.batch.reading import ImageReader
+from gpuloader.batch.reading import ImageReader, past_damage
 from gpuloader.batch.review import Review
 from gpuloader.batch.schedule import Step
+from gpuloader.codecs.conversion import Doubt
 from gpuloader.core import tree
 from gpuloader.core.channels import axes_to
 from gpuloader.core.columns import Noise, collate, on_host
@@ -19,7 +21,7 @@ from gpuloader.core.elements import Call, on_field
 from gpuloader.core.sequencer import Sequencer
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
-from gpuloader.core.workers import Inline
+from gpuloader.core.workers import Inline, Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.job import Job, lower
 from gpuloader.plan.plan import Plan
@@ -50,23 +52,13 @@ class BatchMaker:
 
     def make(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
         """The batch is complete when this returns. Raises SampleError and DeviceMemoryError."""
-        backend, ops, workers, calls = self.backend, self._ops, sequencer.workers, self._batching.calls
+        calls, passes = self._batching.calls, self._ops and self._ops.passes
         try:
             # 1. Get the source's columns, and run the Python functions on samples.
             columns = self._columns(step, sequencer, watch)
-            with backend.slot() as slot:
-                plans, work = [], None
-                if ops:
-                    # 2. Read the files into the slot, and parse their headers.
-                    images = self._reader.read(tree.get(columns, "image"), ops.passes, backend, slot, workers, watch)
-                    # 3. Let each op edit the plan.
-                    plans = ops.plans(images.sizes, step.draws)
-                    # 4. Lower the plan to a job, which decodes only the pixels that are needed.
-                    work = lower(ops.passes, plans, images, slot.staging)
-                job = Job(self._completed(columns, step, plans), len(step.picks), work, final=not calls)
-                # 5. Run the job.
-                watch.begin("decode")
-                batch = backend.run(job, slot, workers, watch)
+            with self.backend.slot() as slot:
+                run = functools.partial(self._run, columns, step, slot, sequencer.workers, watch)
+                batch = past_damage(run, passes, slot)
                 # 6. Run the Python functions on the batch.
                 for index, call in enumerate(calls, 1):
                     watch.begin("python")
@@ -80,6 +72,26 @@ class BatchMaker:
     def make_now(self, step: Step) -> Tree:
         """The fields of one batch, made on the calling thread."""
         return self.make(step, Sequencer(Inline()), Stopwatch()).fields
+
+    def _run(
+        self, columns: Tree, step: Step, slot: Slot, workers: Workers, watch: Stopwatch, damaged: list[int]
+    ) -> Batch:
+        backend, plans, work = self.backend, [], None
+        if ops := self._ops:
+            # 2. Read the files into the slot, and parse their headers.
+            column, warn = tree.get(columns, "image"), functools.partial(self._warn, step)
+            images = self._reader.read(column, ops.passes, backend, slot, workers, watch, damaged, warn)
+            # 3. Let each op edit the plan.
+            plans = ops.plans(images.sizes, step.draws)
+            # 4. Lower the plan to a job, which decodes only the pixels that are needed.
+            work = lower(ops.passes, plans, images, slot.staging)
+        job = Job(self._completed(columns, step, plans), len(step.picks), work, final=not self._batching.calls)
+        # 5. Run the job.
+        watch.begin("decode")
+        return backend.run(job, slot, workers, watch)
+
+    def _warn(self, step: Step, place: int, doubt: Doubt) -> None:
+        doubts.warn(self._definition.once, self._source.item(step.picks[place]).name, doubt)
 
     def _columns(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Tree:
         if self._in_python:
@@ -100,14 +112,15 @@ class BatchMaker:
 
     def _elements(self, step: Step, sequencer: Sequencer) -> list[Tree]:
         items, places = list(map(self._source.item, step.picks)), range(len(step.picks))
+        once = self._definition.once
 
         def load(place: int) -> Tree:
             with items[place].blamed(place):
-                return items[place].load()
+                return doubts.on_sample(once, items[place].name, items[place].load)
 
         def apply(call: Call, place: int) -> Tree:
             with items[place].blamed(place):
-                return call.function(elements[place], step.draws.at(place))
+                return doubts.on_sample(once, items[place].name, call.function, elements[place], step.draws.at(place))
 
         # An item may hide functions that are to run in order.
         elements = sequencer.map(load, places, 1 if self._definition.order.itemized else self._source.parallel)

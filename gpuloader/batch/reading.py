@@ -1,13 +1,14 @@
 """Gets a batch's images into one buffer, as files or as RGB pixels, and finds their sizes."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.base import Backend, Slot
-from gpuloader.codecs.host import decode_on_host
+from gpuloader.backends.base import DAMAGED_SCAN, Backend, Slot
+from gpuloader.codecs.conversion import Conversion, Doubt
+from gpuloader.codecs.host import accepts_damage, decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.channels import is_channels_first, is_rgb_planes
@@ -25,14 +26,25 @@ from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
 
 _READ_AHEAD = 32  # decoders read whole vectors, also past a file's end
 
+Result = TypeVar("Result")
+
 
 class ImageReader:
     def __init__(self) -> None:
         self._files = Reader()
 
     def read(
-        self, column: Any, passes: PassList, backend: Backend, slot: Slot, workers: Workers, watch: Stopwatch
+        self,
+        column: Any,
+        passes: PassList,
+        backend: Backend,
+        slot: Slot,
+        workers: Workers,
+        watch: Stopwatch,
+        damaged: list[int],
+        warn: Callable[[int, Doubt], None],
     ) -> Images:
+        """Pillow decodes the `damaged` places too."""
         watch.begin("read")
         buffer, oriented = slot.staging, passes.decode.exif_orientation
         pixels: dict[int, NDArray[np.uint8]] = {}
@@ -44,22 +56,43 @@ class ImageReader:
             extents = _append(on_host(column), passes.decode.wanted, buffer, pixels)
             headers = parse_headers(buffer.data, extents, oriented)
         watch.begin("plan")
+        if damaged:
+            headers[damaged] = 0
         sizes, all_baseline = _upright_sizes(headers)
         if all_baseline:
             return Images(extents, headers, sizes, {})
 
-        def decode(place: int) -> None:
+        conversion = Conversion(passes.decode.as_pillow, passes.decode.background)
+
+        def decode(place: int) -> list[Doubt]:
             start, length, _ = extents[place].item()
-            pixels[place], orientation = decode_on_host(buffer.data[start : start + length], place, passes.decode.clips)
+            pixels[place], orientation, doubts = decode_on_host(buffer.data[start : start + length], place, conversion)
             headers["orientation"][place] = orientation if oriented else 1
+            return doubts
 
         if others := [place for place in np.flatnonzero(headers["baseline"] == 0).tolist() if place not in pixels]:
             watch.begin("host_decode")
-            workers.map(decode, others)
+            for place, doubts in zip(others, workers.map(decode, others), strict=True):
+                for doubt in doubts:
+                    warn(place, doubt)
             watch.begin("plan")
         for place, image in pixels.items():
             headers["height"][place], headers["width"][place] = image.shape[:2]
         return Images(extents, headers, _upright_sizes(headers)[0], pixels, len(others))
+
+
+def past_damage(attempt: Callable[[list[int]], Result], passes: PassList | None, slot: Slot) -> Result:
+    """Only decoding finds a damaged scan. If Pillow is to have its way, the batch is read again with those places."""
+    damaged: list[int] = []
+    while True:
+        try:
+            return attempt(damaged)
+        except UnusableImageError as error:
+            lenient = passes and (passes.decode.as_pillow or accepts_damage())
+            if error.cause != DAMAGED_SCAN or not lenient or error.place in damaged:
+                raise
+            damaged.append(error.place)
+        slot.staging.used = 0
 
 
 def _rgb_images(column: Rows, backend: Backend, buffer: ByteBuffer) -> Images:

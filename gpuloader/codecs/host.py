@@ -1,28 +1,42 @@
 """The decoder for everything that is not baseline JPEG: Pillow, on a host thread."""
 
 import contextlib
-import functools
 import io
 import os
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
+from gpuloader.codecs import png_metadata
+from gpuloader.codecs.conversion import Conversion, Doubt, has_16_bit_channels, to_rgb
 from gpuloader.errors import UnusableImageError
 
 MAX_PIXELS = 1 << 28
+
+_PLUGIN = "register a Pillow plugin that reads it"
+_ADVICE = {
+    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): (
+        "if it is a TIFF with 32-bit colours, 64-bit values or more than four channels, save it with 8 bits a channel"
+    ),
+    (b"\xff\x0a", b"\0\0\0\x0cJXL "): f"it is JPEG XL, so {_PLUGIN}",
+}
 
 
 class HostImage(NamedTuple):
     pixels: NDArray[np.uint8]  # RGB as stored, (height, width, 3)
     orientation: int
+    doubts: list[Doubt]
 
 
-@functools.cache
+def accepts_damage() -> bool:
+    """Pillow's switch, which may be set at any time."""
+    return bool(ImageFile.LOAD_TRUNCATED_IMAGES)
+
+
 def _formats() -> list[str]:
-    """Every format but EPS, which is a program that Pillow would hand to Ghostscript."""
+    """Every format registered by now but EPS, which is a program that Pillow would hand to Ghostscript."""
     Image.preinit()
     Image.init()
     return [name for name in Image.ID if name != "EPS"]
@@ -36,20 +50,48 @@ def _open(data: bytes) -> Image.Image:
     return Image.open(io.BytesIO(data), formats=_formats())
 
 
-def decode_on_host(file: NDArray[np.uint8], place: int, clips: bool) -> HostImage:
+def format_of(data: bytes) -> str:
+    """Pillow's name for the format of a file that `decode_on_host` takes."""
+    if data.startswith(png_metadata.SIGNATURE):
+        return "PNG"
+    with _open(data) as image:
+        return str(image.format)
+
+
+def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion) -> HostImage:
     if len(file) == 0:
         raise UnusableImageError(place, "the file is empty")
+    data = file.tobytes()
     try:
-        with _open(file.tobytes()) as image:
-            if image.height * image.width > MAX_PIXELS:
-                raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
-            image.load()
-            return HostImage(_rgb(image, clips), _orientation(image))
+        try:
+            return _decode(data, {}, conversion)
+        except ValueError as error:
+            if conversion.as_pillow or not png_metadata.is_too_large(data, error):
+                raise
+        return _decode(*png_metadata.split(data), conversion)
     except UnidentifiedImageError as error:
-        cause = f"not an image that can be decoded; it starts with {file[:16].tobytes()!r}"
-        raise UnusableImageError(place, cause) from error
+        raise UnusableImageError(place, _unidentified(data[:16])) from error
     except Exception as error:  # Pillow's decoders raise many kinds
         raise UnusableImageError(place, str(error) or type(error).__name__) from error
+
+
+def _decode(data: bytes, info: dict[str, str | bytes], conversion: Conversion) -> HostImage:
+    with _open(data) as image:
+        if image.height * image.width > MAX_PIXELS:
+            raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
+        deep = has_16_bit_channels(image)
+        image.load()
+        for key, value in info.items():
+            image.info.setdefault(key, value)
+        pixels, doubts = to_rgb(image, deep, conversion)
+        return HostImage(pixels, _orientation(image), doubts)
+
+
+def _unidentified(start: bytes) -> str:
+    advice = [text for signatures, text in _ADVICE.items() if start.startswith(signatures)]
+    if start[4:].startswith((b"ftyphei", b"ftypmif1")):
+        advice.append(f"it is HEIF, so {_PLUGIN}, as pillow_heif.register_heif_opener() does")
+    return "; ".join([f"not an image that can be decoded; it starts with {start!r}", *advice])
 
 
 def stored_size(path: str) -> tuple[int, int] | None:
@@ -61,13 +103,6 @@ def stored_size(path: str) -> tuple[int, int] | None:
             return image.height, image.width
     except Exception:
         return None
-
-
-def _rgb(image: Image.Image, clips: bool) -> NDArray[np.uint8]:
-    if not clips and (image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")):
-        # Pillow would clip 16-bit gray to white. It reads 16-bit colour by the high byte, as here.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _orientation(image: Image.Image) -> int:

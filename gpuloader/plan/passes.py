@@ -33,7 +33,8 @@ class Decode:
 
     wanted: bool = False
     exif_orientation: bool = True
-    clips: bool = False  # 16-bit gray, as Pillow does
+    as_pillow: bool = False  # also where that clips 16-bit gray, accepts damage or refuses large metadata
+    background: tuple[int, int, int] | None = None
     reads = -1
 
 

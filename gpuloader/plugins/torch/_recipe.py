@@ -16,7 +16,7 @@ from gpuloader.plugins.torch._layers import Layers
 from gpuloader.plugins.torch_transforms import Translation, UnknownTransformError, translate
 
 _UNLIMITED = 2**31
-_AS_PILLOW = DecodeOp(exif_orientation=False, clips=True)
+_AS_PILLOW = DecodeOp(exif_orientation=False, as_pillow=True)
 
 
 class Recipe(NamedTuple):

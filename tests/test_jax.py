@@ -93,3 +93,13 @@ def test_a_slow_consumer_sees_every_batch_intact(tmp_path):
             ballast = ballast @ ballast
         sums.append((images.ravel() * jax.numpy.arange(1, images.size + 1, dtype="uint32")).sum())
     assert [int(value) for value in sums] == slow_consumer.expected_checksums(pipeline)
+
+
+def test_skipping_needs_padding_to_be_sharded(small_files):
+    images = gl.image_files(["absent.jpg", *small_files[:7]], range(8)).map(gl.decode(), gl.center_crop(4))
+    options = {"device": "cpu", "on_error": "skip"}
+    assert [labels.tolist() for _, labels in DataLoader(images.batch(4), **options)] == [[1, 2, 3], [4, 5, 6, 7]]
+    _, _, valid = next(iter(DataLoader(images.batch(4, pad=True), over_all("data"), **options)))
+    assert valid.tolist() == [False, True, True, True]
+    with pytest.raises(ValueError, match=r"skip.*pad=True"):
+        DataLoader(images.batch(4, drop_remainder=True), over_all("data"), **options)

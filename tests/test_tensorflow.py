@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import gpuloader as gl
-from gpuloader.plugins.tensorflow import dataset
+from gpuloader.plugins.tensorflow import dataset, input_fn
 from support import EMULATOR, REAL_GPU, slow_consumer
 from support.processes import python
 from support.reference import assert_same
@@ -142,3 +142,21 @@ def test_set_epoch_keeps_an_iterator_s_restored_position_until_it_is_read():
     for expected in [2, 3], [0, 1]:
         restored.set_epoch(0)
         assert next(restored).numpy().tolist() == expected
+
+
+def test_skipping_leaves_sizes_open_or_needs_padding(small_files):
+    images = gl.image_files(["absent.jpg"] * 3 + small_files[:3], range(6)).map(gl.decode(), gl.center_crop(4))
+    options, context = {"device": "cpu", "on_error": "skip"}, tf.distribute.InputContext(1, 0, 2)
+    data = dataset(images.batch(2), **options)
+    assert [labels.numpy().tolist() for _, labels in data] == [[3], [4, 5]]
+    assert (data.element_spec[1].shape, data.cardinality(), len(data.errors)) == (
+        [None],
+        tf.data.UNKNOWN_CARDINALITY,
+        3,
+    )
+    padded = input_fn(images, pad=True, **options)({"batch_size": 1}, context)
+    assert ([float(valid[0]) for *_, valid in padded], padded.cardinality()) == ([0, 0, 0, 1, 1, 1], 6)
+    with pytest.raises(ValueError, match=r"static shapes.*pad=True"):
+        input_fn(images, **options)
+    with pytest.raises(ValueError, match=r"replicas.*pad=True"):
+        dataset(images.batch(1), context=context, **options)

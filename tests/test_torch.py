@@ -160,3 +160,10 @@ def test_a_consumer_whose_stream_is_unknown_is_drained(tmp_path):
             sums.append((images.flatten() * torch.arange(1, images.numel() + 1, device="cuda")).sum() % 2**32)
     torch.cuda.synchronize()
     assert [int(value) for value in sums] == slow_consumer.expected_checksums(pipeline)
+
+
+def test_bad_samples_are_skipped(small_files):
+    images = gl.image_files(["absent.jpg"] * 3 + small_files[:3], range(6)).map(gl.decode(), gl.center_crop(4))
+    loader = DataLoader(images.batch(2), channels_last=True, device="cpu", on_error="skip")
+    assert [(len(inputs), labels.tolist()) for inputs, labels in loader] == [(1, [3]), (2, [4, 5])]
+    assert (len(loader), len(loader.errors)) == (3, 3)

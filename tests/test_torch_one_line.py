@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from timm.data import FastCollateMixup
 from timm.data.distributed_sampler import OrderedDistributedSampler, RepeatAugSampler
 from timm.data.loader import MultiEpochsDataLoader
 from torch.utils import data
@@ -171,7 +172,7 @@ def test_options(class_folder):
     with pytest.raises(ValueError, match="DistributedSampler"):
         from_dataloader(script, world_size=2)
     with pytest.raises(ValueError, match="on_error"):
-        from_dataloader(script, on_error="skip")
+        from_dataloader(script, on_error="ignore")
     with pytest.raises(TypeError, match="got a ImageFolder"):
         from_dataloader(script.dataset)
     with pytest.raises(TypeError, match=r"no option 'num_workers'.*threads="):
@@ -233,6 +234,30 @@ def test_odd_files_fare_as_in_the_script_s_loader(class_folder, tmp_path, caplog
     images.samples[:3] = [(str(path), 0) for path in (cut, tmp_path / "alpha.png", tmp_path / "deep.png")]
     assert_as_wrapped(lambda: DataLoader(images, 11))
     assert [("transparent" in line, "clips" in line) for line in lines(caplog)] == [(True, False), (False, True)]
+
+
+@pytest.mark.parametrize("kind", [DataLoader, MultiEpochsDataLoader])
+def test_bad_files_are_skipped_and_a_state_counts_their_steps(class_folder, caplog, kind):
+    def make():
+        images = folder(class_folder, RANDOM, target_transform=lambda label: -label)
+        for row in 0, 1, 2, 6, 7, 8, 9, 20, 21:
+            images.samples[row] = "absent.jpg", row
+        return from_dataloader(kind(images, 2), "cpu", on_error="skip", seed=1, strict=True)
+
+    loader = make()
+    batches, states = zip(*((batch, loader.state_dict()) for batch in loader), strict=True)
+    assert labels(batches) == [[-3], [-4, -5], *([-row, -row - 1] for row in range(10, 20, 2))]
+    assert ([state["step"] for state in states], len(loader.errors)) == ([2, 3, 6, 7, 8, 9, 10], 9)
+    assert labels(loader) == labels(batches)
+    for step in 0, 1, 2, 6:
+        (resumed := make()).load_state_dict(states[step])
+        assert_equal(tuple(resumed), batches[step + 1 :])
+    assert all("bad sample" in line for line in lines(caplog))
+
+
+def test_skipping_is_refused_where_batches_must_be_even(class_folder):
+    with pytest.raises(ValueError, match="only even batches"):
+        from_dataloader(DataLoader(folder(class_folder), 2, collate_fn=FastCollateMixup()), "cpu", on_error="skip")
 
 
 def test_a_bad_file_is_replaced_by_one_of_the_sampler_s_with_its_own_label(class_folder):

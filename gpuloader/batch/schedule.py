@@ -21,6 +21,11 @@ class Step(NamedTuple):
     valid: NDArray[np.bool_] | None  # with padding only
     lap: Lap
 
+    def at(self, places: NDArray[np.intp]) -> "Step":
+        """The samples at these places, each with its own draws."""
+        draws = self.draws._replace(positions=self.draws.positions[places])
+        return Step(self.picks[places], draws, None if self.valid is None else self.valid[places], self.lap)
+
 
 class Schedule:
     """An epoch from `position`, which counts the samples that all ranks together have been given."""

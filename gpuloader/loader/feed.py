@@ -5,8 +5,7 @@ from typing import Any
 
 from gpuloader.batch.definition import Definition
 from gpuloader.batch.schedule import Schedule, Step
-from gpuloader.core.tree import Tree
-from gpuloader.loader.prefetcher import Prefetcher
+from gpuloader.loader.prefetcher import Delivery, Prefetcher
 from gpuloader.order.base import Lap
 
 # Given a step, the place of its bad sample and the number of the attempt, the row to try instead. Any thread calls it.
@@ -17,7 +16,6 @@ class _FedSchedule(Schedule):
     def __init__(self, definition: Definition, substitute: Substitute) -> None:
         super().__init__(definition)
         self._substitute = substitute
-        self.mended: dict[int, Step] = {}  # by their first positions
 
     def steps(self, lap: Lap) -> int:
         return 0
@@ -25,31 +23,26 @@ class _FedSchedule(Schedule):
     def with_substitute(self, step: Step, place: int, attempt: int) -> Step:
         picks = step.picks.copy()
         picks[place] = self._substitute(step, place, attempt)
-        self.mended[int(step.draws.positions[0])] = step = step._replace(picks=picks)
-        return step
+        return step._replace(picks=picks)
 
 
-class FedPrefetcher(Prefetcher, Iterator[tuple[Tree, Step]]):
+class FedPrefetcher(Prefetcher, Iterator[Delivery]):
     """Takes steps on the consumer's thread, and only as far ahead as batches are started. `steps` counts them."""
 
     def __init__(self, definition: Definition, feed: Iterator[Step], substitute: Substitute, **parts: Any) -> None:
-        self._feed, self._fed = feed, _FedSchedule(definition, substitute)
-        super().__init__(schedule=self._fed, lap=Lap(), **parts)
+        self._feed = feed
+        super().__init__(schedule=_FedSchedule(definition, substitute), lap=Lap(), **parts)
 
-    def __next__(self) -> tuple[Tree, Step]:
-        """The step has the rows that the batch really holds. An error costs only its own batch."""
+    def __next__(self) -> Delivery:
+        """An error costs only its own batch."""
         while self.steps <= self.delivered + self._depth.depth and (step := next(self._feed, None)):
             self._picked[self.steps] = step
             self.steps += 1
         if self.delivered == self.steps:
             raise StopIteration
-        step = self._picked[self.delivered]
         try:
-            fields = self.deliver()
+            return self.deliver()
         except Exception:
             self._picked.pop(self.delivered, None)
             self.delivered = self._started - len(self._under_way)
             raise
-        finally:
-            step = self._fed.mended.pop(int(step.draws.positions[0]), step)
-        return fields, step

@@ -50,8 +50,9 @@ class Loader:
             cores, or more threads if `num_parallel_calls` asks for more.
         numa: Whether to keep threads and pinned memory on the GPU's NUMA node.
         on_error: "raise" raises `SampleError` for a bad sample. "replace" logs it, lists it in `errors`, and puts
-            another sample in its place.
-        max_errors: With "replace", how many distinct samples on this rank may be bad before it raises after all.
+            another sample in its place. "skip" logs and lists it, and leaves it out of its batch, which is not yielded
+            if nothing is left. With `pad=True`, "skip" keeps the shape and makes "valid" false in that place.
+        max_errors: With "replace" or "skip", how many distinct samples on this rank may be bad before it raises.
         max_memory: A cap on the loader's GPU memory in bytes, not counting delivered batches. It needs ops that give
             a fixed size, cannot be combined with `views`, and has no effect on the CPU. None sets no cap.
         trace: Whether to add the field "index", each sample's row in the source. With ops on the image it also adds
@@ -89,8 +90,10 @@ class Loader:
         self._threads, self._numa = checks.parallelism("threads", threads, 1024), checks.flag("numa", numa)
         max_memory = None if max_memory is None else checks.integer("max_memory, in bytes,", max_memory, 0)
 
-        bad = BadSamples(checks.integer("max_errors", max_errors, 0))
-        self._bad = bad if checks.choice("on_error", on_error, ("raise", "replace")) == "replace" else None
+        on_error = checks.choice("on_error", on_error, ("raise", "replace", "skip"))
+        bad = BadSamples(checks.integer("max_errors", max_errors, 0), skips=on_error == "skip")
+        self._bad = None if on_error == "raise" else bad
+        self._drops_samples = bad.skips and not self._definition.batch_settings.pad
 
         self._gpu = choose_device(device)
         self._cap = None
@@ -114,15 +117,19 @@ class Loader:
         A dimension that can vary is None. Python functions are run on the first elements to find what they return.
         """
         schedule = self._cursor.schedule
-        return self._spec(schedule(0).batch_sizes | schedule(self._cursor.next.position).batch_sizes)
+        sizes = schedule(0).batch_sizes | schedule(self._cursor.next.position).batch_sizes
+        return self._spec(sizes | {1} if self._drops_samples else sizes)
 
     @property
     def errors(self) -> list[SampleError]:
-        """The `SampleError` of each distinct sample that this rank has replaced, with `on_error="replace"`."""
+        """The `SampleError` of each distinct sample that this rank has replaced or skipped, as `on_error` says."""
         return self._bad.errors if self._bad else []
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, also after a resume. An endless pipeline raises `TypeError`."""
+        """The steps of a whole epoch, also after a resume. An endless pipeline raises `TypeError`.
+
+        With `on_error="skip"` an epoch yields fewer batches if all the samples of a step are bad.
+        """
         return self._cursor.epoch_steps()
 
     def __bool__(self) -> bool:
@@ -258,16 +265,17 @@ class Loader:
         run = Prefetcher(maker, schedule, lap, Workers(threads, cores, self._calls), depth, self._stats, self._bad)
         cursor.running, cursor.reached = own_reference(), start
 
-        def deliver() -> Tree:  # a function, so that no variable here holds on to the batch
-            fields = run.deliver()
+        def deliver() -> list[Tree]:
+            batches = run.deliver().batches
             if run.delivered == 1:
                 cursor.next = start.following
             cursor.reached = start._replace(position=schedule.position_after(run.delivered, lap))
-            return fields
+            return batches
 
         try:
             while run.delivered < run.steps:
-                yield deliver()
+                if batches := deliver():
+                    yield batches.pop()  # so that no variable here holds on to it
             cursor.next = cursor.reached = cursor.next if run.delivered else start.following
             run.close()  # here too, so that the second call finishes what Ctrl-C cuts short
         finally:

@@ -9,11 +9,11 @@ from gpuloader.batch.definition import Batching, Definition
 from gpuloader.batch.host_ops import batch_call
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.schedule import Step
-from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.loader.cursor import Cursor
 from gpuloader.loader.feed import FedPrefetcher, Substitute
 from gpuloader.loader.loader import Loader
+from gpuloader.loader.prefetcher import Delivery
 from gpuloader.ops.labels import MixUp
 from gpuloader.pipeline import Pipeline
 
@@ -27,6 +27,11 @@ class PluginLoader(Loader):
     def cursor(self) -> Cursor:
         return self._cursor
 
+    @property
+    def drops_samples(self) -> bool:
+        """Whether any batch may be short or missing, because bad samples are skipped and nothing pads."""
+        return self._drops_samples
+
     def share_errors(self, other: "PluginLoader") -> None:
         """Keep one list of bad samples with another loader, and one count of them."""
         self._bad = other._bad
@@ -36,7 +41,7 @@ class PluginLoader(Loader):
         self._stats, self._bad = other._stats, self._bad and (other._bad or self._bad)
 
     @contextlib.contextmanager
-    def feed(self, steps: Iterator[Step], substitute: Substitute) -> Iterator[Iterator[tuple[Tree, Step]]]:
+    def feed(self, steps: Iterator[Step], substitute: Substitute) -> Iterator[Iterator[Delivery]]:
         """The batches of these steps, each with its step. The cursor has no part in it, so several may run at once."""
         maker, cores, threads, depth = self._started()
         parts = {"workers": Workers(threads, cores, self._calls), "stats": self._stats, "bad": self._bad}

@@ -1,6 +1,7 @@
 """One epoch: batches are started ahead on threads, and delivered in order."""
 
 import contextlib
+import math
 import time
 from collections import deque
 from typing import NamedTuple
@@ -15,15 +16,21 @@ from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.errors import SampleError
 from gpuloader.loader.autotune import DepthTuner
-from gpuloader.loader.bad_samples import MOST_ATTEMPTS, BadSamples
+from gpuloader.loader.bad_samples import MOST_ATTEMPTS, BadSamples, Repair
 from gpuloader.loader.stats import Stats
 from gpuloader.order.base import Lap
 
 
 class _Made(NamedTuple):
     batch: Batch | None  # None if it was given up
+    step: Step  # with the samples that it really holds
     stages: dict[str, float]
     errors: list[SampleError]
+
+
+class Delivery(NamedTuple):
+    batches: list[Tree]  # one, or none if all its samples were skipped
+    step: Step
 
 
 class Prefetcher:
@@ -43,18 +50,21 @@ class Prefetcher:
         self._picked: dict[int, Step] = {}  # of the batches under way, since a generator cannot go back
         self._sequencer: Sequencer | None = None
         self._started, self._handed, self._started_over = 0, 0.0, False
+        self._skipped_in_a_row = 0
         self.steps, self.delivered = schedule.steps(lap), 0
 
-    def deliver(self) -> Tree:
+    def deliver(self) -> Delivery:
+        """`delivered` counts the step, also if it has no batch."""
         self._top_up()
         asked = time.perf_counter()
-        batch, stages, errors = self._take_oldest()
+        batch, step, stages, errors = self._take_oldest()
         del self._picked[self.delivered]
         if self._bad:
             self._bad.record(errors)
         if batch is None:
-            cause = f"{errors[-1].cause}; none of {MOST_ATTEMPTS} other samples could take its place"
-            raise SampleError(errors[-1].path, cause, errors[-1].index)
+            self._pass_over(errors)
+            return Delivery([], step)
+        self._skipped_in_a_row = 0
         self._backend.hand_over(batch)
         self._stats.add_batch(batch.images, batch.host_decoded, stages)
         if self.delivered:  # the first wait is start-up, and says nothing of the pace
@@ -67,13 +77,26 @@ class Prefetcher:
                 self._depth.limit(depth)
         self._top_up()
         self.delivered, self._handed = self.delivered + 1, time.perf_counter()
-        return batch.fields
+        return Delivery([batch.fields], step)
 
     def close(self) -> None:
         self._workers.close()
         self._under_way.clear()
         self._picked.clear()
         self._lap.replays.clear()
+
+    def _pass_over(self, errors: list[SampleError]) -> None:
+        """Goes on without a batch, or raises if that is not allowed or would never end."""
+        assert self._bad
+        self._skipped_in_a_row += len(errors)
+        if not self._bad.skips:
+            reason = f"none of {MOST_ATTEMPTS} other samples could take its place"
+        elif self.steps == math.inf and self._skipped_in_a_row > self._bad.most_in_a_row:
+            reason = f"the last {self._skipped_in_a_row} samples of this endless pipeline were all bad; check its files"
+        else:
+            self.delivered += 1
+            return
+        raise SampleError(errors[-1].path, f"{errors[-1].cause}; {reason}", errors[-1].index)
 
     def _take_oldest(self) -> _Made:
         alone = False
@@ -114,21 +137,20 @@ class Prefetcher:
     def _produce(self, index: int, sequencer: Sequencer) -> _Made:
         with sequencer, self._backend.stopwatch() as watch:
             self._workers.require_open()
-            step = sequencer.in_order(self._pick, index, watch)
+            step = picked = sequencer.in_order(self._pick, index, watch)
             sequencer.mark()
-            errors: list[SampleError] = []
-            attempts: dict[int, int] = {}
+            repair = self._bad and Repair(self._schedule, self._bad)
             while True:
                 try:
-                    return _Made(self._maker.make(step, sequencer, watch), watch.seconds, errors)
+                    batch = self._maker.make(step, sequencer, watch)
+                    return _Made(batch, step, watch.seconds, repair.errors if repair else [])
                 except SampleError as error:
-                    if self._bad is None or (place := error._place) is None or self._workers.closed:
+                    if repair is None or error._place is None or self._workers.closed:
                         raise
-                    errors.append(SampleError(error.path, error.cause, error.index))
-                    attempts[place] = attempts.get(place, 0) + 1
-                    if self._bad.would_overflow(errors) or attempts[place] > MOST_ATTEMPTS:
-                        return _Made(None, watch.seconds, errors)
-                step = self._schedule.with_substitute(step, place, attempts[place])
+                    mended = repair.mended(step, error._place, error)
+                if mended is None:
+                    return _Made(None, picked, watch.seconds, repair.errors)
+                step = mended
                 sequencer.go_back()
 
     def _pick(self, index: int, watch: Stopwatch) -> Step:

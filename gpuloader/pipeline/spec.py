@@ -1,5 +1,6 @@
 """The shapes and types of what a run delivers."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
 
-_TRIED_SAMPLES, _MOST_BAD_SAMPLES = 8, 16
+_TRIED_SAMPLES, _MOST_BAD_SAMPLES = 8, 16  # the second for one place in a batch
 _BOOL, _INT, _FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 
 
@@ -96,13 +97,15 @@ def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu
 def _good_batch(maker: BatchMaker, schedule: Schedule, step: Step) -> Tree:
     """Other samples tell the shapes as well as a bad one would have, which is left for the run to report."""
     errors: list[SampleError] = []
-    while len(errors) < _MOST_BAD_SAMPLES:
+    attempts = Counter[int]()
+    while max(attempts.values(), default=0) < _MOST_BAD_SAMPLES:
         try:
             return maker.make_now(step)
         except SampleError as error:
             errors.append(error)
         if (place := errors[-1]._place) is None:
             break
+        attempts[place] += 1
         step = schedule.with_substitute(step, place, len(errors))
     raise errors[0]
 

@@ -14,7 +14,7 @@ class Wrapper:
 
     @property
     def errors(self) -> list[SampleError]:
-        """The `SampleError` of each distinct sample that this rank has replaced, with `on_error="replace"`."""
+        """The `SampleError` of each distinct sample that this rank has replaced or skipped, as `on_error` says."""
         return self._loader.errors
 
     def __len__(self) -> int:

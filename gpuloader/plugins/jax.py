@@ -70,7 +70,7 @@ class DataLoader(Wrapper):
         self._layout, self._copier = self._loader.definition.batch_settings.layout, _Copier()
         check_fields(self._loader, fields)
         if self._mesh:
-            self._mesh.require_even(self._loader.cursor.schedule(0).batch_sizes)
+            self._mesh.require_even(self._loader.cursor.schedule(0).batch_sizes, self._loader.drops_samples)
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch, or the rest of a restored one."""
@@ -119,8 +119,14 @@ class _MeshLayout:
         """Processes that hold the same shards, as under model parallelism, are the same rank."""
         return self._shares.index(tuple(self._own)), len(self._shares)
 
-    def require_even(self, sizes: frozenset[int]) -> None:
-        if len(sizes) > 1 and len(self._own) * len(self._shares) > 1:
+    def require_even(self, sizes: frozenset[int], drops_samples: bool) -> None:
+        shards = len(self._own) * len(self._shares)
+        if drops_samples and shards > 1:
+            raise ValueError(
+                'on_error="skip" makes short batches, which cannot be sharded; write batch(size, pad=True), so that '
+                '"valid" marks the bad samples'
+            )
+        if len(sizes) > 1 and shards > 1:
             raise ValueError("a short batch cannot be sharded; write batch(size, drop_remainder=True), or pad=True")
         if max(sizes) % len(self._own):
             raise ValueError(

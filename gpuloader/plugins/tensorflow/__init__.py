@@ -100,6 +100,11 @@ def input_fn(
     if not isinstance(pipeline, Pipeline) or batching_of(pipeline):
         raise ValueError(f"input_fn got {pipeline}; pass a pipeline without batch(), since params give the size")
     layout, pad = checks.choice("input_fn's layout", layout, LAYOUTS), checks.flag("input_fn's pad", pad)
+    if str(options.get("on_error")).lower() == "skip" and not pad:
+        raise ValueError(
+            'input_fn gives static shapes, but on_error="skip" makes short batches; pass pad=True, so that "valid" '
+            "marks the bad samples"
+        )
 
     def build(params: Mapping[str, Any], input_context: Any = None) -> LoaderDataset:
         """Make a `dataset` of the pipeline's batches.

@@ -74,6 +74,8 @@ class LoaderDataset(Resumable, tf.data.Dataset):  # type: ignore[misc]
         """Return the number of batches in an epoch as a tensor, or tf.data's constant for infinite or unknown."""
         feed = self._feed
         steps: Any = feed.loader.cursor.schedule(0).batches.length
+        if feed.loader.drops_samples and steps != math.inf:
+            steps = None
         special = {None: tf.data.UNKNOWN_CARDINALITY, math.inf: tf.data.INFINITE_CARDINALITY}
         return tf.constant(special[steps] if steps in special else steps * len(feed.ranks), tf.int64)
 

@@ -38,6 +38,11 @@ class Feed:
         loaders = self.borrow()
         self.give_back(loaders)
         self.loader: TensorFlowLoader = loaders[0]  # answers questions, whoever has borrowed it
+        if distributed and self.loader.drops_samples and ranks[0]["world_size"] > 1:
+            raise ValueError(
+                'with on_error="skip", replicas could get different numbers of batches; write batch(size, pad=True), '
+                'so that "valid" marks the bad samples'
+            )
         self.spec, self._distributed = tensor_specs(arrange(self.loader.element_spec, fields), device), distributed
         if distributed and self.loader.definition.batch_settings.pad and tree.is_tuple(self.spec):
             # Under a strategy Keras averages the first batch over the replicas, which booleans do not allow.
@@ -180,7 +185,7 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
 
     @property
     def errors(self) -> list[SampleError]:
-        """The `SampleError` of each distinct sample that any iterator has replaced, with `on_error="replace"`."""
+        """The `SampleError` of each distinct sample that any iterator has replaced or skipped, as `on_error` says."""
         return self._feed.loader.errors
 
     def set_epoch(self, epoch: int) -> None:

@@ -64,7 +64,7 @@ class Adapter:
 
     @property
     def errors(self) -> list[SampleError]:
-        """The `SampleError` of each distinct sample that has been replaced."""
+        """The `SampleError` of each distinct sample that has been replaced or skipped."""
         return self.runner.recipes.loader.errors
 
     @property

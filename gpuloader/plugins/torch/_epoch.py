@@ -15,7 +15,7 @@ import torch
 from gpuloader.backends.cpu.batch_memory import BatchMemory
 from gpuloader.batch.schedule import Step
 from gpuloader.core.rng import Draws, salt
-from gpuloader.core.tree import Tree
+from gpuloader.loader.prefetcher import Delivery
 from gpuloader.order.base import Lap
 from gpuloader.plugins._fields import DEFAULT, Fields, arrange
 from gpuloader.plugins.torch._collates import as_prefetched, only_stacks
@@ -45,8 +45,33 @@ class Form(NamedTuple):
         return arrange({**batch, **traced} if isinstance(batch, Mapping) else batch, self.fields)
 
 
+class Started:
+    """The steps that have been started, and that the script's loop has not yet gone past."""
+
+    def __init__(self) -> None:
+        self._digests: deque[tuple[int, int]] = deque()  # each step's first position, and the digest after it
+        self._empty: set[int] = set()
+
+    def add(self, position: int, digest: int) -> None:
+        self._digests.append((position, digest))
+
+    def has_batch(self, made: Delivery) -> bool:
+        if not made.batches:
+            self._empty.add(int(made.step.draws.positions[0]))
+        return bool(made.batches)
+
+    def passed(self, ended: bool) -> Iterator[int]:
+        """The digests of the steps that one `next()` took: those with only bad samples, and then its own."""
+        while self._digests and self._digests[0][0] in self._empty:
+            position, digest = self._digests.popleft()
+            self._empty.remove(position)
+            yield digest
+        if not ended:
+            yield self._digests.popleft()[1] if self._digests else 0
+
+
 class Epoch:
-    """`digest` is of the indices so far, at first those skipped, and `digests` has it after each batch started."""
+    """`digest` is of the indices so far, at first those skipped."""
 
     def __init__(self, recipe: Recipe, layers: Layers, indices: Iterator[Rows], skip: int) -> None:
         self._recipe, self._layers, self._position = recipe, layers, 0
@@ -58,17 +83,17 @@ class Epoch:
         self._substitutes = recipe.samples.rows[np.concatenate(first)] if first else None
         self._indices = itertools.chain(first, indices)
         self.digest = len(recipe.samples.rows) % 2**32
-        self.digests: deque[int] = deque()
+        self.started = Started()
         for batch in itertools.islice(self._indices, skip):
             self.digest, self._position = zlib.crc32(batch.data, self.digest), self._position + len(batch)
 
-    def made(self, seed: int, key: int) -> contextlib.AbstractContextManager[Iterator[tuple[Tree, Step]]]:
+    def made(self, seed: int, key: int) -> contextlib.AbstractContextManager[Iterator[Delivery]]:
         steps = map(functools.partial(self._step, Lap(seed, key)), self._indices)
         return self._recipe.loader.feed(steps, self._substitute)
 
-    def finish(self, form: Form, seeded: bool, made: tuple[Tree, Step]) -> Any:
+    def finish(self, form: Form, seeded: bool, made: Delivery) -> Any:
         """`seeded` says that the user has fixed the seed, which then also holds for the script's own functions."""
-        (columns, step), recipe, prefetcher = made, self._recipe, self._layers.prefetcher
+        ((columns,), step), recipe, prefetcher = made, self._recipe, self._layers.prefetcher
         traced = {name: as_tensor(column) for name, column in columns.items()}
         images = traced.pop("image")
         if recipe.layout == "NHWC":
@@ -87,7 +112,7 @@ class Epoch:
     def _step(self, lap: Lap, indices: Rows) -> Step:
         rows, positions = self._recipe.samples.rows, np.arange(self._position, self._position + len(indices))
         self.digest, self._position = zlib.crc32(indices.data, self.digest), self._position + len(indices)
-        self.digests.append(self.digest)
+        self.started.add(self._position - len(indices), self.digest)
         if not len(indices):
             raise ValueError("the batch sampler gave a batch without indices; have it leave such batches out")
         if indices.max() >= len(rows) or indices.min() < -len(rows):

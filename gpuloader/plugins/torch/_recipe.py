@@ -11,7 +11,7 @@ from gpuloader.pipeline.pipeline import MAX_BATCH
 from gpuloader.plugins._torch_memory import TorchLoader
 from gpuloader.plugins.torch._collates import Collate, only_stacks, takes_whole_batches
 from gpuloader.plugins.torch._datasets import Samples
-from gpuloader.plugins.torch._known import UnsupportedError
+from gpuloader.plugins.torch._known import UnsupportedError, is_a
 from gpuloader.plugins.torch._layers import Layers
 from gpuloader.plugins.torch_transforms import Translation, UnknownTransformError, translate
 
@@ -67,6 +67,9 @@ class Recipes:
         (samples, translation, pipeline), function, last = found, layers.core.collate_fn, self._recipe
         layout = "NHWC" if self._channels_last and takes_whole_batches(function) else "NCHW"
         as_timm = samples.skips_bad_files and "on_error" not in self._options
+        on_error = self._options.get("on_error", "").lower()
+        if on_error == "skip" and is_a(function, "timm.data.FastCollateMixup"):
+            raise ValueError('FastCollateMixup takes only even batches, which "skip" breaks; pass on_error="replace"')
         if device != "cpu" and batch_size is None and self._options.get("max_memory") is not None:
             raise ValueError("max_memory needs the size of the largest batch; give the batch sampler a batch_size")
         if (settings := (pipeline, layout, batch_size, device, as_timm)) != self._settings:
@@ -78,8 +81,7 @@ class Recipes:
             self.loader, self._settings, last = loader, settings, None
         same_collate = last and last.collate.function is function
         collate = last.collate if last and same_collate else Collate(function, translation.result, device != "cpu")
-        replaces = self._options.get("on_error") == "replace"
-        self._recipe = Recipe(samples, translation, layout, collate, self.loader, replaces)
+        self._recipe = Recipe(samples, translation, layout, collate, self.loader, on_error == "replace")
         return self._recipe
 
     def tell(self, line: str) -> None:

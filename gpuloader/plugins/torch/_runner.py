@@ -1,6 +1,5 @@
 """Runs the epochs of a script's loader: with our kernels if it can, and else as they are."""
 
-import collections
 import contextlib
 import copy
 import functools
@@ -16,7 +15,7 @@ from gpuloader.core import checks
 from gpuloader.core.rng import derive
 from gpuloader.plugins._fields import Fields
 from gpuloader.plugins.torch._devices import DeviceChoice, has_gpu
-from gpuloader.plugins.torch._epoch import Epoch, Form
+from gpuloader.plugins.torch._epoch import Epoch, Form, Started
 from gpuloader.plugins.torch._known import loaded
 from gpuloader.plugins.torch._layers import Layers
 from gpuloader.plugins.torch._progress import Point, Progress
@@ -32,7 +31,7 @@ class _Iteration:
     opened: Any = None  # by iter(): the seed and the indices, or the script's own iterator
     drawn_from: dict[str, Any] = field(default_factory=dict)
     point: Point = field(default_factory=Point)
-    digests: collections.deque[int] = field(default_factory=collections.deque)
+    started: Started = field(default_factory=Started)
     ended: bool = False
 
 
@@ -159,8 +158,7 @@ class Runner:
             run.ended = True
             raise
         finally:
-            if not run.ended:  # a batch that failed has had its step too
-                digest = run.digests.popleft() if run.digests else 0
+            for digest in run.started.passed(run.ended):  # a batch that failed has had its step too
                 run.point = run.point._replace(step=run.point.step + 1, digest=digest)
                 self._sampling.delivered()
         # Lightning never asks for the end of an epoch, so the last batch ends it.
@@ -195,9 +193,9 @@ class Runner:
         self._begin(run, start._replace(step=skip, digest=epoch.digest, **drawn_from))
         # A seed that each epoch draws anew tells epochs apart, and repeats one after the same torch.manual_seed.
         number = 0 if self._seed is None and sampling.kept_seed is None else start.epoch
-        run.digests, key = epoch.digests, derive(0, number, start.sampler_epoch or 0, sampling.rank)
+        run.started, key = epoch.started, derive(0, number, start.sampler_epoch or 0, sampling.rank)
         made = stack.enter_context(epoch.made(seed if self._seed is None else self._seed, key))
-        return map(functools.partial(epoch.finish, form, self._seed is not None), made)
+        return map(functools.partial(epoch.finish, form, self._seed is not None), filter(run.started.has_batch, made))
 
     def _as_it_is(self, run: _Iteration, form: Form) -> Iterator[Any]:
         progress, script = self.progress, self.layers.script

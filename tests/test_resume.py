@@ -12,6 +12,7 @@ import torch
 import gpuloader as gl
 from support import jpegs
 from support.running import on_host, plain
+from support.states import assert_refuses_spoilt
 
 
 def saved(loader):
@@ -228,6 +229,26 @@ def test_a_damaged_state_is_refused(change, reason):
         resumed(gl.range(3), saved(gl.Loader(gl.range(3), "cpu")) | change)
     with pytest.raises(ValueError, match="state_dict"):
         resumed(gl.range(3), {"epoch": 3})
+
+
+@pytest.mark.parametrize("laps", [None, 2])
+def test_a_malformed_part_is_named_and_the_run_goes_on(small_files, laps):
+    pipeline = gl.image_files(small_files, range(11)).shuffle().map(gl.decode(), gl.center_crop(2)).batch(4)
+    pipeline = pipeline.repeat(laps) if laps else pipeline
+    state, (first, *rest) = saved(advanced(pipeline, 2, seed=5)), plain(gl.Loader(pipeline, "cpu"))
+    batches = iter(loader := gl.Loader(pipeline, "cpu"))
+    assert plain([next(batches)]) == [first]
+    assert_refuses_spoilt(loader, state)
+    with pytest.raises(ValueError, match="position is 28, not within the epoch"):
+        loader.load_state_dict(state | {"position": 28})
+    assert plain(batches) == rest
+
+
+def test_a_state_may_have_been_through_a_checkpoint_library(small_files):
+    pipeline = gl.image_files(small_files).map(gl.decode(), gl.center_crop(2)).batch(4)
+    state = saved(advanced(pipeline, 1))
+    state["fingerprint"] |= {"samples": 11.0, "file_sizes": np.array(state["fingerprint"]["file_sizes"])}
+    assert len(list(resumed(pipeline, state | {"version": torch.tensor(1), "position": np.array(4)}))) == 2
 
 
 def test_a_version_1_state_goes_on_alike_in_every_release():

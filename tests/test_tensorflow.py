@@ -11,6 +11,7 @@ from support import EMULATOR, REAL_GPU, slow_consumer
 from support.processes import python
 from support.reference import assert_same
 from support.running import load, loader_threads
+from support.states import assert_refuses_spoilt
 
 if REAL_GPU:
     for gpu in tf.config.list_physical_devices("GPU"):
@@ -160,3 +161,11 @@ def test_skipping_leaves_sizes_open_or_needs_padding(small_files):
         input_fn(images, **options)
     with pytest.raises(ValueError, match=r"replicas.*pad=True"):
         dataset(images.batch(1), context=context, **options)
+
+
+def test_a_malformed_state_is_refused(pipeline):
+    data = dataset(pipeline.batch(4), device="cpu")
+    assert_refuses_spoilt(data, data.state_dict() | {"position": 4})
+    for text in "{", b"\xff", None:
+        with pytest.raises(ValueError, match="no JSON"):
+            data.deserialize(text)

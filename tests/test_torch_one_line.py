@@ -20,6 +20,7 @@ from gpuloader.plugins.torch import from_dataloader
 from support import jpegs
 from support.running import loader_threads
 from support.scripts import CENTRED, RANDOM, assert_as_wrapped, assert_equal, epochs, folder, labels, lines, seed_all
+from support.states import assert_refuses_spoilt
 
 
 def generator():
@@ -343,6 +344,19 @@ def test_an_order_that_cannot_be_repeated_is_reported(class_folder, caplog, monk
     assert len(rest) == 10 if told else rest == labels(script)[1:]
     with pytest.raises(ValueError, match="from_dataloader"):
         resumed.load_state_dict(gl.Loader(gl.range(1), "cpu").state_dict())
+
+
+def test_a_malformed_part_of_a_state_is_named(class_folder):
+    images = folder(class_folder)
+    loader, other = (
+        from_dataloader(DataLoader(images, 2, sampler=data.DistributedSampler(images, 2, 0)), "cpu") for _ in range(2)
+    )
+    other.set_epoch(3)
+    next(iter(other))
+    assert_refuses_spoilt(loader, state := other.state_dict())
+    with pytest.raises(ValueError, match="generators"):
+        loader.load_state_dict(state | {"generators": [state["generators"][0][:40]]})
+    assert loader.sampler.epoch == 0
 
 
 def test_the_same_seed_repeats_an_epoch_s_augmentation(photo_folder):

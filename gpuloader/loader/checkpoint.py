@@ -1,7 +1,7 @@
 """A loader's saved state: where it is, and what it must match to go on from there."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpuloader.batch.definition import Definition
@@ -39,21 +39,66 @@ def save(point: ResumePoint, definition: Definition, schedule: Schedule, lap: La
     return {"version": VERSION, "fingerprint": fingerprint, **point._asdict()}
 
 
-def read_point(state: Any) -> ResumePoint:
-    if not isinstance(state, Mapping) or "version" not in state:
+def malformed(part: str, value: Any, wanted: str) -> ValueError:
+    return ValueError(f"the state's {part} is {value!r:.80}, not {wanted}; pass the state as state_dict() returned it")
+
+
+def read_integer(part: str, value: Any, low: int = 0, high: int | None = None) -> int:
+    try:
+        return checks.integer(part, value, low, high)
+    except (TypeError, ValueError):
+        limits = f"of at least {low}" if high is None else f"from {low} to {high}"
+        raise malformed(part, value, f"an integer {limits}") from None
+
+
+def read_seed(part: str, value: Any) -> int:
+    return read_integer(part, value, -(2**63), 2**64 - 1)
+
+
+def require_parts(state: Any, version: int, parts: Iterable[str]) -> None:
+    if not isinstance(state, Mapping):
         raise ValueError(f"the state is {state!r:.80}; pass what a gpuloader's state_dict() returned")
-    if state["version"] != VERSION:
-        raise ValueError(f"the state has version {state['version']!r}, but this gpuloader reads {VERSION}; upgrade it")
-    if missing := [key for key in ("fingerprint", *ResumePoint._fields) if key not in state]:
-        raise ValueError(f"the state lacks {', '.join(missing)}; pass all that state_dict() returned")
-    seed, epoch = checks.seed("the state's seed", state["seed"]), checks.integer("the state's epoch", state["epoch"], 0)
-    return ResumePoint(seed, epoch, checks.integer("the state's position", state["position"], 0, 2**63 - 1))
+    if "version" in state and _read_count("version", state["version"]) != version:
+        raise ValueError(f"the state has version {state['version']!r}, but this gpuloader reads {version}; upgrade it")
+    if missing := [part for part in ("version", *parts) if part not in state]:
+        raise ValueError(
+            f"the state lacks {', '.join(missing)}; pass all that this kind of loader's state_dict() returned"
+        )
+
+
+def read_point(state: Any) -> ResumePoint:
+    require_parts(state, VERSION, ("fingerprint", *ResumePoint._fields))
+    seed, epoch = read_seed("seed", state["seed"]), read_integer("epoch", state["epoch"])
+    return ResumePoint(seed, epoch, read_integer("position", state["position"], 0, 2**63 - 1))
+
+
+def _read_count(part: str, value: Any) -> int:
+    """Checkpoint libraries may have made it a float, an array or a tensor."""
+    number = value.item() if getattr(value, "shape", None) == () else value
+    return read_integer(part, int(number) if isinstance(number, float) and number.is_integer() else number)
+
+
+def _read_fingerprint(saved: Any, parts: Collection[str]) -> dict[str, Any]:
+    if not isinstance(saved, Mapping):
+        raise malformed("fingerprint", saved, "a dict")
+    if odd := [part for part in (*parts, *saved) if part not in parts or part not in saved]:
+        fault = "lacks" if odd[0] in parts else "has the unknown part"
+        raise ValueError(f"the state's fingerprint {fault} {odd[0]!r:.80}; pass it as state_dict() returned it")
+    read = {part: saved[part].tolist() if hasattr(saved[part], "tolist") else saved[part] for part in parts}
+    for part in "source", "order":
+        if not isinstance(read[part], str):
+            raise malformed(part, saved[part], "text")
+    for part in "samples", "global_batch":
+        read[part] = None if read[part] is None else _read_count(part, read[part])
+    if not isinstance(sizes := read["file_sizes"], list | tuple):
+        raise malformed("file_sizes", sizes, "a list")
+    sizes = [None if size is None else _read_count(f"file_sizes[{at}]", size) for at, size in enumerate(sizes)]
+    return read | {"file_sizes": sizes}
 
 
 def require_match(state: Mapping[str, Any], own: Mapping[str, Any], definition: Definition) -> None:
-    saved, ours, source = state["fingerprint"], own["fingerprint"], definition.source.description
-    if not isinstance(saved, Mapping) or set(saved) != set(ours):
-        raise ValueError(f"the state's fingerprint is {saved!r:.80}; pass it as state_dict() returned it")
+    ours, source = own["fingerprint"], definition.source.description
+    saved = _read_fingerprint(state["fingerprint"], ours)
     if saved["samples"] != ours["samples"]:
         old, new = ("endless" if each["samples"] is None else each["samples"] for each in (saved, ours))
         raise ValueError(f"the state is of another data set: it had {old} samples, and {source} has {new}")

@@ -45,6 +45,11 @@ class Cursor:
         """Raises unless this run can go on from the state."""
         point = checkpoint.read_point(state)
         checkpoint.require_match(state, self.save(point), self._definition)
+        schedule, lap = self.schedule(0), self.lap(point)
+        steps = schedule.steps(lap)
+        end = steps * schedule.global_batch if schedule.counts_batches else self._definition.order.size(lap)
+        if point.position > end:
+            raise checkpoint.malformed("position", point.position, f"within the epoch's {end} samples")
         self.schedule(point.position).require_equal_steps()
         return point
 

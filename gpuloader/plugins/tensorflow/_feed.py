@@ -244,4 +244,8 @@ class Resumable(tf.train.experimental.PythonState):  # type: ignore[misc]
             >>> before, after = dataset(gl.range(6).batch(2)), dataset(gl.range(6).batch(2))
             >>> after.deserialize(before.serialize())
         """
-        self.load_state_dict(json.loads(string_value))
+        try:
+            state = json.loads(string_value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the state {string_value!r:.80} is no JSON; pass what serialize() returned") from error
+        self.load_state_dict(state)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpuloader.core import checks
+from gpuloader.loader.checkpoint import malformed, read_integer, read_seed, require_parts
 from gpuloader.plugins.torch._layers import Layers
 from gpuloader.plugins.torch._sampling import Sampling
 
@@ -71,13 +72,22 @@ class Progress:
         return {"version": _VERSION, **point._asdict()}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or set(state) != {"version", *Point._fields}:
-            raise ValueError(f"the state is {state!r:.80}; pass what state_dict() of a from_dataloader() returned")
-        if state["version"] != _VERSION:
-            raise ValueError(f"the state has version {state['version']!r}, but this gpuloader reads 1; upgrade it")
-        for name in "epoch", "step":
-            checks.integer(f"the state's {name}", state[name], 0)
-        self.next = self.reached = point = Point(*(state[name] for name in Point._fields))
+        self.next = self.reached = point = self._read(state)
         if point.sampler_epoch is not None:
             self._sampling.set_epoch(point.sampler_epoch)
         self._layers.set_epoch(point.sampler_epoch if point.step and point.sampler_epoch is not None else point.epoch)
+
+    def _read(self, state: Mapping[str, Any]) -> Point:
+        if isinstance(state, Mapping) and "fingerprint" in state:
+            raise ValueError("the state is a pipeline's; pass what state_dict() of a from_dataloader() returned")
+        require_parts(state, _VERSION, Point._fields)
+        if unknown := [part for part in state if part not in ("version", *Point._fields)]:
+            raise ValueError(f"the state has the unknown part {unknown[0]!r:.80}; pass it as state_dict() returned it")
+        parts: dict[str, Any] = {
+            part: read_integer(part, state[part], 0, 2**63 - 1) for part in ("epoch", "step", "digest", "rank")
+        }
+        for part in "sampler_epoch", "kept_seed":
+            parts[part] = None if state[part] is None else read_seed(part, state[part])
+        if not isinstance(generators := state["generators"], list | tuple) or not self._sampling.takes(generators):
+            raise malformed("generators", generators, "a list of the states of PyTorch's generators")
+        return Point(**parts, generators=generators)

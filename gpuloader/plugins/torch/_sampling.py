@@ -72,13 +72,22 @@ class Sampling:
         """The states of the global generator and of the loader's own, as text."""
         return [base64.b64encode(each.get_state().numpy().tobytes()).decode() for each in self._generators()]
 
+    def takes(self, states: Sequence[Any]) -> bool:
+        """Whether `rewound` could, as tried on generators that nothing uses."""
+        try:
+            for generator, state in zip(self._generators(), [*map(_as_tensor, states)], strict=False):
+                torch.Generator(generator.device).set_state(state)
+        except (TypeError, ValueError, RuntimeError):
+            return False
+        return True
+
     @contextlib.contextmanager
     def rewound(self, states: Sequence[str], kept_seed: int | None) -> Iterator[None]:
         """The loader's own generators go on from there. The global one is the script's, and is put back."""
         before, untouched = torch.get_rng_state(), states[0] == self.generators()[0]
         self.kept_seed, self._stream, self._ahead = kept_seed, None, deque()
         for generator, state in zip(self._generators(), states, strict=False):
-            generator.set_state(torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8))
+            generator.set_state(_as_tensor(state))
         try:
             yield
         finally:
@@ -112,6 +121,10 @@ def peeked(values: Iterator[Any]) -> Iterator[Any]:
         return itertools.chain(list(itertools.islice(values, 1)), values)
     except Exception as error:
         return itertools.chain(map(_raise, [error]), values)
+
+
+def _as_tensor(state: str) -> torch.Tensor:
+    return torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8)
 
 
 def _raise(error: Exception) -> None:

@@ -52,7 +52,7 @@ class BatchMaker:
 
     def make(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
         """The batch is complete when this returns. Raises SampleError and DeviceMemoryError."""
-        calls, passes = self._batching.calls, self._ops and self._ops.passes
+        calls, passes = self._batching.calls, self._ops.passes if self._ops else None
         try:
             # 1. Get the source's columns, and run the Python functions on samples.
             columns = self._columns(step, sequencer, watch)

@@ -24,7 +24,7 @@ class Conversion(NamedTuple):
 
 def has_16_bit_channels(image: Image.Image) -> bool:
     """Only known before it is loaded, since Pillow keeps just the high bytes of colours."""
-    arguments = str([tile[3] for tile in getattr(image, "tile", ())[:1]])
+    arguments = str([tile[3] for tile in (getattr(image, "tile", None) or ())[:1]])
     return bool(re.search(r";16[BLN]", arguments)) or (image.format == "PPM" and "65535" in arguments)
 
 

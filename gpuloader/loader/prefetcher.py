@@ -139,7 +139,7 @@ class Prefetcher:
             self._workers.require_open()
             step = picked = sequencer.in_order(self._pick, index, watch)
             sequencer.mark()
-            repair = self._bad and Repair(self._schedule, self._bad)
+            repair = Repair(self._schedule, self._bad) if self._bad else None
             while True:
                 try:
                     batch = self._maker.make(step, sequencer, watch)

@@ -13,10 +13,10 @@ pytest_plugins = ["support.skips"]
 
 # These start first, so that no process is left alone with one at the end.
 SLOW_FILES = (
-    "cpu_kernels",
-    "sanitizers",
-    "packaging",
     "examples",
+    "sanitizers",
+    "cpu_kernels",
+    "packaging",
     "torch_trainers",
     "torch_frameworks",
     "tensorflow_graphs",

@@ -8,10 +8,12 @@ from support.processes import python
 pytestmark = pytest.mark.emulator
 
 
-def test_no_access_is_out_of_bounds():
+@pytest.mark.parametrize("processor", ["generic", pytest.param(None, marks=pytest.mark.exhaustive)])
+def test_no_access_is_out_of_bounds(processor):
+    """Compiling takes most of the time, so one run also stands for processors with only 128-bit vectors."""
     # Optimising takes longer than it saves here.
-    result = python("-m", "support.exercise", "cpu", 1, 1500, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
-    assert result.stdout.split() == tour("cpu", 1, 1500)
+    settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"} | ({"NUMBA_CPU_NAME": processor} if processor else {})
+    assert python("-m", "support.exercise", "cpu", 1, 1500, **settings).stdout.split() == tour("cpu", 1, 1500)
 
 
 def test_bounds_checks_cover_vector_accesses():
@@ -27,5 +29,6 @@ copy(numpy.zeros(32, "u1"), numpy.zeros(32, "u1"))
     assert "IndexError: vector access out of bounds" in result.stderr
 
 
-def test_a_processor_with_only_128_bit_vectors_gives_the_same_bytes():
+@pytest.mark.exhaustive
+def test_optimised_code_for_128_bit_vectors_gives_the_same_bytes():
     assert python("-m", "support.exercise", "cpu", NUMBA_CPU_NAME="generic").stdout.split() == tour("cpu")

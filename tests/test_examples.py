@@ -32,7 +32,7 @@ def test_pytorch_trains_and_resumes(images, tmp_path):
     assert accuracy(result) > 0.6
 
 
-@pytest.mark.parametrize("flags", [["--gpuloader"], []], ids=str)
+@pytest.mark.parametrize("flags", [["--gpuloader"], pytest.param([], marks=pytest.mark.exhaustive)], ids=str)
 def test_a_script_trains_with_and_without_the_line(images, flags, monkeypatch, capsys):
     """In this process, since importing torchvision takes longer than the training."""
     monkeypatch.setattr("sys.argv", ["train_one_line.py", str(images), "--epochs", "20", *flags])

@@ -85,13 +85,22 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel, repository):
     assert packed == expected
 
 
+def test_a_git_url_installs_what_the_wheel_holds(repository, wheel, tmp_path):
+    user = User(tmp_path)
+    user.install(f"git+{repository.as_uri()}")
+    with zipfile.ZipFile(wheel) as archive:
+        for name in filter(lambda name: name.startswith("gpuloader/"), archive.namelist()):
+            assert (user.packages / name).read_bytes() == archive.read(name), name
+    assert "batch" in user.gpuloader("explain", "amoebanet_synthetic").stdout
+
+
+@pytest.mark.exhaustive
 def test_a_git_url_installs_and_runs_the_demo(repository, tmp_path):
     user = User(tmp_path)
     user.install(f"git+{repository.as_uri()}")
     assert "compiling" in user.gpuloader("demo").stderr
     assert (user.work / "gpuloader-demo" / "contact_sheet.png").stat().st_size
     assert "compiling" not in user.gpuloader("demo", "-o", "again").stderr
-    assert "batch" in user.gpuloader("explain", "amoebanet_synthetic").stdout
 
 
 def test_the_wheel_runs_the_demo_with_a_read_only_install_and_home(wheel, tmp_path):

@@ -29,7 +29,10 @@ def test_cuda_agrees_with_the_cpu():
 
 
 @pytest.mark.emulator
-@pytest.mark.parametrize(("order", "sanitize"), [("backwards", False), ("forwards", True), ("backwards", True)])
+@pytest.mark.parametrize(
+    ("order", "sanitize"),
+    [pytest.param("backwards", False, marks=pytest.mark.exhaustive), ("forwards", True), ("backwards", True)],
+)
 def test_cuda_kernels_in_both_orders_under_asan_and_ubsan(order, sanitize):
     environment = {"GPULOADER_EMULATOR_ORDER": order} | (sanitized() if sanitize else {})
     assert python("-m", "support.exercise", "cuda", **environment).stdout.split() == expected()

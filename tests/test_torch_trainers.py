@@ -1,7 +1,6 @@
 """The PyTorch plugin under real launchers and trainers."""
 
 import json
-import shutil
 
 import lightning
 import numpy as np
@@ -18,7 +17,8 @@ from gpuloader.plugins.torch import DataLoader
 from support.processes import torchrun
 
 
-def test_a_killed_job_ends_as_if_it_had_never_stopped(small_files, tmp_path):
+@pytest.mark.parametrize("ranks_after", [2, pytest.param(3, marks=pytest.mark.exhaustive)])
+def test_a_killed_job_ends_as_if_it_had_never_stopped(small_files, tmp_path, ranks_after):
     def run(name, ranks, *last_step):
         (folder := tmp_path / name).mkdir(exist_ok=True)
         return torchrun(
@@ -31,14 +31,11 @@ def test_a_killed_job_ends_as_if_it_had_never_stopped(small_files, tmp_path):
 
     run("whole", 2)
     assert "SIGKILL" in run("killed", 2, 9).stderr
-    shutil.copytree(tmp_path / "killed", tmp_path / "wider")
-    run("killed", 2)
-    run("wider", 3)
-    whole, killed, wider = (torch.load(tmp_path / name / "weights.pt") for name in ("whole", "killed", "wider"))
-    torch.testing.assert_close(killed, whole, rtol=0, atol=0)
-    torch.testing.assert_close(wider, whole)
+    run("killed", ranks_after)
+    whole, killed = (torch.load(tmp_path / name / "weights.pt") for name in ("whole", "killed"))
+    torch.testing.assert_close(killed, whole, **{"rtol": 0, "atol": 0} if ranks_after == 2 else {})
     rest = [sample for sample in seen("whole", "seen*") if sample[0] > 7]
-    assert seen("killed", "*from 7") == seen("wider", "*from 7") == rest
+    assert seen("killed", "*from 7") == rest
     assert len({label for step, label, _ in rest if step > 10}) == 30
 
 
@@ -119,6 +116,7 @@ def pretrained(name):
     return timm.create_model(name, checkpoint_path=weights).eval()
 
 
+@pytest.mark.exhaustive
 def test_a_pretrained_model_predicts_as_through_torchvision(imagenet):
     model, (ours, theirs) = pretrained("resnet18.a1_in1k"), evaluation_loaders(imagenet[0].parents[1])
     with torch.inference_mode():

@@ -21,7 +21,7 @@ class BufferShuffle(Shuffle):
     def __init__(self, inner: Order, size: int, seed: int | None, reshuffle: bool, salt: int) -> None:
         super().__init__(inner, seed, reshuffle, salt)
         # A walk takes about size * ln(size) steps, so it is shared by as many outputs.
-        self._size, self._chunk = size, min(max(size, 4096), 1 << 20)
+        self.buffer_size, self._chunk = size, min(max(size, 4096), 1 << 20)
 
     def picks(self, positions: Positions, lap: Lap) -> Picks:
         if self.rests(lap):
@@ -39,7 +39,7 @@ class BufferShuffle(Shuffle):
         return self.inner.picks(inputs, lap)
 
     def describe(self, lap: Lap) -> str:
-        return f"{super().describe(lap)} buffer {self._size}"
+        return f"{super().describe(lap)} buffer {self.buffer_size}"
 
     def _chunk_inputs(self, lap: Lap, chunk: int) -> Positions:
         return self._inputs(np.arange(chunk * self._chunk, min((chunk + 1) * self._chunk, self.size(lap))), lap)
@@ -47,7 +47,7 @@ class BufferShuffle(Shuffle):
     def _inputs(self, positions: Positions, lap: Lap) -> Positions:
         """`positions` rise."""
         length, key = min(self.size(lap), 2 * MAX_LENGTH - 1), self.key(lap)
-        size = min(self._size, length)
+        size = min(self.buffer_size, length)
         drain = length - size
         steps = positions[positions < drain]
         drained = permute(positions[len(steps) :] - drain, size, np.uint64(derive(key, -1)))

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,19 +7,26 @@ from numpy.typing import NDArray
 from gpuloader.core.digest import digest
 from gpuloader.core.rng import derive, sample_keys
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions, Stage, Variation
-from gpuloader.order.prescan import UNSHUFFLED, Prescan
+from gpuloader.order.prescan import UNSHUFFLED
+
+
+class Weigher(Protocol):
+    variation: Variation
+
+    def results(self, lap: Lap) -> NDArray[Any]:
+        """A weight for each position."""
 
 
 class Sample(Stage):
     """Draws with replacement. A shuffle of the input is left out, so that each weight stays with its element."""
 
-    def __init__(self, inner: Order, weights: NDArray[np.float64] | Prescan, count: int | None, salt: int) -> None:
+    def __init__(self, inner: Order, weights: NDArray[np.float64] | Weigher, count: int | None, salt: int) -> None:
         self._weights, self._count, self._salt = weights, count, salt
         super().__init__(inner, Variation.REDRAWN)
         self.length = self.length if count is None else count
-        varies = weights.variation if isinstance(weights, Prescan) else inner.variation
+        varies = inner.variation if isinstance(weights, np.ndarray) else weights.variation
         self._fixed = None if varies == Variation.REDRAWN else self._running_sum(UNSHUFFLED)
-        if inner.length is not None and not isinstance(weights, Prescan):
+        if inner.length is not None and isinstance(weights, np.ndarray):
             _check(weights, inner.length, self.length)
 
     def resized(self, length: Length) -> Length:
@@ -38,7 +46,7 @@ class Sample(Stage):
 
     def _running_sum(self, lap: Lap) -> NDArray[np.float64]:
         """It ends at exactly 1."""
-        weights = self._weights.results(lap) if isinstance(self._weights, Prescan) else self._weights
+        weights = self._weights if isinstance(self._weights, np.ndarray) else self._weights.results(lap)
         _check(weights, self.inner.size(lap), self.size(lap))
         if not weights.any():
             return weights

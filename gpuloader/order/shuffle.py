@@ -13,9 +13,9 @@ class Shuffle(Stage):
     """A permutation of the whole data set that needs no table. `salt` tells a pipeline's shuffles apart."""
 
     def __init__(self, inner: Order, seed: int | None, reshuffle: bool, salt: int) -> None:
-        self._seed, self.reshuffle, self._salt = seed, reshuffle, salt
-        self._varies = seed is None or reshuffle
-        super().__init__(inner, Variation.REORDERED if self._varies else Variation.FIXED)
+        self.seed, self.reshuffle, self.salt = seed, reshuffle, salt
+        self.varies = seed is None or reshuffle
+        super().__init__(inner, Variation.REORDERED if self.varies else Variation.FIXED)
 
     def picks(self, positions: Positions, lap: Lap) -> Picks:
         if not self.rests(lap):
@@ -23,14 +23,14 @@ class Shuffle(Stage):
         return self.inner.picks(positions, lap)
 
     def describe(self, lap: Lap) -> str:
-        return f"{self.inner.describe(lap)} shuffle {self._seed} {self.reshuffle}"
+        return f"{self.inner.describe(lap)} shuffle {self.seed} {self.reshuffle}"
 
     def key(self, lap: Lap) -> int:
-        seed = lap.seed if self._seed is None else self._seed
-        return derive_cached(0, seed, self._salt, lap.key if self.reshuffle else 0)
+        seed = lap.seed if self.seed is None else self.seed
+        return derive_cached(0, seed, self.salt, lap.key if self.reshuffle else 0)
 
     def rests(self, lap: Lap) -> bool:
-        return self._varies and not lap.shuffling
+        return self.varies and not lap.shuffling
 
 
 @jit

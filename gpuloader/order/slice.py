@@ -12,6 +12,10 @@ class Slice(Stage):
         if self.variation != Variation.FIXED and self.length != inner.length:
             self.variation = Variation.REDRAWN
 
+    @property
+    def keeps_all(self) -> bool:
+        return self.start == 0 and self._step == 1 and self._stop >= (self.inner.length or math.inf)
+
     def resized(self, length: Length) -> Length:
         stop = min(self._stop, length)
         if stop <= self.start:

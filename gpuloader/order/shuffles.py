@@ -1,0 +1,61 @@
+"""Which orders a shuffle() stage takes, on this input."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuloader.order.base import Order
+from gpuloader.order.buffer_shuffle import BufferShuffle
+from gpuloader.order.shard_shuffle import warn_of_thrashing, with_shards_shuffled
+from gpuloader.order.shuffle import Shuffle
+from gpuloader.sources.base import Source
+from gpuloader.sources.joined import JoinedFiles
+from gpuloader.sources.shards.table import ShardTable
+
+
+class Shuffling(NamedTuple):
+    buffer_size: int | None
+    seed: int | None
+    reshuffle: bool
+    salt: int
+
+    @classmethod
+    def of(cls, order: Shuffle) -> "Shuffling":
+        size = order.buffer_size if isinstance(order, BufferShuffle) else None
+        return cls(size, order.seed, order.reshuffle, order.salt)
+
+    def on(self, order: Order, source: Source) -> Order:
+        size, keys = self.buffer_size, (self.seed, self.reshuffle, self.salt)
+        if size is None:
+            return Shuffle(order, *keys)
+        if size == 1:
+            return order
+        return BufferShuffle(with_shards_shuffled(order, _as_shards(source), *keys), size, *keys)
+
+    def warn_if_slow(self, source: Source) -> None:
+        warn_of_thrashing(_as_shards(source), self.buffer_size)
+
+
+def _as_shards(source: Source) -> Source:
+    """For joined shards, a table that has only the right `parts`, `length` and `description`."""
+    if not isinstance(source, JoinedFiles):
+        return source
+    tables = [each for each in source.origins.sources if isinstance(each, ShardTable)]
+    if not tables:
+        return source
+    numbers, sizes = np.empty(source.length, np.int64), list[int]()
+    for table, places, rows in source.origins.grouped(np.arange(source.length)):
+        if isinstance(table, ShardTable):
+            numbers[places] = len(sizes) + table.parts["start"].searchsorted(rows, "right") - 1
+            sizes += table.parts["bytes"].tolist()
+        else:
+            numbers[places] = len(sizes)
+            sizes.append(-1)
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    used, first = np.unique(numbers[starts], return_index=True)
+    shards, parts = copy.copy(tables[0]), np.zeros(len(starts), tables[0].parts.dtype)
+    parts["start"], parts["bytes"] = starts, -1
+    parts["bytes"][first] = np.array(sizes)[used]  # a part that comes up again takes no more room
+    shards.parts, shards.length, shards.description = parts, source.length, source.description
+    return shards

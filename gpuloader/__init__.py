@@ -59,6 +59,7 @@ from gpuloader.ops.timm_auto_augment import timm_auto_augment
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
+from gpuloader.pipeline.concat import concat
 from gpuloader.pipeline.containers import image_list, parquet, tfrecord, webdataset
 from gpuloader.pipeline.inputs import (
     from_generator,
@@ -83,6 +84,7 @@ __all__ = [
     "center_crop",
     "central_crop",
     "color_jitter",
+    "concat",
     "decode",
     "from_generator",
     "from_sequence",

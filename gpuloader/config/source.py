@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuloader.config import names
+from gpuloader.config.stages import with_stage
+from gpuloader.core import checks
 from gpuloader.pipeline import Pipeline, inputs
+from gpuloader.pipeline.concat import concat
 from gpuloader.sources.remote import absolute
 
 # The argument that a data path stands in for.
@@ -32,9 +35,11 @@ _SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {"range": _range, "fro
 
 
 def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str] | None) -> Pipeline:
-    name = names.known("source", table.pop("name", ""), _SOURCES)
+    name = names.known("source", table.pop("name", ""), (*_SOURCES, "concat"))
     if data is not None and name not in _DATA:
         raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
+    if name == "concat":
+        return names.call(lambda pipelines: _concat(pipelines, folder), table, name)  # type: ignore[no-any-return]
     for key in {"paths", *_DATA.values()}.intersection(table):
         table[key] = _located(table[key], folder)
     if table.get("label") is False:  # TOML has no None
@@ -44,6 +49,21 @@ def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str
     elif name in _DATA and _DATA[name] not in table and set(table) <= set(inspect.signature(_SOURCES[name]).parameters):
         raise ValueError(f'there is no data path; pass --data PATH, or write {_DATA[name]} = "PATH"')
     return names.call(_SOURCES[name], table, name)  # type: ignore[no-any-return]
+
+
+def _concat(tables: Any, folder: str) -> Pipeline:
+    """Each table is a source, and may list stages of its own."""
+    pipelines = []
+    for number, given in enumerate(checks.items(tables), 1):
+        try:
+            stages = (table := names.table(given)).pop("stage", [])
+            pipeline = build_source(table, folder, None)
+            for stage in checks.items(stages):
+                pipeline = with_stage(pipeline, names.table(stage))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"pipeline {number}: {error}") from error
+        pipelines.append(pipeline)
+    return concat(*pipelines)
 
 
 def _located(value: Any, folder: str) -> Any:

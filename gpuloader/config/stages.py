@@ -15,12 +15,18 @@ def with_stage(pipeline: Pipeline, table: dict[str, Any]) -> Pipeline:
         return pipeline.map(_op(table))
     del table["name"]
     for key in {"fn", "weights"}.intersection(table):
-        table[key] = _function(table[key]) if isinstance(table[key], str) else table[key]
+        if isinstance(table[key], str) and (key, names.plain(table[key])) != ("weights", "balanced"):
+            table[key] = _function(table[key])
 
     def map_function(fn: Any, num_parallel_calls: int | None = None) -> Pipeline:
         return pipeline.map(fn, num_parallel_calls=num_parallel_calls)
 
-    return names.call(map_function if name == "map" else getattr(pipeline, name), table, name)  # type: ignore[no-any-return]
+    def split(fractions: list[float], part: int, seed: int = 0, stratify: bool = False) -> Pipeline:
+        parts = pipeline.split(fractions, seed, stratify)
+        return parts[checks.integer("split's part", part, 0, len(parts) - 1)]
+
+    stage: Any = {"map": map_function, "split": split}.get(name) or getattr(pipeline, name)
+    return names.call(stage, table, name)  # type: ignore[no-any-return]
 
 
 def _op(table: dict[str, Any]) -> Any:

@@ -1,15 +1,23 @@
-"""batch(): checks that the elements can be stacked."""
+"""batch(), which checks that the elements can be stacked, and the stages that may count batches."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from gpuloader.batch.definition import Batching, Definition
+from gpuloader.batch.schedule import Schedule
 from gpuloader.codecs.host import stored_size
 from gpuloader.core import checks, tree
+from gpuloader.order.base import Order
 from gpuloader.pipeline.maps import rgb_ops
 from gpuloader.sources.table import FileTable
 
 
 def with_batching(definition: Definition, batching: Batching) -> Definition:
+    if before := definition.batching:
+        size = before.size * batching.size
+        raise ValueError(f"the pipeline is already batched; keep one batch(), such as .batch({size})")
+    if batching.drop_remainder and batching.pad:
+        raise ValueError("batch() got both drop_remainder and pad; keep the first to train, the second to evaluate")
     ops, spec = definition.ops, None if definition.has_pixel_ops else definition.input_spec
     if spec and isinstance(definition.source, FileTable):
         raise ValueError("batch() needs pixels of one size; add .map(gl.decode(), gl.resize((224, 224)))")
@@ -33,6 +41,15 @@ def with_batching(definition: Definition, batching: Batching) -> Definition:
     # A prefetch() so far counted samples.
     depth = definition.depth if definition.depth == checks.AUTOTUNE else max(-(-definition.depth // batching.size), 2)
     return replace(definition, batching=batching, ops=ops, depth=depth)
+
+
+def with_counting(definition: Definition, stage: Callable[[Order], Order]) -> Definition:
+    """take, skip and repeat count samples, or after batch(), batches."""
+    if not (batching := definition.batching):
+        return replace(definition, order=stage(definition.order))
+    definition = replace(definition, batching=replace(batching, stages=(*batching.stages, stage)))
+    Schedule(definition)  # refuses a stream that is too long
+    return definition
 
 
 def _example_sizes(definition: Definition) -> str:

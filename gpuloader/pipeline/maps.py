@@ -11,7 +11,7 @@ from gpuloader.batch import host_ops
 from gpuloader.batch.definition import BatchCall, Definition
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.masks import geometry_in
-from gpuloader.core import tree
+from gpuloader.core import checks, tree
 from gpuloader.core.channels import is_rgb_planes
 from gpuloader.core.columns import ragged_kept
 from gpuloader.core.elements import Call, on_field, user_call
@@ -25,6 +25,32 @@ from gpuloader.pipeline.transforms import adapted
 from gpuloader.pipeline.watch import Watched
 from gpuloader.plan.passes import Effect, PassList
 from gpuloader.sources.table import FileTable
+
+Mapped = Op | OneHot | Callable[..., Any]
+
+
+def with_all(definition: Definition, steps: Sequence[Mapped], parallel: int) -> Definition:
+    for each in steps:
+        if isinstance(each, Op | OneHot):
+            definition = with_op(definition, each)
+        elif callable(each) and not str(getattr(each, "__module__", "")).startswith("gpuloader.ops."):
+            definition = with_function(definition, each, parallel)
+        else:
+            raise TypeError(
+                f"map() got {getattr(each, '__name__', repr(each))}, which is no op; pass functions, or calls "
+                "such as gl.decode(), one by one"
+            )
+    return definition
+
+
+def parallel_calls(batch_size: int, batches: int | None, calls: int | None) -> int:
+    """From map_and_batch's two ways to give the limit."""
+    if calls is None:
+        batches = checks.parallelism("num_parallel_batches", 1 if batches is None else batches)
+        return batches if batches == checks.AUTOTUNE else batches * batch_size
+    if batches is not None:
+        raise ValueError("map_and_batch got both num_parallel_batches and num_parallel_calls; keep one")
+    return calls
 
 
 def with_function(definition: Definition, function: Callable[..., Any], parallel: int) -> Definition:

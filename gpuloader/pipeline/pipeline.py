@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numpy.typing import ArrayLike, NDArray
+
 from gpuloader.batch.definition import Batching, Definition
 from gpuloader.batch.schedule import Schedule
 from gpuloader.core import checks
@@ -13,24 +15,21 @@ from gpuloader.core.elements import function_name
 from gpuloader.core.layouts import LAYOUTS
 from gpuloader.core.once import Once
 from gpuloader.core.tree import Tree
-from gpuloader.ops.base import Op
-from gpuloader.ops.labels import OneHot
-from gpuloader.order.base import MAX_LENGTH, Order
-from gpuloader.order.buffer_shuffle import BufferShuffle
+from gpuloader.order.base import MAX_LENGTH
 from gpuloader.order.repeat import Repeat
 from gpuloader.order.repeat_each import RepeatEach
-from gpuloader.order.shard_shuffle import warn_of_thrashing, with_shards_shuffled
-from gpuloader.order.shuffle import Shuffle
+from gpuloader.order.shuffles import Shuffling
 from gpuloader.order.slice import Slice
-from gpuloader.pipeline import maps, prescans
-from gpuloader.pipeline.batching import with_batching
+from gpuloader.pipeline import maps, prescans, subsets
+from gpuloader.pipeline.batching import with_batching, with_counting
 from gpuloader.pipeline.explain import explain
+from gpuloader.pipeline.labels import listed_labels, listed_paths
+from gpuloader.pipeline.maps import Mapped
+from gpuloader.pipeline.requirements import require_finite, require_unbatched
 from gpuloader.pipeline.spec import element_spec
 from gpuloader.pipeline.splits import warn_of_leak
 
 MAX_BATCH = 65_535  # the limit of a CUDA grid's second dimension
-
-Mapped = Op | OneHot | Callable[..., Any]
 
 
 class _Default(str):
@@ -71,19 +70,15 @@ class Pipeline:
         seed = None if seed is None else checks.seed("shuffle's seed", seed)
         reshuffle = checks.flag("shuffle's reshuffle_each_iteration", reshuffle_each_iteration)
         definition, salt = self._definition.salted("shuffle")
-        order, size = definition.order, None
         if buffer_size is None:
-            self._require_finite("shuffle()", random_access=True)
-            order = Shuffle(order, seed, reshuffle, salt)
+            require_finite(definition, "shuffle()", random_access=True)
         else:
-            size = checks.integer("shuffle's buffer_size", buffer_size, 1, MAX_LENGTH)
-            self._require_unbatched(f"shuffle({size})")
-            if size > 1:
-                order = with_shards_shuffled(order, definition.source, seed, reshuffle, salt)
-                order = BufferShuffle(order, size, seed, reshuffle, salt)
-        warn_of_thrashing(definition.source, size)
+            buffer_size = checks.integer("shuffle's buffer_size", buffer_size, 1, MAX_LENGTH)
+            require_unbatched(definition, f"shuffle({buffer_size})")
+        shuffling = Shuffling(buffer_size, seed, reshuffle, salt)
+        shuffling.warn_if_slow(definition.source)
         stage = f"shuffle(buffer_size={buffer_size}, seed={seed}, reshuffle_each_iteration={reshuffle})"
-        return _then(replace(definition, order=order), stage)
+        return _then(replace(definition, order=shuffling.on(definition.order, definition.source)), stage)
 
     def repeat(self, count: int | None = None) -> "Pipeline":
         """Go through the elements several times within one epoch.
@@ -96,7 +91,8 @@ class Pipeline:
             [0, 1, 2, 0, 1, 2]
         """
         turns = math.inf if count is None else checks.count_or_all("repeat's count", count)
-        return self._counting(functools.partial(Repeat, count=turns), f"repeat({'' if turns == math.inf else count})")
+        definition = with_counting(self._definition, functools.partial(Repeat, count=turns))
+        return _then(definition, f"repeat({'' if turns == math.inf else count})")
 
     def take(self, n: int) -> "Pipeline":
         """Keep only the first elements.
@@ -109,7 +105,7 @@ class Pipeline:
             [0, 1]
         """
         warn_of_leak(self._definition, "take", count := checks.count_or_all("take's n", n))
-        return self._counting(functools.partial(Slice, stop=count), f"take({n})")
+        return _then(with_counting(self._definition, functools.partial(Slice, stop=count)), f"take({n})")
 
     def skip(self, n: int) -> "Pipeline":
         """Drop the first elements. Their files are not read.
@@ -122,7 +118,7 @@ class Pipeline:
             [2, 3, 4]
         """
         warn_of_leak(self._definition, "skip", count := checks.count_or_all("skip's n", n))
-        return self._counting(functools.partial(Slice, start=count), f"skip({n})")
+        return _then(with_counting(self._definition, functools.partial(Slice, start=count)), f"skip({n})")
 
     def shard(self, num_shards: int, index: int) -> "Pipeline":
         """Keep every `num_shards`-th element. The loader does not split such a pipeline again among ranks.
@@ -137,7 +133,7 @@ class Pipeline:
         """
         step = checks.integer("shard's num_shards", num_shards, 1, MAX_LENGTH)
         start = checks.integer("shard's index", index, 0, step - 1)
-        self._require_unbatched(stage := f"shard({step}, {start})")
+        require_unbatched(self._definition, stage := f"shard({step}, {start})")
         order = Slice(self._definition.order, start, step=step)
         return _then(replace(self._definition, order=order, shards=(*self._definition.shards, start)), stage)
 
@@ -153,7 +149,7 @@ class Pipeline:
             [0, 0, 1, 1]
         """
         count = checks.integer("repeat_each's count", count, 0, MAX_LENGTH)
-        self._require_unbatched(f"repeat_each({count})")
+        require_unbatched(self._definition, f"repeat_each({count})")
         order = RepeatEach(self._definition.order, count, checks.flag("repeat_each's same_length", same_length))
         return _then(replace(self._definition, order=order), f"repeat_each({count}, same_length={same_length})")
 
@@ -169,7 +165,8 @@ class Pipeline:
             32
         """
         checks.function("filter's fn", fn)
-        self._require_finite("filter(fn)", "; to drop a short batch, write .batch(size, drop_remainder=True)")
+        advice = "; to drop a short batch, write .batch(size, drop_remainder=True)"
+        require_finite(self._definition, "filter(fn)", advice)
         return _then(prescans.with_filter(self._definition, fn), f"filter({function_name(fn)})")
 
     def flat_map(self, fn: Callable[..., "Pipeline"]) -> "Pipeline":
@@ -184,15 +181,16 @@ class Pipeline:
             [0, 0, 1, 0, 1, 2]
         """
         checks.function("flat_map's fn", fn)
-        self._require_finite("flat_map(fn)")
+        require_finite(self._definition, "flat_map(fn)")
         return _then(prescans.with_flat_map(self._definition, fn), f"flat_map({function_name(fn)})")
 
-    def sample(self, weights: Sequence[float] | Callable[..., float], count: int | None = None) -> "Pipeline":
+    def sample(self, weights: ArrayLike | Callable[..., float], count: int | None = None) -> "Pipeline":
         """Draw elements by weight and with replacement, anew in each epoch. It refuses a generator or an endless input.
 
         Args:
             weights: A number from 0 up for each element, in the order before any shuffle, or a function that gives an
-                element's. They need not sum to 1. A function is called on all elements in advance.
+                element's, and is called on all in advance. They need not sum to 1. "balanced" draws every class
+                equally often.
             count: How many to draw. None draws as many as there are.
 
         Example:
@@ -200,8 +198,40 @@ class Pipeline:
             [2, 2, 2, 2]
         """
         count = None if count is None else checks.integer("sample's count", count, 0, MAX_LENGTH)
-        self._require_finite("sample(weights)", random_access=True)
-        return _then(prescans.with_sample(self._definition, weights, count), f"sample(weights, count={count})")
+        require_finite(self._definition, "sample(weights)", random_access=True)
+        stage = f"sample({repr(weights) if isinstance(weights, str) else 'weights'}, count={count})"
+        return _then(prescans.with_sample(self._definition, weights, count), stage)
+
+    def split(self, fractions: Sequence[float], seed: int = 0, stratify: bool = False) -> tuple["Pipeline", ...]:
+        """Deal the samples out at random to pipelines that share none, and that never change with the epoch or rank.
+
+        Args:
+            fractions: Each part's share, which sum to 1, or each part's count, which sum to the number of samples.
+            seed: It alone decides the split, in every release. The loader's seed and earlier shuffles do not.
+            stratify: Whether each part gets its share of each class, to within one sample.
+
+        Example:
+            >>> train, validation = gl.image_folder("gpuloader-demo/images").split([0.75, 0.25], stratify=True)
+            >>> train.cardinality, np.bincount(validation.labels).tolist()
+            (96, [8, 8, 8, 8])
+        """
+        seed, stratify = checks.seed("split's seed", seed), checks.flag("split's stratify", stratify)
+        parts = subsets.split(self._definition, fractions, seed, stratify)
+        stage = f"split([{', '.join(map(str, checks.items(fractions)))}], seed={seed}, stratify={stratify})"
+        return tuple(_then(part, f"{stage}[{number}]") for number, part in enumerate(parts))
+
+    def subset(self, rows: ArrayLike) -> "Pipeline":
+        """Keep the given samples, in the given order. An earlier `shuffle` goes on to shuffle them.
+
+        Args:
+            rows: Places in this pipeline's `labels` and `paths`, which may repeat or be negative; or a boolean mask.
+
+        Example:
+            >>> [int(x) for x in gl.Loader(gl.range(10, 15).subset([3, 0, -1]))]
+            [13, 10, 14]
+        """
+        definition = subsets.with_subset(self._definition, rows)
+        return _then(definition, f"subset({definition.order.length} rows)")
 
     def map(self, *ops_or_functions: Mapped, num_parallel_calls: int | None = None) -> "Pipeline":
         """Apply ops and Python functions, in the order given.
@@ -223,18 +253,8 @@ class Pipeline:
         if not ops_or_functions:
             raise ValueError("map() has no ops; pass some, as in .map(gl.decode(), gl.center_crop(224))")
         parallel = 1 if num_parallel_calls is None else checks.parallelism("num_parallel_calls", num_parallel_calls)
-        definition, names = self._definition, []
-        for each in ops_or_functions:
-            if isinstance(each, Op | OneHot):
-                definition = maps.with_op(definition, each)
-            elif callable(each) and not str(getattr(each, "__module__", "")).startswith("gpuloader.ops."):
-                definition = maps.with_function(definition, each, parallel)
-            else:
-                raise TypeError(
-                    f"map() got {getattr(each, '__name__', repr(each))}, which is no op; pass functions, or calls "
-                    "such as gl.decode(), one by one"
-                )
-            names.append(function_name(each) if callable(each) else repr(each))
+        definition = maps.with_all(self._definition, ops_or_functions, parallel)
+        names = (function_name(each) if callable(each) else repr(each) for each in ops_or_functions)
         return _then(definition, f"map({', '.join(names)})")
 
     def batch(self, size: int, drop_remainder: bool = False, pad: bool = False, layout: str = _UNSAID) -> "Pipeline":
@@ -259,10 +279,6 @@ class Pipeline:
             checks.choice("batch's layout", "NHWC" if layout is _UNSAID else layout, LAYOUTS),
             lays_out=layout is not _UNSAID,
         )
-        if before := self._definition.batching:
-            raise ValueError(f"the pipeline is already batched; keep one batch(), such as .batch({before.size * size})")
-        if drop_remainder and pad:
-            raise ValueError("batch() got both drop_remainder and pad; keep the first to train, the second to evaluate")
         stage = f"batch({size}, drop_remainder={drop_remainder}, pad={pad}, layout={batching.layout!r})"
         return _then(with_batching(self._definition, batching), stage)
 
@@ -288,13 +304,8 @@ class Pipeline:
             [[0, 10], [20]]
         """
         size = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
-        if num_parallel_calls is None:
-            given = 1 if num_parallel_batches is None else num_parallel_batches
-            batches = checks.parallelism("num_parallel_batches", given)
-            num_parallel_calls = batches if batches == checks.AUTOTUNE else batches * size
-        elif num_parallel_batches is not None:
-            raise ValueError("map_and_batch got both num_parallel_batches and num_parallel_calls; keep one")
-        mapped = self.map(*(fn if isinstance(fn, Sequence) else [fn]), num_parallel_calls=num_parallel_calls)
+        parallel = maps.parallel_calls(size, num_parallel_batches, num_parallel_calls)
+        mapped = self.map(*(fn if isinstance(fn, Sequence) else [fn]), num_parallel_calls=parallel)
         return mapped.batch(size, drop_remainder)
 
     def prefetch(self, depth: int) -> "Pipeline":
@@ -317,6 +328,19 @@ class Pipeline:
     def classes(self) -> tuple[str, ...] | None:
         """The class names, indexed by label, or None if the source has none."""
         return self._definition.source.classes
+
+    @property
+    def labels(self) -> NDArray[Any] | None:
+        """A new array of the source's label for each sample, or None if it has none. No image is read.
+
+        Stages that choose samples, such as `split`, count. `shuffle`, `repeat`, `sample`, `map` and `batch` do not.
+        """
+        return listed_labels(self._definition)
+
+    @property
+    def paths(self) -> NDArray[Any] | None:
+        """A new array of each sample's path as a `str`, in the order of `labels`, or None if there are no files."""
+        return listed_paths(self._definition)
 
     @property
     def cardinality(self) -> int | float | None:
@@ -345,29 +369,6 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return ".".join(self._definition.stages)
-
-    def _counting(self, stage: Callable[[Order], Order], name: str) -> "Pipeline":
-        definition = self._definition
-        if not (batching := definition.batching):
-            return _then(replace(definition, order=stage(definition.order)), name)
-        definition = replace(definition, batching=replace(batching, stages=(*batching.stages, stage)))
-        Schedule(definition)  # refuses a stream that is too long
-        return _then(definition, name)
-
-    def _require_unbatched(self, stage: str, advice: str = "") -> None:
-        if batching := self._definition.batching:
-            raise ValueError(f"{stage} cannot follow batch(); write .{stage}.batch({batching.size}){advice}")
-
-    def _require_finite(self, stage: str, advice: str = "", random_access: bool = False) -> None:
-        self._require_unbatched(stage, advice)
-        order = self._definition.order
-        if random_access and order.forward_only:
-            raise ValueError(f"{stage} cannot reach back into a generator; write .shuffle(1000), or use from_sequence")
-        if order.length == math.inf:
-            raise ValueError(
-                f"{stage} needs all of its input, but the stream is endless; write .{stage}.repeat(), "
-                f"or .take(1000).{stage}"
-            )
 
 
 def _then(definition: Definition, stage: str) -> Pipeline:

@@ -1,6 +1,7 @@
 """filter, flat_map and sample: the stages whose order follows from a function of each element."""
 
 import functools
+import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,16 +11,18 @@ import numpy as np
 
 from gpuloader.batch import host_ops
 from gpuloader.batch.definition import Definition
-from gpuloader.core import tree
+from gpuloader.core import checks, tree
 from gpuloader.core.elements import Call, LazyImage, apply, function_name, on_field, user_call
 from gpuloader.core.rng import Draw
 from gpuloader.core.tree import Tree
-from gpuloader.order.base import Lap
+from gpuloader.order.base import Lap, Order
 from gpuloader.order.filter import Filter
 from gpuloader.order.fixed_draws import FixedDraws
 from gpuloader.order.flat_map import FlatMap
 from gpuloader.order.prescan import Prescan
 from gpuloader.order.sample import Sample
+from gpuloader.order.shuffle import Shuffle
+from gpuloader.pipeline.balance import Balanced
 from gpuloader.pipeline.children import Child
 from gpuloader.pipeline.maps import with_labels_encoded
 from gpuloader.sources.sequence import element_digest, private_copy
@@ -58,9 +61,23 @@ def with_sample(definition: Definition, weights: Any, count: int | None) -> Defi
     definition, salt = definition.salted("sample")
     if callable(weights):
         definition, weights = _prescan(definition, "weights", weights, float)
+    elif isinstance(weights, str):
+        checks.choice("sample's weights", weights, ["balanced"])
+        weights = Balanced(definition)
     else:
         weights = np.array(weights, np.float64)
+        if _ends_in_fixed_shuffle(definition.order):
+            logging.getLogger("gpuloader").warning(
+                "gpuloader: sample's weights count in the order that the fixed shuffle before it gives, which is not "
+                "that of labels; to count as labels does, drop that shuffle, since sample draws at random anyway"
+            )
     return replace(definition, order=Sample(definition.order, weights, count, salt))
+
+
+def _ends_in_fixed_shuffle(order: Order) -> bool:
+    if isinstance(order, Shuffle) and not order.varies:
+        return True
+    return isinstance(order, Shuffle | Filter) and _ends_in_fixed_shuffle(order.inner)
 
 
 def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Definition:

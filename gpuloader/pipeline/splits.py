@@ -24,8 +24,8 @@ def warn_of_leak(definition: Definition, stage: str, count: Length) -> None:
         return
     logging.getLogger("gpuloader").warning(
         f"gpuloader: take({count}) and skip({count}) follow a shuffle that changes in each epoch, so over the epochs "
-        "both get the same samples; to split a data set, write .shuffle(seed=0, reshuffle_each_iteration=False) "
-        "before them, and shuffle the training part again after"
+        "both get the same samples; to split a data set, write training, validation = pipeline.split([0.8, 0.2]), or "
+        "put .shuffle(seed=0, reshuffle_each_iteration=False) before them"
     )
 
 

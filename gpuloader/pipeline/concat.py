@@ -1,0 +1,54 @@
+"""The call that starts a pipeline from others."""
+
+import math
+
+from gpuloader.core.checks import AUTOTUNE
+from gpuloader.order.base import Positions, Variation
+from gpuloader.order.listing import all_rows
+from gpuloader.pipeline.inputs import start
+from gpuloader.pipeline.pipeline import Pipeline
+from gpuloader.sources.base import Source
+from gpuloader.sources.joining import join
+
+
+def concat(*pipelines: Pipeline) -> Pipeline:
+    """Start a pipeline from several data sets, one after the other. It can be shuffled and split as a whole.
+
+    Classes are joined by name. If one data set has all the names, the first such gives their numbers. Otherwise the
+    names are sorted, as if the class folders lay side by side. Labels that have no names keep their numbers.
+
+    Args:
+        *pipelines: Sources with the same fields, or fixed parts of them, as from `split`, `subset` or `filter`. Put
+            `shuffle`, `map` and `batch` after `concat`.
+
+    Example:
+        >>> [int(x) for x in gl.Loader(gl.concat(gl.range(2), gl.range(10, 13)))]
+        [0, 1, 10, 11, 12]
+    """
+    if not pipelines:
+        raise ValueError("concat() has no pipelines; pass some, as in gl.concat(first, second)")
+    inputs = [_rows(pipeline, number) for number, pipeline in enumerate(pipelines, 1)]
+    return start(join(f"concat({', '.join(map(repr, pipelines))})", inputs))
+
+
+def _rows(pipeline: Pipeline, number: int) -> tuple[Source, Positions]:
+    if not isinstance(pipeline, Pipeline):
+        raise TypeError(f"concat got {pipeline!r:.80}; pass pipelines one by one, or a list as gl.concat(*pipelines)")
+    definition, order = pipeline._definition, pipeline._definition.order
+    faults = {
+        "is a generator, which has no random access; use gl.from_sequence": order.forward_only,
+        "is made up or endless; pass finite data sets, and write gl.concat(a, b).repeat()": math.inf
+        in (order.length, definition.source.length),
+        "is batched; write gl.concat(a, b).batch(size)": definition.batching,
+        "has a map or flat_map; write gl.concat(a, b).map(...), which treats all samples alike": (
+            definition.calls or definition.has_pixel_ops or definition.one_hot or order.itemized
+        ),
+        "changes with the epoch or the seed; write gl.concat(a, b).shuffle(), and likewise for sample": (
+            order.variation != Variation.FIXED
+        ),
+        "is sharded; write gl.concat(a, b).shard(num_shards, index)": definition.shards,
+        "has a prefetch; write gl.concat(a, b).prefetch(depth)": definition.depth != AUTOTUNE,
+    }
+    if fault := next((fault for fault, applies in faults.items() if applies), None):
+        raise ValueError(f"concat's pipeline {number}, {pipeline}, {fault}")
+    return definition.source, all_rows(order)

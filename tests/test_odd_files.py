@@ -179,13 +179,17 @@ def test_other_formats_take_large_metadata(tmp_path, kind):
     assert_same(pixels, upright(path))
 
 
-@pytest.mark.parametrize("then", [(), (np.copy,)], ids=["ops", "function"])
-def test_damaged_jpegs_obey_pillow_s_switch(tmp_path, monkeypatch, device, then):
+@pytest.mark.parametrize(
+    ("then", "cap"), [((), None), ((np.copy,), None), ((), 700_000)], ids=["ops", "function", "cap"]
+)
+def test_damaged_jpegs_obey_pillow_s_switch(tmp_path, monkeypatch, device, then, cap):
     good, marked = (jpegs.encode(jpegs.noise(48, 48), orientation=6, restart_marker_rows=rows) for rows in (0, 1))
     middle = jpegs.scan_start(good) + 300
     damaged = [good[:middle] + b"\xff\xd9", good[:middle], marked.replace(b"\xff\xd1", b"", 1)]
     paths = jpegs.write(tmp_path, [good, *damaged, good[:middle] + b"\0" + b"\xff\0" * 8 + good[middle:], good])
-    loader = gl.Loader(gl.image_files(paths).map(gl.decode(), gl.center_crop(48), *then).batch(6), device)
+    loader = gl.Loader(
+        gl.image_files(paths).map(gl.decode(), gl.center_crop(48), *then).batch(6), device, max_memory=cap
+    )
     with pytest.raises(gl.SampleError):
         list(loader)
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)

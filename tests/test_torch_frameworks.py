@@ -79,6 +79,23 @@ def test_a_prepared_loader_resumes_and_ends_gradient_accumulation(class_folder):
     assert labels(resumed) == labels(loader)
 
 
+def test_a_prepared_loader_resumes_past_batches_that_are_all_bad(class_folder):
+    def make():
+        images = folder(class_folder)
+        images.samples[4:9] = [("absent.jpg", 0)] * 5
+        prepared = accelerate.Accelerator(cpu=True).prepare(data.DataLoader(images, 4))
+        return from_dataloader(prepared, "cpu", on_error="skip", strict=True)
+
+    loader = make()
+    batches, states = zip(*((batch, loader.state_dict()) for batch in loader), strict=True)
+    assert ([len(batch[1]) for batch in batches], [state["step"] for state in states]) == (
+        [4, 3, 4, 4, 2],
+        [1, 3, 4, 5, 0],
+    )
+    (resumed := make()).load_state_dict(states[1])
+    assert labels(resumed) == labels(batches[2:])
+
+
 @pytest.mark.parametrize("follows_set_epoch", [False, True])
 def test_lightning_trains_as_without_the_line_and_resumes(class_folder, tmp_path, follows_set_epoch):
     def fit(wrap=from_dataloader, start=None, **saving):

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,8 @@ from gpuloader.core.jit import fetch_add, helper, i64, jit_nogil, round_up
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote
+from gpuloader.sources.machine_errors import explained, raise_if_machine
+from gpuloader.sources.stamps import SCRATCH_WORDS, stamp
 
 MAX_FILE_BYTES = 1 << 30
 CUT_SHORT = "the shard ends before this record does; it is cut short, or has changed since it was indexed"
@@ -54,6 +57,9 @@ class Spans(NamedTuple):
     files: NDArray[np.int64]
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
+    holder: Any = None  # the table that names the files, if it is another
+    # Gets the files, and the stamp of each after its read, or zero. It raises if one has changed.
+    review: Callable[[NDArray[np.int64], NDArray[np.int64]], None] | None = None
 
 
 class Reader:
@@ -68,14 +74,13 @@ class Reader:
         if (spans := table.spans(files.rows)) is None:
             _copy(table.fetch(files.rows), buffer, extents)
             return extents, parse_headers(buffer.data, extents, oriented)
-        paths, (numbers, offsets, lengths) = (table.root, table.names, table.starts), spans
+        holder, stamps = spans.holder or table, np.zeros(count, np.int64)
+        places = holder.root, holder.names, holder.starts, spans.files, spans.offsets, spans.lengths
         headers, cursors = np.zeros(count, HEADER), np.zeros(2, np.int64)
 
         def read(_task: int) -> tuple[int, int, float]:
             began = time.perf_counter()
-            used, failed = _read_pending(
-                *paths, numbers, offsets, lengths, buffer.data, extents, headers, oriented, cursors
-            )
+            used, failed = _read_pending(*places, stamps, buffer.data, extents, headers, oriented, cursors)
             return used, failed, time.perf_counter() - began
 
         while True:
@@ -85,6 +90,8 @@ class Reader:
             used, failures, times = zip(*workers.map(read, range(tasks)), strict=True)
             self._seconds_a_file.append(sum(times) / count)
             buffer.used, failed = max(used), min(failures)
+            if spans.review:
+                spans.review(spans.files, stamps)
             if failed == count:
                 return extents, headers
             if extents[failed]["status"] != _PENDING:
@@ -119,7 +126,8 @@ def read_file(path: str) -> bytes:
 
 def _read_url(url: str) -> bytes:
     try:
-        data = remote.read_url(url, MAX_FILE_BYTES)
+        with explained(url):
+            data = remote.read_url(url, MAX_FILE_BYTES)
     except FileNotFoundError:
         raise UnusableImageError(0, _cause(url, errno.ENOENT)) from None
     if data is None:
@@ -128,6 +136,8 @@ def _read_url(url: str) -> bytes:
 
 
 def _cause(path: str, error: int) -> str:
+    """Why the sample is bad. Raises if it is not."""
+    raise_if_machine(int(error), path)
     if error == _CUT:
         return CUT_SHORT
     if os.path.exists(path) and not os.path.isfile(path):
@@ -179,6 +189,7 @@ def _read_pending(
     files: NDArray[np.int64],
     offsets: NDArray[np.int64],
     lengths: NDArray[np.int64],
+    stamps: NDArray[np.int64],
     data: NDArray[np.uint8],
     extents: NDArray[Any],
     headers: NDArray[Any],
@@ -190,7 +201,7 @@ def _read_pending(
     A file that finds no room stays pending. Returns where this thread's files end, and the first that it did not read.
     """
     path, tables = np.empty(len(root) + _PATH_BYTES, np.uint8), np.empty(TABLE_SLOTS, np.int64)
-    used, failed = 0, len(files)
+    used, failed, scratch = 0, len(files), np.empty(SCRATCH_WORDS, np.int64)
     for index in range(len(root)):
         path[index] = root[index]
     descriptor, opened = -1, -1  # a shard stays open for its next record
@@ -215,6 +226,7 @@ def _read_pending(
             elif len(offsets):
                 status = _read_span(descriptor, offsets[place], lengths[place], data, extent, cursors)
                 extent.status = _CUT if status == _READ and extent.length < lengths[place] else status
+                stamps[place] = stamp(descriptor, scratch)
             else:
                 extent.status = _read_open_file(descriptor, data, extent, cursors)
             if extent.status == _READ:  # now, while the file is in the processor's cache

@@ -1,5 +1,6 @@
 """A bad record stays a row, whose error names the shard, the record and the cause. The others load."""
 
+import gzip
 import re
 import struct
 import tarfile
@@ -34,7 +35,8 @@ DAMAGE = {
     "tar cut in a header": ("tar", lambda data: data[: header(data, "part/0003.cls") + 9], 4, {3: "cut short"}),
     "tar header": ("tar", lambda data: flipped(data, header(data, "part/0003.jpg")), 13, {3: "no field", 4: "header"}),
     "tgz cut": ("tgz", lambda data: data[: len(data) * 7 // 24], 5, {3: "no field", 4: "gzip stream is cut short"}),
-    "tgz checksum": ("tgz", lambda data: flipped(data, len(data) - 6), 13, {12: "CRC"}),
+    "tgz checksum": ("tgz", lambda data: data + flipped(data, len(data) - 6), 25, dict.fromkeys(range(12, 25), "CRC")),
+    "tfrecord.gz checksum": ("tfrecord.gz", lambda data: flipped(data, len(data) - 6), 13, {12: "CRC"}),
     "tfrecord cut": ("tfrecord", lambda data: data[: inside(data, 3)], 4, {3: "cut short"}),
     "tfrecord bit": ("tfrecord", lambda data: flipped(data, inside(data, 3)), 12, {3: "fails its CRC"}),
     "tfrecord length": ("tfrecord", lambda data: data + flipped(data, 0), 13, {12: "length at byte .* fails its CRC"}),
@@ -108,3 +110,42 @@ def test_a_shard_that_shrinks_or_vanishes_during_a_run(shards, tmp_path):
     assert re.fullmatch(r"\{11: .*changed since it was indexed'\}", str(causes(pipeline)))
     path.unlink()
     assert "No such file" in causes(pipeline)[0]
+
+
+def test_no_flipped_bit_of_a_gzip_tar_changes_a_label_or_adds_a_class(tmp_path):
+    members = {f"{row}.{kind}": data for row in range(3) for kind, data in (("jpg", b"x"), ("cls", b"c%d" % row))}
+    (tmp_path / "a.tgz").write_bytes(data := gzip.compress(made.tar_bytes(members), mtime=0))
+    for at in range(10, len(data)):
+        (tmp_path / f"b{at}.tgz").write_bytes(flipped(data, at))
+    table = gl.webdataset(tmp_path)._definition.source
+    assert table.classes == ("c0", "c1", "c2")
+    for row in set(range(table.length)).difference(table.bad_rows.tolist()):
+        assert (table.keys[row], table.read(row)) == (str(table.labels[row]), b"x")
+
+
+def header_of(kind, size, extended=None):
+    info = tarfile.TarInfo("odd.jpg")
+    info.type, info.size, info.pax_headers = kind, size, extended or {}
+    return info.tobuf(tarfile.PAX_FORMAT if extended else tarfile.GNU_FORMAT)
+
+
+ODD_HEADERS = {
+    **{
+        f"{kind} {size}": header_of(kind, size)
+        for kind in (tarfile.REGTYPE, tarfile.XHDTYPE, tarfile.GNUTYPE_LONGNAME, b"Z")
+        for size in (-512, -(2**40), 2**40, 2**80)
+    },
+    **{f"pax {size}": header_of(tarfile.REGTYPE, 0, {"size": str(size)}) for size in (-1536, 10**30)},
+    "sparse map": header_of(tarfile.REGTYPE, 0, {"GNU.sparse.map": "x"}),
+    **{f"many {kind}": header_of(kind, 0) * 2000 for kind in (tarfile.XHDTYPE, tarfile.GNUTYPE_LONGNAME)},
+}
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("case", ODD_HEADERS)
+def test_an_impossible_tar_header_is_a_bad_record(tmp_path, case, pack):
+    sample = made.tar_bytes({"a.jpg": b"x", "a.cls": b"1"})
+    (tmp_path / "a.tar").write_bytes(pack(sample[:2048] + ODD_HEADERS[case] + sample))
+    table = gl.webdataset(tmp_path)._definition.source
+    assert table.read(0) == b"x"
+    assert table.bad_rows[0] == 1

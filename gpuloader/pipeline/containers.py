@@ -3,20 +3,23 @@
 import dataclasses
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from types import EllipsisType
 from typing import Any
+
+import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.pipeline.inputs import start
 from gpuloader.pipeline.pipeline import Pipeline
 from gpuloader.sources.list_file import list_listed
+from gpuloader.sources.notes import Notes
+from gpuloader.sources.shards.assembly import list_shards
 from gpuloader.sources.shards.format import Format
 from gpuloader.sources.shards.listing import find_shards
 from gpuloader.sources.shards.parquet import Parquet
-from gpuloader.sources.shards.table import ShardTable, list_shards
+from gpuloader.sources.shards.table import ShardTable
 from gpuloader.sources.shards.tar import ANY_IMAGE, Tar
-from gpuloader.sources.shards.tfrecord import TfRecord
+from gpuloader.sources.shards.tfrecord import TfRecord, tfds_classes
 
 Location = str | os.PathLike[str]
 Names = str | Iterable[str]
@@ -63,14 +66,17 @@ def webdataset(
     """Start a pipeline from WebDataset's tar shards, plain or gzip.
 
     It yields {"image": encoded bytes for `decode()`, "label": an integer}. The members whose paths agree up to the
-    first dot of the file name form one sample. On first use, each shard is read once to build a cached index.
+    first dot of the file name form one sample, or up to a later dot if only that gives an image. On first use, each
+    shard is read once to build a cached index.
 
     Args:
         shards: A path, URL, folder, glob or brace range, or a list of these.
         image: The extension of the image, or several such as "jpg;png", of which the first that a sample has is
             taken. If not given, or None, any image extension is accepted.
-        label: The extension of the member that holds the class's number. None leaves "label" out.
-        fields: The extensions of further members to yield, or "__key__" for the sample's name. They are held in memory.
+        label: The extension of the member that holds the class's number or name, or a fraction. "json.label" is the
+            key "label" in the .json member. None leaves "label" out.
+        fields: The extensions of further members to yield, keys such as "json.caption", or "__key__" for the sample's
+            name. They are held in memory.
 
     Example:
         >>> pipeline = gl.webdataset("train-{000..003}.tar", label=None, fields=["txt"])
@@ -106,17 +112,12 @@ def tfrecord(
         (64, 64, 3)
     """
     offset = checks.integer("tfrecord's label_offset", label_offset, -(2**31), 2**31)
-    table = _table(TfRecord, files, image, label, fields)
-    if table.labels is None:
+    table = _table(TfRecord, files, image, label, fields, tfds=not offset)
+    if not offset or not isinstance(table.labels, np.ndarray):
         return start(table)
-    if offset:
-        labels = table.labels + offset
-        labels[table.bad_rows] = 0
-        return start(dataclasses.replace(table, labels=labels, classes=None))
-    names = Path(table.path(0)).parent / f"{label}.labels.txt"  # TFDS's class names
-    if os.path.isfile(names):
-        table.classes = tuple(names.read_text(encoding="utf-8").splitlines())
-    return start(table)
+    labels = table.labels + offset
+    labels[table.bad_rows] = 0
+    return start(dataclasses.replace(table, labels=labels, classes=None))
 
 
 def parquet(
@@ -129,7 +130,7 @@ def parquet(
 
     Args:
         files: A path, URL, folder, glob or brace range, or a list of these.
-        image: The column of encoded images.
+        image: The column of encoded images, or of their paths. A relative path counts from the table's folder.
         label: The column of labels. Its `ClassLabel` names become the pipeline's `classes`. None leaves "label" out.
         fields: The names of further columns to yield. They are held in memory.
 
@@ -141,12 +142,15 @@ def parquet(
     return start(_table(Parquet, files, image, label, fields))
 
 
-def _table(kind: type[Format], given: Any, image: str, label: str | None, fields: Names) -> ShardTable:
+def _table(
+    kind: type[Format], given: Any, image: str, label: str | None, fields: Names, tfds: bool = False
+) -> ShardTable:
     label = None if label is None else _name(f"{kind.call}'s label", label)
     chosen = kind(_name(f"{kind.call}'s image", image), label, _fields(kind.call, fields, label))
-    shards = find_shards(kind.call, given, kind.file_names)
+    shards = find_shards(kind.call, given, kind.file_names, notes := Notes())
     shown = repr(os.fsdecode(given)) if isinstance(given, str | bytes | os.PathLike) else f"{len(shards)} shards"
-    return list_shards(f"{kind.call}({shown})", chosen, shards)
+    names = [tfds_classes(shard, label) for shard in shards] if tfds and label else None
+    return list_shards(f"{kind.call}({shown})", chosen, shards, notes, names)
 
 
 def _name(meaning: str, value: Any) -> str:

@@ -1,39 +1,32 @@
 """Bytes at a local path or a URL. URLs go through fsspec, with bounded retries."""
 
+import contextlib
 import functools
 import io
 import os
-import re
+import shutil
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
+from gpuloader.core import cache
+from gpuloader.core.digest import digest
+from gpuloader.sources.copies import open_copy
+from gpuloader.sources.machine_errors import raise_if_shortage
 from gpuloader.sources.store_errors import NOT_THE_STORE, StoreError, may_pass, refusal, told
+from gpuloader.sources.stored import ChangedError, RangeFile, Stored
+from gpuloader.sources.urls import absolute, is_local, is_url, join, parent, refuse_command, relative, split
+
+__all__ = ["StoreError", "Stored", "absolute", "is_url", "join", "parent", "refuse_command", "relative"]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ATTEMPTS, FIRST_PAUSE = 6, 0.25
 _REQUESTS_AT_ONCE = 16
-_STREAM_BYTES = 1 << 23
-_URL = re.compile(r"([a-z][a-z0-9+.-]+)://")
-# Stores have their own words for what changes with a file's content.
-_VERSION_KEYS = "ETag", "etag", "blob_id", "generation", "Last-Modified", "LastModified", "mtime", "created"
-
-
-class Stored(NamedTuple):
-    location: str  # an absolute path, or a URL
-    size: int
-    version: str
-
-
-def is_url(location: str) -> bool:
-    return bool(_URL.match(location))
-
-
-def absolute(location: str, folder: str) -> str:
-    return location if is_url(location) else os.path.join(folder, os.path.expanduser(location))
+_STREAM_BYTES, _SEEKING_BYTES = 1 << 23, 1 << 17
 
 
 def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -45,18 +38,24 @@ def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[R
 
 
 def ask(url: str, request: Callable[[Any], Result]) -> Result:
-    """Make a request of the URL's file system. Only failures of the network or the server are tried again."""
-    system = _file_system(url.partition("://")[0], os.getpid())
+    """Make a request of the file system of the URL's path. Only failures of the network or server are tried again."""
+    chain = split(url)
+    if chain.container:
+        system, turn = _archive_system(chain.protocol, _container(chain.container), os.getpid())
+    else:
+        system, turn = _file_system(chain.protocol, os.getpid()), contextlib.nullcontext()
     for attempt in range(ATTEMPTS):
         time.sleep(attempt and FIRST_PAUSE * 2 ** (attempt - 1))
         try:
-            return request(system)
+            with turn:
+                return request(system)
         except Exception as error:
             # fsspec reports any failed HTTP request as a missing file.
-            hidden = url.startswith("http") and isinstance(error, FileNotFoundError)
+            hidden = chain.link.startswith("http") and isinstance(error, FileNotFoundError)
             failure = (error.__cause__ or error) if hidden else error
-        if isinstance(failure, NOT_THE_STORE):
+        if isinstance(failure, (*NOT_THE_STORE, StoreError)):
             raise failure
+        raise_if_shortage(failure, url)
         if not may_pass(failure):
             raise refusal(url, failure) from failure
     raise StoreError(f"{url} could not be read in {ATTEMPTS} attempts: {told(failure)}") from failure
@@ -70,100 +69,155 @@ def _file_system(protocol: str, _process: int) -> Any:
     return fsspec.filesystem(protocol, skip_instance_cache=True)
 
 
+def _container(location: str) -> Stored:
+    if found := (describe if is_local(location) else _remembered)(location):
+        return found
+    raise IsADirectoryError(f"{location} is a folder, but a chained URL needs an archive there")
+
+
+@functools.lru_cache(32)
+def _archive_system(protocol: str, archive: Stored, _process: int) -> tuple[Any, Any]:
+    """With a lock, since its members share one position in the archive."""
+    import fsspec
+
+    # A local copy's name does not tell how it is packed.
+    options = {"compression": fsspec.utils.infer_compression(split(archive.location).link)} if protocol == "tar" else {}
+    try:
+        system = fsspec.filesystem(protocol, fo=open_seeking(archive), skip_instance_cache=True, **options)
+    except (OSError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # each kind of archive has its own
+        raise StoreError(f"{archive.location} does not open as the chain's {protocol}://: {told(error)}") from error
+    return system, threading.Lock()
+
+
 def describe(location: str) -> Stored | None:
     """None for a folder."""
     if not is_url(location):
         status = os.stat(location)
         version = f"{status.st_mtime_ns} {status.st_ctime_ns}"
         return None if os.path.isdir(location) else Stored(location, status.st_size, version)
-    info = ask(location, lambda system: system.info(location))
+    info = ask(location, lambda system: system.info(split(location).link))
     return None if info["type"] == "directory" else _stored(location, info)
+
+
+_remembered = functools.lru_cache(1024)(describe)  # or each member would cost a request for its archive
 
 
 def forget_listings(url: str) -> None:
     """fsspec remembers them for good, which would hide changed files."""
-    ask(url, lambda system: system.dircache.clear())
+    if not (container := split(url).container):
+        return ask(url, lambda system: system.dircache.clear())  # type: ignore[no-any-return]
+    _remembered.cache_clear()
+    return forget_listings(container) if is_url(container) else None
 
 
 def matching(pattern: str) -> list[Stored]:
     """The files that a URL with wildcards stands for."""
-    return _listed(pattern, ask(pattern, lambda system: system.glob(pattern, detail=True)))
+    return _listed(pattern, ask(pattern, lambda system: system.glob(split(pattern).link, detail=True)))
 
 
 def below(folder: str) -> list[Stored]:
     """The files at any depth under a URL."""
-    return _listed(folder, ask(folder, lambda system: system.find(folder, detail=True)))
+    return _listed(folder, ask(folder, lambda system: system.find(split(folder).link, detail=True)))
 
 
 def _listed(url: str, found: Mapping[str, Any]) -> list[Stored]:
-    prefix = url.partition("://")[0] + "://"
-    files = [(name if is_url(name) else prefix + name, info) for name, info in found.items() if info["type"] == "file"]
+    chain = split(url)
+    links = {name if is_url(name) else f"{chain.protocol}://{name}": info for name, info in found.items()}
+    files = [(chain.at(link), info) for link, info in links.items() if info["type"] == "file"]
     # The links on a web page come without sizes.
     known = at_once(lambda file: describe(file[0]) if file[1]["size"] is None else _stored(*file), files)
     return sorted(filter(None, known))
 
 
 def _stored(url: str, info: Mapping[str, Any]) -> Stored:
-    if info["size"] is None:
-        raise StoreError(f"{url}: the server does not tell the file's size; download the file and pass its path")
-    return Stored(url, info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
+    stored, container = Stored.of(url, info), split(url).container
+    return stored._replace(version=_container(container).version) if container and not stored.exact else stored
 
 
 def read_url(url: str, limit: int) -> bytes | None:
     """A whole file, or None if it is larger than the limit."""
+    chain = split(url)
 
     def request(system: Any) -> bytes | None:
-        with system.open(url, "rb", cache_type="none") as file:
-            return None if (file.size or 0) > limit else bytes(file.read())
+        with system.open(chain.link, "rb", cache_type="none") as file:
+            size = system.size(chain.link) if chain.container else file.size
+            return None if (size or 0) > limit else bytes(file.read())
 
-    return ask(url, request)
+    def download(target: BinaryIO) -> None:
+        if (data := ask(url, request)) is None:
+            raise OverflowError
+        target.write(data)
+
+    if chain.container or not chain.caches:
+        return ask(url, request)
+    with contextlib.suppress(OverflowError), open_copy(chain.caches, chain.link, download) as file:
+        return file.read()
+    return None
 
 
 def read_range(stored: Stored, start: int, length: int) -> bytes:
-    if not is_url(stored.location):
-        with open(stored.location, "rb") as file:
+    if not is_url(stored.location) or is_copied(stored):
+        with open_stream(stored) as file:
             file.seek(start)
             return file.read(length)
     length = min(length, stored.size - start)
 
     def request(system: Any) -> bytes:
         if system.async_impl:  # one request, where opening the file would add another
-            data = system.cat_file(stored.location, start=start, end=start + length)
-        else:  # whose cat_file reads megabytes ahead
-            with system.open(stored.location, "rb", cache_type="none", size=stored.size) as file:
-                file.seek(start)
-                data = file.read(length)
-        if len(data) != length:
-            kind = ConnectionError if len(data) < length else OSError  # only a short answer is worth another try
-            raise kind(f"{length} bytes were asked for, but {len(data)} came; the store must serve ranges")
-        return bytes(data)
+            return whole_range(system.cat_file(stored.location, start=start, end=start + length), length)
+        # Their cat_file reads megabytes ahead.
+        with system.open(stored.location, "rb", cache_type="none", size=stored.size) as file:
+            file.seek(start)
+            return whole_range(file.read(length), length)
 
     return ask(stored.location, request) if length > 0 else b""
 
 
-def open_stream(stored: Stored) -> BinaryIO:
+def whole_range(data: bytes, length: int) -> bytes:
+    if len(data) != length:
+        kind = ConnectionError if len(data) < length else OSError  # only a short answer is worth another try
+        raise kind(f"{length} bytes were asked for, but {len(data)} came; the store must serve ranges")
+    return bytes(data)
+
+
+def is_copied(stored: Stored) -> bool:
+    """A chain's file is read from a local copy: a cache asks for that, and a packed member has no ranges."""
+    return is_url(stored.location) and split(stored.location).link != stored.location
+
+
+def open_stream(stored: Stored, block: int | None = None) -> BinaryIO:
     """For reading from start to end. A dropped connection costs one block."""
-    return io.BufferedReader(Ranges(stored), _STREAM_BYTES) if is_url(stored.location) else open(stored.location, "rb")
+    if not is_url(stored.location):
+        return open(stored.location, "rb")
+    if not is_copied(stored):
+        return io.BufferedReader(RangeFile(stored, read_range), block or _STREAM_BYTES)
+    chain, write = split(stored.location), functools.partial(_copy, stored)
+    if chain.container:
+        (file := cache.open_shard(digest(repr(stored[:3])), stored.size, write)).seek(0)
+        return file
+    return open_copy(chain.caches, stored[:3], write)
 
 
-class Ranges(io.RawIOBase):
-    """A file whose every read is one request."""
+def open_seeking(stored: Stored) -> BinaryIO:
+    """For small reads here and there."""
+    return open_stream(stored, _SEEKING_BYTES)
 
-    def __init__(self, stored: Stored) -> None:
-        self._stored, self._position = stored, 0
 
-    def readable(self) -> bool:
-        return True
+def _copy(stored: Stored, target: BinaryIO) -> None:
+    chain = split(stored.location)
 
-    def seekable(self) -> bool:
-        return True
+    def extract(system: Any) -> None:
+        target.seek(0)
+        with system.open(chain.link, "rb") as member:
+            shutil.copyfileobj(member, target, _STREAM_BYTES)
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._stored.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = read_range(self._stored, self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+    if chain.container:
+        ask(stored.location, extract)
+    else:
+        with open_stream(stored._replace(location=chain.link)) as file:
+            shutil.copyfileobj(file, target, _STREAM_BYTES)
+    forget_listings(stored.location)
+    if describe(stored.location) != stored._replace(probe=""):
+        raise ChangedError.of(stored.location)

@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import tarfile
 
 import numpy as np
 
@@ -35,6 +36,15 @@ def write_tar(path, samples):
     with webdataset.TarWriter(str(path), compress=path.suffix == ".tgz") as writer:
         for sample in samples:
             writer.write(sample)
+
+
+def tar_bytes(members):
+    """Of exactly these names, in this order."""
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in members.items() if isinstance(members, dict) else members:
+            (info := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return file.getvalue()
 
 
 def write_tfrecord(path, records):

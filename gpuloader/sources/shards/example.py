@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.sources.fields import text_or_bytes
+from gpuloader.sources.shards.columns import text_or_binary
 
 Span = tuple[int, int]  # start and end
 
@@ -27,8 +27,10 @@ def byte_strings(data: bytes, feature: Span) -> list[Span]:
 
 
 def value(data: bytes, feature: Span) -> Any:
-    """A list, except that a lone string is itself."""
-    if strings := [text_or_bytes(data[start:end]) for start, end in byte_strings(data, feature)]:
+    """A list, except that a lone string is itself, and a feature of no kind is None."""
+    if feature[0] == feature[1]:
+        return None
+    if strings := [text_or_binary(data[start:end]) for start, end in byte_strings(data, feature)]:
         return strings[0] if len(strings) == 1 else strings
     numbers: list[Any] = []
     for kind, values in _fields(data, feature):

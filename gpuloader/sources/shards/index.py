@@ -1,11 +1,14 @@
 """Each shard's records as arrays, which are kept in the cache so that a shard is scanned once."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import sys
 import tempfile
+import time
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,47 +20,80 @@ from numpy.typing import NDArray
 
 from gpuloader.core import cache
 from gpuloader.core.digest import digest
-from gpuloader.sources.fields import Field, Packed, as_field
+from gpuloader.sources import remote
+from gpuloader.sources.fields import Field, Packed
+from gpuloader.sources.machine_errors import explained
+from gpuloader.sources.notes import Notes
 from gpuloader.sources.remote import Stored
+from gpuloader.sources.shards.columns import stored_column
 from gpuloader.sources.shards.format import Contents, Format, MissingFieldError, Record
 
-_VERSION = 1
+_VERSION = 2
 _SHARDS_AT_ONCE = 8
+_PROBE_BYTES = 1 << 14
+_TICK, _COARSE_TICK = 0.02, 2.0  # of file systems' clocks, in seconds
 
 
 class Index(NamedTuple):
     spans: NDArray[np.int64]  # each record's offset and length
     parts: NDArray[np.int64]  # each part's rows and bytes
     good: NDArray[np.bool_]
+    marks: NDArray[np.uint32]  # a checksum of all that is known of each record
     keys: Packed
     faults: Packed  # of the records that are not good
     columns: list[Field]  # of the good records
     classes: list[str]
-    missing: tuple[str, Sequence[str]] | None  # if no record is good: a field that most lack, and those they have
+    missing: tuple[str, Sequence[str], str] | None  # a field that the shard lacks, those that it has, and advice
+    notes: Notes
 
 
 def cache_key(shard: Stored, *parts: object) -> str:
     return digest(repr((_VERSION, tuple(shard), parts)))
 
 
-def index_shards(kind: Format, shards: Sequence[Stored]) -> list[Index]:
+def probed(shard: Stored) -> Stored:
+    """Times alone can be equal for two files, and some stores tell none."""
+    if shard.exact:
+        return shard
+    starts = sorted({0, max(shard.size - _PROBE_BYTES, 0)})
+    return shard._replace(probe=digest(*(remote.read_range(shard, start, _PROBE_BYTES) for start in starts)))
+
+
+def index_shards(kind: Format, shards: Sequence[Stored]) -> list[tuple[Stored, Index]]:
+    """The shards come back probed."""
     with _progress(sum(shard.size for shard in shards)) as advance:
 
-        def index(shard: Stored) -> Index:
-            key = cache_key(shard, kind)
-            path = cache.folder("indexes") / f"{key}.npz"
-            if not (found := _load(path)):
-                advance(0, True)
-                with cache.locked(f"index-{key[:2]}"):  # ranks that start together scan it once
-                    found = _load(path) or _save(path, _arrays(kind, kind.scan(shard)))
+        def index(shard: Stored) -> tuple[Stored, Index]:
+            with explained(shard.location):
+                found = index_shard(kind, shard := probed(shard), lambda: advance(0, True))
             advance(shard.size, False)
-            return found
+            return shard, found
 
         # The first goes alone, so that a wrong field name is refused at once.
-        if (first := index(shards[0])).missing:
-            raise MissingFieldError(*first.missing, shards[0].location)
+        if missing := (first := index(shards[0]))[1].missing:
+            raise MissingFieldError(missing[0], missing[1], shards[0].location, missing[2])
         with ThreadPoolExecutor(_SHARDS_AT_ONCE, "gpuloader-index") as pool:
             return [first, *pool.map(index, shards[1:])]
+
+
+def index_shard(kind: Format, shard: Stored, on_scan: Callable[[], None] = lambda: None) -> Index:
+    key = cache_key(shard, kind)
+    path = cache.folder("indexes") / f"{key}.npz"
+    if found := _load(path):
+        return found
+    on_scan()
+    _outwait_tick(shard)
+    with cache.locked(f"index-{key[:2]}"):  # ranks that start together scan it once
+        return _load(path) or _save(path, _arrays(kind, kind.scan(shard)))
+
+
+def _outwait_tick(shard: Stored) -> None:
+    """A second write within one tick of the file system's clock would leave the version as it is."""
+    if not remote.is_url(shard.location):
+        changed = os.stat(shard.location).st_ctime
+        tick = _TICK if changed % 1 else _COARSE_TICK
+        if 0 <= (age := time.time() - changed) < tick:
+            time.sleep(tick - age)
 
 
 @contextlib.contextmanager
@@ -83,31 +119,38 @@ def _progress(total: int) -> Iterator[Callable[[int, bool], None]]:
 
 
 def _arrays(kind: Format, contents: Contents) -> Index:
-    records = contents.records if kind.label is None else [_with_label_checked(each) for each in contents.records]
+    records = contents.records
     good = [record for record in records if not record.fault]
-    lacks = Counter((fault.name, tuple(fault.found)) for *_, fault in records if isinstance(fault, MissingFieldError))
     return Index(
         np.array([record[:2] for record in records], np.int64).reshape(-1, 2),
         np.array(contents.parts, np.int64).reshape(-1, 2),
         np.array([not record.fault for record in records], bool),
+        np.array([zlib.crc32(repr(record[:4]).encode()) for record in records], np.uint32),
         Packed.of(record.key for record in records),
         Packed.of(str(record.fault) for record in records if record.fault),
-        [as_field([record.values[column] for record in good]) for column in range(len(kind.columns))],
+        [stored_column([record.values[column] for record in good]) for column in range(len(kind.columns))],
         contents.classes,
-        lacks.most_common(1)[0][0] if not good and 2 * lacks.total() > len(records) else None,
+        _missing(records, good),
+        contents.notes,
     )
 
 
-def _with_label_checked(record: Record) -> Record:
-    if record.fault or isinstance(record.values[0], int | str):
-        return record
-    advice = "not one integer or class name; pass label=None, and its name in fields"
-    return record._replace(fault=f"its label is {record.values[0]!r:.60}, {advice}")
+def _missing(records: list[Record], good: list[Record]) -> tuple[str, Sequence[str], str] | None:
+    """A further field that no good record has, or without good records a field that most lack."""
+    if good:
+        lacks = [lack for record in good for lack in record.lacks]
+        needed = Counter(lack.name for lack in lacks)
+        lacks = [lack for lack in lacks if needed[lack.name] == len(good)]
+    else:
+        lacks = [record.fault for record in records if isinstance(record.fault, MissingFieldError)]
+        lacks *= 2 * len(lacks) > len(records)
+    usual = Counter((lack.name, tuple(lack.found), lack.advice) for lack in lacks).most_common(1)
+    return usual[0][0] if usual else None
 
 
 def _save(path: Path, index: Index) -> Index:
-    arrays: dict[str, Any] = {"spans": index.spans, "parts": index.parts, "good": index.good}
-    arrays["notes"] = json.dumps([len(index.columns), index.classes, index.missing])
+    arrays: dict[str, Any] = {name: getattr(index, name) for name in ("spans", "parts", "good", "marks")}
+    arrays["notes"] = json.dumps([len(index.columns), index.classes, index.missing, dataclasses.asdict(index.notes)])
     fields: list[tuple[object, Field]] = [("keys", index.keys), ("faults", index.faults), *enumerate(index.columns)]
     for name, field in fields:
         arrays[f"{name}"] = field.data if isinstance(field, Packed) else field
@@ -127,8 +170,9 @@ def _load(path: Path) -> Index | None:
 
     try:
         with path.open("rb") as file, np.load(file) as saved:
-            count, classes, missing = json.loads(saved["notes"].item())
-            spans, parts, good, keys, faults = map(field, Index._fields[:5])
-            return Index(spans, parts, good, keys, faults, list(map(field, range(count))), classes, missing)
+            count, classes, missing, notes = json.loads(saved["notes"].item())
+            spans, parts, good, marks, keys, faults = map(field, Index._fields[:6])
+            columns = list(map(field, range(count)))
+            return Index(spans, parts, good, marks, keys, faults, columns, classes, missing, Notes(**notes))
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None

@@ -1,28 +1,34 @@
-"""Parquet tables whose image column holds bytes, or Hugging Face's struct of bytes and path.
+"""Parquet tables whose image column holds bytes, paths, or Hugging Face's struct of both.
 
-A row group is unpacked to the offset and length of each row's image, followed by the images.
+A row group is unpacked to the offset and length of each row's image, followed by the images. A path takes the
+place of an image that the table does not hold.
 """
 
+import contextlib
 import functools
+import itertools
 import json
 import os
 import re
 import struct
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from gpuloader.errors import UnusableImageError
+from gpuloader.sources import remote
 from gpuloader.sources.reader import MAX_FILE_BYTES
-from gpuloader.sources.remote import Ranges, Stored
 from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record
 from gpuloader.sources.store_errors import StoreError
+from gpuloader.sources.stored import RangeFile, Stored
 
-_IMAGE_TYPE = re.compile(r"(struct<(.*, )?bytes: )?(large_|fixed_size_)?binary")
-_SPAN = struct.Struct("<qq")
+_BYTES_TYPE = re.compile(r"(dictionary<values=)?(large_|fixed_size_)?binary")
+_TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
+_SPAN = struct.Struct("<qq")  # a path's length is negative
 _ROWS_AT_ONCE, _BLOCK_BYTES = 64, 1 << 23
 
 
 class Parquet(Format):
-    call = "parquet"
+    call, noun = "parquet", "column"
     file_names = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 
     def scan(self, shard: Stored) -> Contents:
@@ -33,12 +39,13 @@ class Parquet(Format):
 
     def _contents(self, table: Any) -> Contents:
         schema = table.schema_arrow
-        for name in self.image, *self.columns:
-            if name not in schema.names:
+        for name in self.image, self.label:
+            if name is not None and name not in schema.names:
                 return Contents([Record(fault=MissingFieldError(name, schema.names))])
-        if not _IMAGE_TYPE.match(str(kind := schema.field(self.image).type)):
+        if not (leaves := self._image_columns(table)):
+            kind = schema.field(self.image).type
             return Contents([Record(fault=f"its column {self.image!r} holds {kind}, not encoded images")])
-        contents, column = Contents(classes=self._classes(schema)), self._image_column(table)
+        contents, column = Contents(classes=self._classes(schema)), next(iter(leaves))
         for part in range(table.num_row_groups):
             group = table.metadata.row_group(part)
             chunks = map(group.column, range(group.num_columns))
@@ -52,43 +59,75 @@ class Parquet(Format):
         table_bytes = table.metadata.row_group(part).num_rows * _SPAN.size
         target.seek(table_bytes)
         try:
-            for batch in table.iter_batches(_ROWS_AT_ONCE, [part], [self._image_column(table)], use_threads=False):
-                for image in batch.column(0).to_pylist():
-                    data = image["bytes"] if isinstance(image, dict) else image
-                    spans += _SPAN.pack(target.tell(), -1 if data is None else len(data))
-                    target.write(data or b"")
+            for image in self._images(table, [part]):
+                data = image.encode() if isinstance(image, str) else image
+                spans += _SPAN.pack(target.tell(), ~len(data) if isinstance(image, str) else len(data))
+                target.write(data)
         except _read_errors() as error:
             _damage(error)  # the rows from here on keep an offset of zero
         target.flush()
         os.pwrite(target.fileno(), spans.ljust(table_bytes, b"\0"), 0)
 
-    def span(self, unpacked: BinaryIO, place: int, offset: int, length: int) -> tuple[int, int]:
+    def span(self, unpacked: BinaryIO, place: int, offset: int, length: int) -> tuple[int, int] | str:
         offset, length = _SPAN.unpack(os.pread(unpacked.fileno(), _SPAN.size, place * _SPAN.size))
         if not offset:
             raise UnusableImageError(0, "the images of its row group are damaged")
         if length < 0:
-            raise UnusableImageError(0, f"its {self.image!r} holds no bytes; for images given by path, use image_files")
+            if (path := os.pread(unpacked.fileno(), ~length, offset).decode()) and "\0" not in path:
+                return path
+            raise UnusableImageError(0, f"its {self.image!r} holds no bytes and no path")
         if length > MAX_FILE_BYTES:
             raise UnusableImageError(0, TOO_LARGE)
         return offset, length
 
+    def try_out(self, shard: Stored) -> None:
+        if remote.is_url(shard.location):
+            return
+        texts: list[Any] = []
+        with contextlib.suppress(*_read_errors()):  # the index tells of damage
+            table = _open(shard)
+            if list(self._image_columns(table).values()) == [str]:
+                texts += filter(None, itertools.islice(self._images(table, None), _ROWS_AT_ONCE))
+        paths = [remote.absolute(text, folder := remote.parent(shard.location)) for text in texts]
+        if paths and not any(remote.is_url(path) or os.path.exists(path) for path in paths):
+            raise ValueError(
+                f"the column {self.image!r} of {shard.location} holds text such as {texts[0]!r:.80}, not encoded "
+                f"images, and no such files exist, counting from {folder}; pass the column of images or paths as image="
+            )
+
     def _records(self, table: Any, part: int, count: int) -> list[Record]:
-        if not self.columns:
-            return [Record()] * count
+        names = table.schema_arrow.names
+        lacks = tuple(MissingFieldError(name, names) for name in self.columns if name not in names)
+        if not (present := [name for name in dict.fromkeys(self.columns) if name in names]):
+            return [Record(values=(None,) * len(lacks), lacks=lacks)] * count
         try:
-            group = table.read_row_group(part, list(dict.fromkeys(self.columns)), use_threads=False)
-            rows = [
-                row[1:] for row in zip(range(count), *(group[name].to_pylist() for name in self.columns), strict=True)
-            ]
+            group = table.read_row_group(part, present, use_threads=False)
+            columns = [group[name].to_pylist() if name in present else [None] * count for name in self.columns]
+            rows = [row[1:] for row in zip(range(count), *columns, strict=True)]
         except _read_errors() as error:
             return [Record(fault=f"its row group is damaged: {_damage(error)}")] * count
-        return [
-            Record(fault=f"its {self.columns[row.index(None)]!r} is null") if None in row else Record(values=row)
-            for row in rows
-        ]
+        null = Record(fault=f"its {self.label!r} is null")
+        return [null if self.label and row[0] is None else Record(values=row, lacks=lacks) for row in rows]
 
-    def _image_column(self, table: Any) -> str:
-        return f"{self.image}.bytes" if table.schema_arrow.field(self.image).type.num_fields else self.image
+    def _image_columns(self, table: Any) -> dict[str, type]:
+        """The column of bytes, then that of paths, as far as they exist."""
+        if self.image not in table.schema_arrow.names:
+            return {}
+        kind = table.schema_arrow.field(self.image).type
+        inner = {f"{self.image}.{each.name}": each.type for each in kind} if str(kind).startswith("struct") else {}
+        wanted = (bytes, _BYTES_TYPE, f"{self.image}.bytes"), (str, _TEXT_TYPE, f"{self.image}.path")
+        return {
+            name if inner else self.image: holds
+            for holds, pattern, name in wanted
+            if pattern.match(str(inner.get(name) if inner else kind))
+        }
+
+    def _images(self, table: Any, parts: list[int] | None) -> Iterator[bytes | str]:
+        """Bytes, or else a path, which is empty if there is none."""
+        for batch in table.iter_batches(_ROWS_AT_ONCE, parts, list(self._image_columns(table)), use_threads=False):
+            for image in batch.column(0).to_pylist():
+                found = (image.get("bytes") or image.get("path")) if isinstance(image, dict) else image
+                yield "" if found is None else found
 
     def _classes(self, schema: Any) -> list[str]:
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -100,7 +139,7 @@ def _open(shard: Stored) -> Any:
     import pyarrow.parquet
 
     options = {"pre_buffer": False, "buffer_size": _BLOCK_BYTES, "page_checksum_verification": True}
-    return pyarrow.parquet.ParquetFile(Ranges(shard), metadata=_footer(shard), **options)
+    return pyarrow.parquet.ParquetFile(RangeFile(shard, remote.read_range), metadata=_footer(shard), **options)
 
 
 @functools.lru_cache(64)
@@ -108,7 +147,7 @@ def _footer(shard: Stored) -> Any:
     """Kept, so that it is not fetched again for each row group."""
     import pyarrow.parquet
 
-    return pyarrow.parquet.read_metadata(Ranges(shard))
+    return pyarrow.parquet.read_metadata(RangeFile(shard, remote.read_range))
 
 
 def _read_errors() -> tuple[type[Exception], ...]:

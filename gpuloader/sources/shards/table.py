@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -13,13 +12,14 @@ from gpuloader.core import cache
 from gpuloader.core.columns import Positions
 from gpuloader.core.digest import digest
 from gpuloader.errors import UnusableImageError
-from gpuloader.sources import remote
-from gpuloader.sources.fields import Field, Packed, join, number_classes
-from gpuloader.sources.reader import CUT_SHORT, Spans
-from gpuloader.sources.remote import Stored
+from gpuloader.sources import remote, urls
+from gpuloader.sources.fields import Packed
+from gpuloader.sources.machine_errors import explained
+from gpuloader.sources.reader import CUT_SHORT, Spans, read_file
 from gpuloader.sources.shards.format import Format
-from gpuloader.sources.shards.index import Index, cache_key, index_shards
-from gpuloader.sources.table import FileTable, pack
+from gpuloader.sources.shards.index import cache_key
+from gpuloader.sources.shards.watch import Watch
+from gpuloader.sources.table import FileTable
 
 # Rows that are unpacked into the cache together, or a shard that is read in place, whose `bytes` are -1.
 PART = np.dtype([(name, np.int64) for name in ("shard", "number", "start", "bytes")])
@@ -30,7 +30,7 @@ class ShardTable(FileTable):
     """Its `names` are those of the shards."""
 
     kind: Format
-    shards: Sequence[Stored]
+    watch: Watch
     shard_starts: Positions  # each shard's first row
     parts: NDArray[Any]
     offsets: Positions
@@ -41,6 +41,7 @@ class ShardTable(FileTable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.shards = self.watch.shards
         self.length, self._part_starts = len(self.offsets), self.parts["start"].copy()
         in_store = any(remote.is_url(shard.location) for shard in self.shards)
         self._in_place = not in_store and bool((self.parts["bytes"] < 0).all())
@@ -64,29 +65,50 @@ class ShardTable(FileTable):
         if not self._in_place:
             return None
         self._refuse_bad(rows)
-        return Spans(self._shards_of(rows), self.offsets[rows], self.lengths[rows])
+        return Spans(self._shards_of(rows), self.offsets[rows], self.lengths[rows], self, self.watch.review)
 
     def read(self, row: int) -> bytes:
         return self.fetch(np.array([row]))[0]
 
     def fetch(self, rows: Positions) -> list[bytes]:
         self._refuse_bad(rows)
+        with explained(self.path(rows[0])):
+            local = [at for at in np.unique(self._shards_of(rows)).tolist() if urls.is_local(self.shards[at].location)]
+            for shard in local:  # what is read from a copy would never notice
+                self.watch.verify(shard)
+            return self._fetch(rows)
+
+    def _fetch(self, rows: Positions) -> list[bytes]:
         parts, images = np.searchsorted(self._part_starts, rows, "right") - 1, [b""] * len(rows)
-        unpacked = self.parts["bytes"][parts] >= 0
+        shards, unpacked = self.parts["shard"][parts].tolist(), self.parts["bytes"][parts] >= 0
+        doubtful: set[int] = set()
+        paths: dict[int, str] = {}
 
         def read_in_place(place: int) -> None:
-            row, shard = rows[place], self.shards[self.parts[parts[place]]["shard"]]
-            images[place] = remote.read_range(shard, int(self.offsets[row]), int(self.lengths[row]))
-            if len(images[place]) < self.lengths[row]:
-                raise UnusableImageError(place, CUT_SHORT)
+            offset, length = int(self.offsets[rows[place]]), int(self.lengths[rows[place]])
+            images[place] = self.watch.read(shards[place], offset, length, doubtful)
 
         def read_unpacked(part: int) -> None:
             with self._unpacked(part) as file:
                 for place in np.flatnonzero(parts == part).tolist():
-                    images[place] = self._image(file, part, int(rows[place]), place)
+                    if isinstance(image := self._image(file, part, int(rows[place]), place), str):
+                        paths[place] = remote.absolute(image, remote.parent(self.shards[shards[place]].location))
+                    else:
+                        images[place] = image
 
-        remote.at_once(read_in_place, np.flatnonzero(~unpacked).tolist())
+        def read_path(place: int) -> None:
+            try:
+                images[place] = read_file(paths[place])
+            except UnusableImageError as error:
+                raise UnusableImageError(place, f"its image {paths[place]}: {error.cause}") from None
+
+        remote.at_once(read_in_place, in_place := np.flatnonzero(~unpacked).tolist())
+        remote.at_once(self.watch.verify, list(doubtful))
+        for place in in_place:
+            if len(images[place]) < self.lengths[rows[place]]:
+                raise UnusableImageError(place, CUT_SHORT)
         remote.at_once(read_unpacked, np.unique(parts[unpacked]).tolist())
+        remote.at_once(read_path, sorted(paths))
         return images
 
     def _shards_of(self, rows: Any) -> Any:
@@ -100,85 +122,22 @@ class ShardTable(FileTable):
 
     def _unpacked(self, part: int) -> BinaryIO:
         shard, number, _, size = self.parts[part].item()
-        write = functools.partial(self.kind.unpack, self.shards[shard], number, size)
-        return cache.open_shard(
-            cache_key(self.shards[shard], self.kind.call, self.kind.image, number, size), size, write
-        )
 
-    def _image(self, file: BinaryIO, part: int, row: int, place: int) -> bytes:
+        def write(target: BinaryIO) -> None:
+            with self.watch.blaming_a_change(shard):
+                self.kind.unpack(self.shards[shard], number, size, target)
+            self.watch.verify(shard)  # before the cache takes it for the indexed shard's
+
+        key = cache_key(self.shards[shard], self.kind.call, self.kind.image, number, size)
+        return cache.open_shard(key, size, write)
+
+    def _image(self, file: BinaryIO, part: int, row: int, place: int) -> bytes | str:
         try:
-            offset, length = self.kind.span(file, row - self._part_starts[part], self.offsets[row], self.lengths[row])
+            span = self.kind.span(file, row - self._part_starts[part], self.offsets[row], self.lengths[row])
         except UnusableImageError as error:
             raise UnusableImageError(place, error.cause) from None
-        if len(image := os.pread(file.fileno(), length, offset)) < length:
+        if isinstance(span, str):
+            return span
+        if len(image := os.pread(file.fileno(), span[1], span[0])) < span[1]:
             raise UnusableImageError(place, CUT_SHORT)
         return image
-
-
-def list_shards(description: str, kind: Format, shards: Sequence[Stored]) -> ShardTable:
-    indexes = index_shards(kind, shards)
-    good, spans = np.concatenate([each.good for each in indexes]), np.concatenate([each.spans for each in indexes])
-    if not good.any():
-        _refuse_all(description, shards, indexes)
-    columns = [join(parts, good) for parts in zip(*(index.columns for index in indexes), strict=True)]
-    labels, classes = (None, None) if kind.label is None else _labels(columns.pop(0), good)
-    starts = np.cumsum([0, *(len(index.good) for index in indexes[:-1])])
-    return ShardTable(
-        description,
-        *pack("", (shard.location for shard in shards)),
-        labels,
-        classes or next((tuple(index.classes) for index in indexes if index.classes), None),
-        {name: _without_lone_axis(column) for name, column in zip(kind.fields, columns, strict=True)},
-        kind=kind,
-        shards=shards,
-        shard_starts=starts,
-        parts=_parts(shards, indexes, starts),
-        offsets=spans[:, 0].copy(),
-        lengths=spans[:, 1].copy(),
-        keys=_joined([index.keys for index in indexes]),
-        bad_rows=np.flatnonzero(~good),
-        faults=_joined([index.faults for index in indexes]),
-    )
-
-
-def _refuse_all(description: str, shards: Sequence[Stored], indexes: list[Index]) -> None:
-    for shard, index in zip(shards, indexes, strict=True):
-        if len(index.good):
-            raise ValueError(f"{description} has no usable record; {shard.location}, record 0: {index.faults[0]}")
-    raise ValueError(f"{description} has no records; pass shards that hold some")
-
-
-def _joined(parts: list[Packed]) -> Packed:
-    return Packed.split(np.concatenate([each.data for each in parts]), np.concatenate([each.lengths for each in parts]))
-
-
-def _without_lone_axis(column: Field) -> Field:
-    """A tf.Example holds even one number as a list."""
-    return column[:, 0] if isinstance(column, np.ndarray) and column.shape[1:] == (1,) else column
-
-
-def _labels(column: Field, good: NDArray[np.bool_]) -> tuple[Positions, tuple[str, ...] | None]:
-    if isinstance(column, np.ndarray):
-        return column.astype(np.int64), None
-    labels = np.zeros(len(good), np.int64)
-    names = list(map(str, column[np.flatnonzero(good)]))
-    if all(name.isdecimal() and len(name) < 19 for name in names):  # as names, 10 would come before 2
-        labels[good] = list(map(int, names))
-        return labels, None
-    labels[good], classes = number_classes(names)
-    return labels, classes
-
-
-def _parts(shards: Sequence[Stored], indexes: list[Index], starts: Positions) -> NDArray[Any]:
-    parts, capacity = [], cache.capacity()
-    for shard, (index, start) in enumerate(zip(indexes, starts.tolist(), strict=True)):
-        for number, (rows, size) in enumerate(index.parts.tolist() or [(len(index.good), -1)]):
-            if size > capacity:
-                raise ValueError(
-                    f"{shards[shard].location} unpacks {size / 1e9:.3g} GB at once, but the cache holds "
-                    f"{capacity / 1e9:.3g} GB; raise {cache.SIZE_VARIABLE}, or write smaller shards or row groups"
-                )
-            if rows:
-                parts.append((shard, number, start, size))
-            start += rows
-    return np.array(parts, PART)

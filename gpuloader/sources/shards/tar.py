@@ -1,139 +1,158 @@
-"""WebDataset shards: the members whose paths agree up to the first dot of their names make one sample."""
+"""WebDataset shards: a sample's image, label and fields are members of a tar, or keys in its .json member."""
 
 import contextlib
+import json
 import re
-import tarfile
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO
 
-from gpuloader.sources.fields import text_or_bytes
 from gpuloader.sources.folder import EXTENSIONS
-from gpuloader.sources.reader import MAX_FILE_BYTES
-from gpuloader.sources.shards.format import GZIP_ERRORS, TOO_LARGE, MissingFieldError, Record, StreamFormat
+from gpuloader.sources.notes import Notes
+from gpuloader.sources.shards.columns import text_or_binary
+from gpuloader.sources.shards.format import TOO_LARGE, MissingFieldError, Record, StreamFormat
+from gpuloader.sources.shards.gzips import GZIP_ERRORS
+from gpuloader.sources.shards.tar_members import CUT, Member, members
+from gpuloader.sources.shards.tar_samples import Sample, note_spare_images, samples
 
 ANY_IMAGE = ";".join(extension[1:] for extension in EXTENSIONS)
 _KEY = "__key__"
 _INTEGER = re.compile(rb"\s*[-+]?\d{1,18}\s*")
-_CUT = "the tar is cut short within this sample, and any samples after it are lost"
-_END_MARKER, _DAMAGE = "end marker", "damage"
-
-
-class _Member(NamedTuple):
-    offset: int = 0
-    length: int = 0
-    data: bytes = b""  # only of labels and fields
-    fault: str = ""
-
-
-_Sample = tuple[str, dict[str, _Member]]
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 may be a class's name
+_IN_JSON = re.compile(r"((?:.*?\.)?json)\.(.+)", re.IGNORECASE)
+_LABEL_LIKE = re.compile("label|class|cls|categor|target", re.IGNORECASE)
+_LISTED_KEYS = 30
 
 
 class Tar(StreamFormat):
-    call = "webdataset"
+    call, noun, untyped = "webdataset", "member", True
     file_names = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
 
-    def records(self, file: BinaryIO) -> Iterator[Record]:
-        samples: list[_Sample] = []
+    def records(self, file: BinaryIO, notes: Notes) -> Iterator[Record]:
+        found: list[Member] = []
+        endings, jsons = tuple(f".{each}" for name in self.columns for each in _extensions(name)), 0
+
+        def wanted(path: str) -> bool:
+            nonlocal jsons
+            # The first few tell what to write in place of a label that is missing.
+            jsons += (is_json := path.lower().endswith(".json"))
+            return path.lower().endswith(endings) or (is_json and jsons < 4 and self.label is not None)
+
         try:
-            self._gather(file, samples)
+            for member in members(file, wanted, notes):
+                found.append(member)
         except GZIP_ERRORS:
-            yield from map(self._record, samples)
+            yield from self._records(found, notes)
             raise
-        yield from map(self._record, samples)
+        yield from self._records(found, notes)
 
-    def _gather(self, file: BinaryIO, samples: list[_Sample]) -> None:
-        # By key, not by adjacency, since tar packs a folder in any order.
-        latest: dict[str, dict[str, _Member]] = {}
-        for path, member in self._members(file):
-            folder, slash, name = path.removeprefix("./").rpartition("/")
-            stem, dot, extension = name.partition(".")
-            if not path:
-                samples.append(("", {"": member}))
-            elif stem and dot and "__MACOSX" not in folder.split("/"):
-                key, extension = folder + slash + stem, extension.lower()
-                if key not in latest or extension in latest[key]:
-                    latest[key] = {}
-                    samples.append((key, latest[key]))
-                latest[key][extension] = member
+    def _records(self, found: list[Member], notes: Notes) -> Iterator[Record]:
+        images, labels = self.image.lower().split(";"), _extensions(self.label) if self.label else ()
+        if found and found[-1].fault == CUT and not re.fullmatch(r"(?!.*__MACOSX/)(.*/)?[^./]+\.[^/]*", found[-1].path):
+            found.append(found[-1]._replace(path=""))  # the cut counts, though its member is in no sample
+        grouped = samples(found, images, labels, notes)
+        note_spare_images(grouped, images, [name.lower() for name in self.columns], labels, notes)
+        taken = sorted(set(filter(None, (sample.image(images) for sample in grouped))))
+        notes.understood += [f"images: the member {name}" for name in taken]
+        advice, numbered = _json_advice(grouped), "cls" in self.fields and any(map(_is_numbered, grouped))
+        for sample in grouped:
+            record = self._record(sample, sample.image(images), advice)
+            if numbered and not record.fault and _is_numbered(sample) is False:
+                record = Record(fault=f"its cls is {sample.members['cls'].data!r:.60}, which is no integer")
+            yield record._replace(key=sample.key, end=max(member.end for member in sample.members.values()))
 
-    def _members(self, file: BinaryIO) -> Iterator[tuple[str, _Member]]:
-        """Damage between members comes as a member without a name."""
-        end, wanted = 0, tuple(f".{name.lower()}" for name in self.columns)
-        files: dict[str, _Member] = {}
-        skipped: set[str] = set()
-        with (
-            contextlib.suppress(tarfile.TarError),
-            tarfile.open(fileobj=file, mode="r:", ignore_zeros=True, tarinfo=_watched_headers(skipped)) as archive,
-        ):
-            for info in archive:
-                if _DAMAGE in skipped:
-                    yield "", _Member(fault=f"the tar header at byte {end} is damaged")
-                skipped.clear()
-                end = archive.offset
-                if info.isfile():
-                    files[info.name] = _member(file, info, info.name.lower().endswith(wanted))
-                    yield info.name, files[info.name]
-                    if files[info.name].fault == _CUT:
-                        return
-                elif info.islnk() or info.issym():
-                    link = _Member(fault=f"{info.name} is a link; pack the shard with tar --dereference")
-                    yield info.name, files.get(info.linkname, link) if info.islnk() else link
-        if skipped != {_END_MARKER}:
-            lost = f"the tar is cut short or damaged at byte {end}, and any samples after that are lost"
-            yield "", _Member(fault=lost if end else "the file is empty or no tar")
-
-    def _record(self, sample: _Sample) -> Record:
-        key, members = sample
-        if not key:
-            return Record(fault=members[""].fault)
-        wanted = "jpg;png;..." if self.image == ANY_IMAGE else self.image
-        image = next((name for name in self.image.lower().split(";") if name in members), wanted)
-        needed = [image, *(name.lower() for name in self.columns if name != _KEY)]
-        for name, member in members.items():
+    def _record(self, sample: Sample, image: str | None, advice: str) -> Record:
+        key, parts = sample
+        needed = [image, *(each for name in self.columns for each in _extensions(name))]
+        for name, member in parts.items():
             if member.fault and (name in needed or member.fault != TOO_LARGE):
-                return Record(key=key, fault=member.fault)
-        if missing := [name for name in needed if name not in members]:
-            return Record(key=key, fault=MissingFieldError(missing[0], members))
+                return Record(fault=member.fault)
+        if image is None:
+            return Record(fault=self._without_image(sample))
         values: list[Any] = []
+        lacks = []
         for name in self.columns:
-            data = b"" if name == _KEY else members[name.lower()].data
-            if name not in (self.label, "cls"):
-                values.append(key if name == _KEY else text_or_bytes(data))
-            elif _INTEGER.fullmatch(data):
-                values.append(int(data))
-            else:
-                return Record(key=key, fault=f"its {name} is {data!r:.60}, which is no integer")
-        return Record(members[image].offset, members[image].length, tuple(values), key)
-
-
-def _member(file: BinaryIO, info: tarfile.TarInfo, with_data: bool) -> _Member:
-    if info.size > MAX_FILE_BYTES:
-        return _Member(fault=TOO_LARGE)
-    if info.issparse():
-        return _Member(fault=f"{info.name} is stored sparse; pack the shard without --sparse")
-    length = info.size if with_data else min(info.size, 1)  # the last byte shows that all are there
-    file.seek(info.offset_data + info.size - length)
-    if len(data := file.read(length)) < length:
-        return _Member(fault=_CUT)
-    return _Member(info.offset_data, info.size, data if with_data else b"")
-
-
-def _watched_headers(skipped: set[str]) -> type[tarfile.TarInfo]:
-    """tarfile passes over a damaged header in silence. These note what it passes over, with no second read."""
-
-    class Watched(tarfile.TarInfo):
-        @classmethod
-        def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
             try:
-                return super().fromtarfile(archive)
-            except tarfile.EmptyHeaderError:  # type: ignore[attr-defined]
-                raise
-            except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-                skipped.add(_END_MARKER)
-                raise
-            except tarfile.HeaderError as error:
-                skipped.add(_DAMAGE)
-                # After this kind alone, tarfile looks for the next header.
-                raise tarfile.InvalidHeaderError(error) from error  # type: ignore[attr-defined]
+                values.append(key if name == _KEY else self._value(name, parts))
+            except MissingFieldError as lack:
+                if name == self.label:
+                    return Record(fault=MissingFieldError(lack.name, lack.found, advice=advice))
+                values.append(None)
+                lacks.append(lack)
+            except ValueError as error:
+                return Record(fault=str(error))
+        return Record(parts[image].offset, parts[image].length, tuple(values), lacks=tuple(lacks))
 
-    return Watched
+    def _without_image(self, sample: Sample) -> MissingFieldError:
+        endings = tuple(f".{name}" for name in self.image.lower().split(";"))
+        dotted = next((name for name in sample.members if name.endswith(endings)), None)
+        advice = dotted and (
+            f"the dots in its members' names leave open which of them make a sample, so write image={dotted!r}, or "
+            "give each image's label the same name up to the last dot"
+        )
+        wanted = "jpg;png;..." if self.image == ANY_IMAGE else self.image
+        return MissingFieldError(wanted, sample.members, advice=advice or "")
+
+    def _value(self, name: str, parts: dict[str, Member]) -> Any:
+        if (member := parts.get(name.lower())) is None:
+            if (inside := _IN_JSON.fullmatch(name)) and inside[1].lower() in parts:
+                return _from_json(inside[1].lower(), inside[2], parts)
+            raise MissingFieldError(name.lower(), parts)
+        if name == self.label:
+            text = text_or_binary(member.data.removeprefix(b"\xef\xbb\xbf"))
+            if isinstance(text, str) and _PLAIN_INTEGER.fullmatch(text := text.strip()):
+                return int(text)
+            return text
+        if name == "cls" and _INTEGER.fullmatch(member.data):
+            return int(member.data)
+        return text_or_binary(member.data, name)
+
+
+def _is_numbered(sample: Sample) -> bool | None:
+    return bool(_INTEGER.fullmatch(sample.members["cls"].data)) if "cls" in sample.members else None
+
+
+def _extensions(name: str) -> tuple[str, ...]:
+    """Of the members that a label or field may come from."""
+    inside = _IN_JSON.fullmatch(name)
+    return (name.lower(), inside[1].lower()) if inside else (name.lower(),)
+
+
+def _from_json(extension: str, key: str, parts: dict[str, Member]) -> Any:
+    try:
+        document = json.loads(parts[extension].data)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its {extension} member is no JSON: {error}") from None
+    try:
+        return _at(document, key)
+    except LookupError:
+        raise MissingFieldError(f"{extension}.{key}", [*parts, *_keys(document, extension)]) from None
+
+
+def _at(value: Any, key: str) -> Any:
+    """Dots lead into objects and lists, unless a key has them itself."""
+    if isinstance(value, dict) and key in value:
+        return value[key]
+    first, _, rest = key.partition(".")
+    if isinstance(value, list) and first.isdecimal():
+        return _at(value[int(first)], rest) if rest else value[int(first)]
+    if isinstance(value, dict) and rest:
+        return _at(value[first], rest)
+    raise LookupError(key)
+
+
+def _keys(value: Any, name: str, depth: int = 4) -> list[str]:
+    if not isinstance(value, dict) or not depth:
+        return [name] * ("." in name)
+    return [each for key in list(value)[:_LISTED_KEYS] for each in _keys(value[key], f"{name}.{key}", depth - 1)]
+
+
+def _json_advice(grouped: list[Sample]) -> str:
+    for sample in grouped:
+        if "json" in sample.members:
+            keys = []
+            with contextlib.suppress(ValueError, RecursionError):
+                keys = _keys(json.loads(sample.members["json"].data), "json")[:_LISTED_KEYS]
+            likely = next(filter(_LABEL_LIKE.search, keys), "json.label")
+            listed = f" (it has {', '.join(keys)})" if keys else ""
+            return f'for a label in the json member{listed}, write as in label="{likely}", or label=None for no labels'
+    return ""

@@ -48,6 +48,20 @@ def with_shards_shuffled(order: Order, source: Source, seed: int | None, reshuff
     return ShardShuffle(order, np.flatnonzero(np.diff(parts, prepend=-1)), seed, reshuffle, salt)
 
 
+def warn_of_fixed_shards(order: Order, source: Source, buffer_size: int) -> None:
+    """Shards that are read in place stay in their order, since saved states rest on it."""
+    if not isinstance(source, ShardTable) or len(source.parts) < 2 or (source.parts["bytes"] >= 0).any():
+        return
+    while isinstance(order, Repeat):
+        order = order.inner
+    if order.variation == Variation.FIXED and 2 * buffer_size < min(order.length or 0, source.length):
+        logging.getLogger("gpuloader").warning(
+            f"gpuloader: shuffle({buffer_size}) mixes only neighbours among the {source.length:,} samples of "
+            f"{source.description}, so every epoch goes through the shards in the same order; write shuffle(), "
+            "which mixes all of them and needs no buffer for uncompressed shards"
+        )
+
+
 def warn_of_thrashing(source: Source, buffer_size: int | None) -> None:
     if not isinstance(source, ShardTable):
         return

@@ -1,7 +1,9 @@
 """URLs, against an S3 server on loopback."""
 
 import errno
+import io
 import socket
+import zipfile
 from collections import Counter
 from types import SimpleNamespace
 
@@ -11,9 +13,10 @@ import requests
 
 import gpuloader as gl
 from gpuloader.sources import remote
+from gpuloader.sources.archives import open_archive
 from support.running import load, values
 from support.s3 import serving
-from support.shards import COUNT, KINDS, cropped, image, source
+from support.shards import COUNT, KINDS, cropped, image, source, tar_bytes
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -268,3 +271,28 @@ def test_folders_files_and_lists(s3, small_files):
     assert values(listed.take(1)) == [{"image": image(2), "label": 7}]
     with pytest.raises(gl.SampleError, match=r"s3://data/images/a/gone\.jpg: No such file"):
         load(cropped(listed).batch(2), "cpu")
+
+
+@pytest.mark.parametrize("scheme", ["s3", "http"])
+@pytest.mark.parametrize("size", [None, 100])
+def test_an_object_that_is_replaced_under_a_pipeline_ends_the_run(s3, scheme, size):
+    s3.upload("changing/c.tar", tar_bytes({"a.jpg": image(0), "a.cls": b"1"}))
+    pipeline = gl.webdataset(f"{'s3:/' if scheme == 's3' else s3.url}/data/changing/c.tar")
+    s3.upload("changing/c.tar", tar_bytes({"a.jpg": image(0), "a.cls": b"2"})[:size])
+    with pytest.raises(OSError, match="has changed or was replaced"):
+        epoch(pipeline, on_error="replace")
+
+
+def test_a_caching_chain_fetches_a_shard_once(s3, shards):
+    pipeline = gl.webdataset("simplecache::s3://data/tar/train-00[01].tar")
+    s3.reset()
+    assert epoch(pipeline) == epoch(gl.webdataset(shards / "tar/train-00[01].tar"))
+    assert s3.requests == 0
+
+
+def test_a_zip_in_a_store(s3):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a/0.jpg", image(0))
+    s3.upload("zipped/a.zip", file.getvalue())
+    assert open_archive("s3://data/zipped/a.zip").read("a/0.jpg") == image(0)
+    assert values(gl.image_files(["zip://a/0.jpg::s3://data/zipped/a.zip"])) == [{"image": image(0)}]

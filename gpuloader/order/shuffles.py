@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuloader.order.base import Order
 from gpuloader.order.buffer_shuffle import BufferShuffle
-from gpuloader.order.shard_shuffle import warn_of_thrashing, with_shards_shuffled
+from gpuloader.order.shard_shuffle import warn_of_fixed_shards, warn_of_thrashing, with_shards_shuffled
 from gpuloader.order.shuffle import Shuffle
 from gpuloader.sources.base import Source
 from gpuloader.sources.joined import JoinedFiles
@@ -33,8 +33,10 @@ class Shuffling(NamedTuple):
             return order
         return BufferShuffle(with_shards_shuffled(order, _as_shards(source), *keys), size, *keys)
 
-    def warn_if_slow(self, source: Source) -> None:
-        warn_of_thrashing(_as_shards(source), self.buffer_size)
+    def warn_if_poor(self, order: Order, source: Source) -> None:
+        warn_of_thrashing(shards := _as_shards(source), self.buffer_size)
+        if self.buffer_size and self.buffer_size > 1:
+            warn_of_fixed_shards(order, shards, self.buffer_size)
 
 
 def _as_shards(source: Source) -> Source:

@@ -76,7 +76,7 @@ class Pipeline:
             buffer_size = checks.integer("shuffle's buffer_size", buffer_size, 1, MAX_LENGTH)
             require_unbatched(definition, f"shuffle({buffer_size})")
         shuffling = Shuffling(buffer_size, seed, reshuffle, salt)
-        shuffling.warn_if_slow(definition.source)
+        shuffling.warn_if_poor(definition.order, definition.source)
         stage = f"shuffle(buffer_size={buffer_size}, seed={seed}, reshuffle_each_iteration={reshuffle})"
         return _then(replace(definition, order=shuffling.on(definition.order, definition.source)), stage)
 

@@ -116,7 +116,7 @@ class JoinedFiles(FileTable):
         fields: dict[str, Spec],
     ) -> None:
         tables, self.origins = origins.sources, origins
-        root, blocks = _names(tables)
+        root, blocks = _names(list(map(_holder, tables)))
         names = np.frombuffer(bytearray().join(blocks), np.uint8)
         starts = np.concatenate([[0], np.flatnonzero(names == 0) + 1])
         columns: dict[str, Any] = {name: _Field(origins, name, spec) for name, spec in fields.items()}
@@ -130,8 +130,8 @@ class JoinedFiles(FileTable):
 
     def spans(self, rows: Positions) -> Spans | None:
         groups = [(places, _placed(table.spans, own, places)) for table, places, own in self.origins.grouped(rows)]
-        # The reader takes either whole files or records. Spans that hold more than places are left to their table.
-        kinds = {None if spans is None or any(spans[3:]) else len(spans.offsets) > 0 for _, spans in groups}
+        # The reader takes either whole files or records.
+        kinds = {None if spans is None else len(spans.offsets) > 0 for _, spans in groups}
         if None in kinds or len(kinds) > 1:
             return None
         records = len(rows) if True in kinds else 0
@@ -141,7 +141,13 @@ class JoinedFiles(FileTable):
             files[places] += spans.files
             if records:
                 offsets[places], lengths[places] = spans.offsets, spans.lengths
-        return Spans(files, offsets, lengths)
+
+        def review(_files: Positions, stamps: Positions) -> None:
+            for places, spans in groups:
+                if spans.review:
+                    spans.review(spans.files, stamps[places])
+
+        return Spans(files, offsets, lengths, self, review)
 
     def fetch(self, rows: Positions) -> list[bytes]:
         images = [b""] * len(rows)
@@ -186,6 +192,12 @@ def _placed(read: Callable[[Positions], Result], rows: Positions, places: Positi
     except UnusableImageError as error:
         error.place = int(places[error.place])
         raise
+
+
+def _holder(table: FileTable) -> FileTable:
+    """The table whose names its spans count in."""
+    spans = table.spans(np.empty(0, np.int64))
+    return (spans and spans.holder) or table
 
 
 def _names(tables: Sequence[FileTable]) -> tuple[NDArray[np.uint8], list[bytes]]:

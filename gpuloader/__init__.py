@@ -60,7 +60,7 @@ from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
 from gpuloader.pipeline.concat import concat
-from gpuloader.pipeline.containers import image_list, parquet, tfrecord, webdataset
+from gpuloader.pipeline.containers import parquet, tfrecord, webdataset
 from gpuloader.pipeline.inputs import (
     from_generator,
     from_sequence,
@@ -71,6 +71,7 @@ from gpuloader.pipeline.inputs import (
     range,
     synthetic,
 )
+from gpuloader.pipeline.tables import image_list, image_table
 
 __all__ = [
     "AUTOTUNE",
@@ -95,6 +96,7 @@ __all__ = [
     "image_files",
     "image_folder",
     "image_list",
+    "image_table",
     "letterbox",
     "load_config",
     "mixup",

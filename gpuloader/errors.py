@@ -1,11 +1,21 @@
-"""The errors that a run raises."""
+"""The errors that a run raises, and how messages show users' text."""
+
+import re
+
+# Control characters, line and direction marks, and the stand-ins for a file name's bytes that are no UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 class SampleError(Exception):
     """One sample could not be loaded, for example because its file is missing, damaged or too small for its crop.
 
-    It is raised by the `next()` that would have delivered the sample. With `on_error="replace"`, the loader lists it
-    in `errors` instead. The arguments are also its attributes.
+    It is raised by the `next()` that would have delivered the sample. With `on_error="replace"` or "skip", the loader
+    lists it in `errors` instead. The arguments are also its attributes.
 
     Args:
         path: The sample's file or URL, with the record if it is in a shard. Without a file, a description of it.
@@ -29,7 +39,7 @@ class SampleError(Exception):
         self.index = index
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
+        return printable(f"{self.path}: {self.cause}")
 
 
 class UnusableImageError(Exception):

@@ -5,6 +5,7 @@ import pytest
 from benchmarks import compare
 from benchmarks.chart import draw_chart
 from benchmarks.job import Job
+from benchmarks.lists import lists
 from benchmarks.peers import one_line
 
 pytestmark = pytest.mark.emulator
@@ -25,3 +26,8 @@ def test_the_three_ways_of_a_pytorch_script_do_the_same_job(photo_folder, monkey
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
     images = next(one_line.batches(Job(str(photo_folder), True, False, 1, 2), way))
     assert (images.shape, str(images.dtype)) == ((2, 3, 224, 224), "torch.float32")
+
+
+@pytest.mark.exhaustive
+def test_lists_are_compared_with_pandas():
+    assert lists(rounds=1, rows=100).count("x |") == 5

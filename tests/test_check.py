@@ -1,13 +1,16 @@
 """`gpuloader check`."""
 
+import re
 import shutil
 
+import pandas
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
 from gpuloader.cli import app
 from support import jpegs
+from support.data_sets import touch
 from support.shards import KINDS, image, write_tar, write_tfrecord
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -68,3 +71,46 @@ def test_a_cut_shard_and_wrong_paths_fail(shards, tmp_path):
     for path, message in (tmp_path, "parquet and webdataset"), (tmp_path / "absent", "does not exist"):
         result = check(path)
         assert (result.exit_code, message in result.stderr) == (1, True)
+
+
+def test_what_is_understood_comes_first(tmp_path):
+    touch(tmp_path, "train/a.jpg", "train/b.jpg")
+    (tmp_path / "list.csv").write_text("Leaves of 2024\nid,tags\na,ash elm\nb,elm\nc,oak\n")
+    result = check(tmp_path / "list.csv", "--image", "train/{id}.jpg", "--multi-label", " ", "--set", "separator=,")
+    assert result.stdout.replace(str(tmp_path), ".").splitlines()[:12] == [
+        "image_list('./list.csv'): 3 samples",
+        "columns: 'id', 'tags', separated by commas; a header on line 2",
+        "images: the paths 'train/{id}.jpg', counted from .",
+        "labels: the column 'tags'; several classes a row, as a float32 vector of 3",
+        "classes: 3, with labels from 0 to 2: elm 2, ash 1, oak 1",
+        *("  0 = ash: 1", "  1 = elm: 2", "  2 = oak: 1"),
+        "left out: 1",
+        "  line 1, 'Leaves of 2024': a title above the list",
+        "warning: the column 'tags' is taken for the label, as the only one left; pass label='tags' or label=None",
+        "bad: ./train/c.jpg: No such file or directory",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_of_class_folders_is_found(tmp_path, kind):
+    archive = shutil.make_archive(tmp_path / "trees", kind, touch(tmp_path / "trees", "ash/a.jpg", "elm/a.jpg"))
+    assert "ash 1, elm 1" in check(archive).stdout
+
+
+def test_a_table_in_a_config_and_a_downloader_s_folder(tmp_path):
+    write_tar(tmp_path / "0.tar", [{"__key__": "a", "jpg": image(0)}])
+    pandas.DataFrame({"image": [image(0), image(1)], "age": [0.5, 2.5]}).to_parquet(tmp_path / "0.parquet")
+    assert "1 images, 0 bad" in check(tmp_path).stdout
+    (tmp_path / "a.toml").write_text('[source]\nname = "image_table"\ntable = "0.parquet"\nlabel = "age"')
+    assert "the labels run from 0.5 to 2.5" in check(tmp_path / "a.toml").stdout
+
+
+def test_names_cannot_steer_the_terminal(tmp_path):
+    odd = "\x1b[2J\x9b\u202e\nbad: forged"
+    touch(tmp_path / "set", f"{odd}/good.jpg", f"other/{odd}.xyz")
+    (tmp_path / "set" / odd / f"{odd}.jpg").write_bytes(b"")
+    write_tar(tmp_path / "a.tar", [{"__key__": odd, "jpg": b"no image", "cls": 1}])
+    run = ["run", "imagenet_eval", "--data", str(tmp_path / "set"), "--device", "cpu"]
+    for result in check(tmp_path / "set"), check(tmp_path / "a.tar"), CliRunner().invoke(app, run):
+        assert r"\x1b[2J\x9b\u202e\nbad: forged" in result.output
+        assert not re.search("[\x1b\x9b\u202e]|\nbad: forged", result.output)

@@ -73,6 +73,17 @@ def test_a_bad_sample_is_named(inputs, other, small_files):
     assert caught.value.index == 3
 
 
+def test_archives_are_read_in_place_and_a_replaced_shard_is_noticed(photo_folder, tmp_path, cache, monkeypatch):
+    archive = gl.image_folder(shutil.make_archive(tmp_path / "photos", "tar", photo_folder))
+    expected = crops(gl.image_folder(photo_folder))["image"]
+    shards = gl.concat(tars(tmp_path, range(4)), tars(tmp_path, range(4, 8)))
+    monkeypatch.setattr(JoinedFiles, "fetch", None)
+    assert np.array_equal(crops(gl.concat(archive.take(7), archive.skip(7)))["image"], expected)
+    records.write(tmp_path / "004.tar", "tar", [7, 6, 5, 4])
+    with pytest.raises(Exception, match=r"004\.tar.*changed"):
+        crops(shards)
+
+
 def test_folders_join_as_if_they_were_one(photo_folder, tmp_path):
     whole, folders = gl.image_folder(photo_folder), sorted(photo_folder.iterdir())
     for half, chosen in ("a", folders[1::2]), ("b", folders[::2]):

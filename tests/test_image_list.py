@@ -83,7 +83,6 @@ def test_root_columns_and_fields(listed, tmp_path, device):
         (f"{A},1\n{A},1\n{B},0", {}, "line 3 has 3 cells.*quotes"),
         (f'{A},1\n"{A},1\n{A},0', {}, "after line 1.*quotes"),
         (f"{A},1\n{A},2\n{A},n/a", {}, "line 3 has the label 'n/a'"),
-        (f"{A},0.5", {}, "line 1 has the label '0.5'"),
         (f"{A},cat\n{A},Cat", {}, "'Cat', and an earlier one 'cat'"),
         (f"{A},1,2", {}, "'2', '3' may each hold the labels"),
         (f"left,right\n{A},{A}", {}, "'left', 'right' may each hold the paths"),

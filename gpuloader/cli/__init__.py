@@ -9,11 +9,13 @@ import typer
 
 import gpuloader as gl
 from gpuloader.cli.check import check_images
-from gpuloader.cli.check_source import open_data_set
+from gpuloader.cli.check_source import open_data_set, source_options
 from gpuloader.cli.demo import run_demo
 from gpuloader.cli.doctor import examine
 from gpuloader.cli.preview import save_preview
 from gpuloader.cli.throughput import measure
+from gpuloader.cli.understood import understood
+from gpuloader.errors import printable
 
 _SUMMARY = (gl.__doc__ or "").partition("\n")[0]
 app = typer.Typer(help=_SUMMARY, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -31,8 +33,8 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 def _plain_errors() -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, RuntimeError, ImportError, gl.SampleError) as error:
-        typer.echo(f"error: {error}", err=True)
+    except (ValueError, TypeError, OSError, RuntimeError, ImportError, gl.SampleError) as error:
+        typer.echo(printable(f"error: {error}"), err=True)
         raise typer.Exit(1) from error
 
 
@@ -92,14 +94,24 @@ def doctor() -> None:
 
 @app.command()
 def check(
-    path: Annotated[list[str], typer.Argument(help="A folder, a list file, images or shards; also URLs and globs.")],
+    path: Annotated[
+        list[str], typer.Argument(help="A folder, archive, list file or config, images or shards; also URLs and globs.")
+    ],
     root: Annotated[str | None, typer.Option(help="The folder that a list's paths count from.")] = None,
-    image: Annotated[str | None, typer.Option(help="The field or column of the images.")] = None,
-    label: Annotated[str | None, typer.Option(help='The field or column of the labels, or "none".')] = None,
+    image: Annotated[str | None, typer.Option(help="The field or column of the images, or a path's template.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(help='The field or column of the labels, or "none". Repeat it for several.')
+    ] = None,
+    multi_label: Annotated[str | None, typer.Option(help="What separates several class names in a cell.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", help="Any other argument of the source, as header=false.")
+    ] = None,
 ) -> None:
-    """Read a whole data set, and report its bad files, formats, sizes and classes. Exits with 1 if any is bad."""
+    """Say how a data set is understood, read all of it, and report its bad files. Exits with 1 if any is bad."""
     with _plain_errors():
-        findings = check_images(open_data_set(path, root, image, label))
+        table = open_data_set(path, source_options(root, image, label or [], multi_label, settings or []))
+        typer.echo("\n".join(map(printable, understood(table))))
+        findings = check_images(table)
     typer.echo(findings.report())
     raise typer.Exit(1 if findings.bad else 0)
 

@@ -7,19 +7,22 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, JpegImagePlugin
+from PIL import JpegImagePlugin
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 import gpuloader as gl
 from gpuloader.batch.host_ops import HostOps
+from gpuloader.cli.understood import label_summary
+from gpuloader.codecs.host import format_of
 from gpuloader.core.rng import Draws
-from gpuloader.errors import UnusableImageError
+from gpuloader.errors import UnusableImageError, printable
 from gpuloader.loader.autotune import thread_budget
+from gpuloader.pipeline.arguments import start
 from gpuloader.sources.table import FileTable
 
 _BASELINE = "baseline JPEG"
-_ROWS_A_TASK, _LISTED_CLASSES = 32, 20
+_ROWS_A_TASK = 32
 _LEAST_THREADS = 8  # to hide a store's latency
 
 
@@ -41,32 +44,19 @@ class Findings:
                 f"formats: {', '.join(f'{name} {count:,}' for name, count in self.formats.most_common())}",
                 f"decodes on the GPU: {self.formats[_BASELINE] / good.sum():.1%}; Pillow decodes any others",
                 *(f"height: {_spread(heights)}", f"width: {_spread(widths)}", f"bytes: {_spread(lengths)}"),
-                self._classes(good),
             ]
-        # A file's name need not be valid text.
-        return "\n".join(lines).encode(errors="backslashreplace").decode()
-
-    def _classes(self, good: NDArray[np.bool_]) -> str:
-        if self.table.labels is None:
-            return "classes: none, since there are no labels"
-        names = dict(enumerate(self.table.classes or ()))
-        counts = dict.fromkeys(names, 0) | Counter(self.table.labels[good].tolist())
-        listed = [
-            f"{names.get(label, label)} {counts[label]:,}" for label in sorted(counts, key=lambda at: -counts[at])
-        ]
-        if len(listed) > _LISTED_CLASSES:
-            listed[_LISTED_CLASSES // 2 : -_LISTED_CLASSES // 2] = ["..."]
-        return f"classes: {len(counts):,}, with labels from {min(counts)} to {max(counts)}: {', '.join(listed)}"
+            if self.bad and self.table.labels is not None:
+                lines += [f"usable {line}" for line in label_summary(self.table, np.flatnonzero(good))]
+        return "\n".join(map(printable, lines))
 
 
 def _spread(values: NDArray[np.int32]) -> str:
     return f"{values.min():,} to {values.max():,}, median {np.median(values):,.0f}"
 
 
-def check_images(pipeline: gl.Pipeline) -> Findings:
-    definition = pipeline.map(gl.decode())._definition
-    table, ops = definition.source, definition.ops
-    assert isinstance(table, FileTable) and ops
+def check_images(table: FileTable) -> Findings:
+    ops = start(table).map(gl.decode())._definition.ops
+    assert ops
     threads = max(thread_budget(None), _LEAST_THREADS)
     decoder, findings = HostOps(ops), Findings(table, np.zeros((table.length, 3), np.int32))
 
@@ -100,5 +90,4 @@ def _format(data: bytes) -> str:
     if data.startswith(b"\xff\xd8\xff"):  # Image.open refuses the largest photos
         progressive = JpegImagePlugin.JpegImageFile(io.BytesIO(data)).info.get("progressive")
         return "progressive JPEG" if progressive else "other JPEG"
-    with Image.open(io.BytesIO(data)) as image:
-        return str(image.format)
+    return format_of(data)

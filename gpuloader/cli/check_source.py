@@ -1,19 +1,25 @@
 """Works out what kind of data set lies at a path."""
 
+import inspect
+import logging
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 import gpuloader as gl
+from gpuloader.config import names
+from gpuloader.config.overrides import setting_value
 from gpuloader.sources import remote
-from gpuloader.sources.folder import EXTENSIONS
+from gpuloader.sources.extensions import EXTENSIONS
 from gpuloader.sources.shards.format import MissingFieldError
 from gpuloader.sources.shards.listing import find_shards
 from gpuloader.sources.shards.parquet import Parquet
 from gpuloader.sources.shards.tar import Tar
 from gpuloader.sources.shards.tfrecord import TfRecord
+from gpuloader.sources.table import FileTable
 
-_LISTS = ".txt", ".csv", ".tsv", ".lst", ".list"
+_LISTS = ".txt", ".csv", ".tsv", ".lst", ".list", ".jsonl", ".ndjson", ".json"
 _SHARDS: dict[re.Pattern[str], Callable[..., gl.Pipeline]] = {
     Tar.file_names: gl.webdataset,
     Parquet.file_names: gl.parquet,
@@ -24,47 +30,97 @@ _IMAGES = "image/encoded", "image", "img", "jpg"
 _LABELS = "cls", "image/class/label", "label", "labels", "fine_label"
 
 
-def open_data_set(paths: list[str], root: str | None, image: str | None, label: str | None) -> gl.Pipeline:
-    options: dict[str, str | None] = {"image": image} if image else {}
-    options |= {"label": None if label.lower() == "none" else label} if label else {}
-    if len(paths) == 1 and paths[0].lower().endswith(_LISTS):
-        return gl.image_list(paths[0], root, **options)  # type: ignore[arg-type]
+def source_options(
+    root: str | None, image: str | None, labels: list[str], multi_label: str | None, settings: list[str]
+) -> dict[str, Any]:
+    label = labels[0] if len(labels) == 1 else labels
+    given = {"root": root, "image": image, "label": label, "multi_label": multi_label}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--set {setting} is no setting; write ARGUMENT=VALUE, such as header=false")
+        options[names.plain(name).removeprefix("source.")] = setting_value(text)
+    return options | ({"label": None} if str(options.get("label", "")).lower() in ("none", "false") else {})
+
+
+def open_data_set(paths: list[str], options: dict[str, Any]) -> FileTable:
+    """Its warnings are left for the caller to print."""
+    logger = logging.getLogger("gpuloader")
+    logger.addFilter(silent := lambda _: False)
+    try:
+        source = _pipeline(paths, options)._definition.source
+    finally:
+        logger.removeFilter(silent)
+    if not isinstance(source, FileTable):
+        raise ValueError(f"{source.description} has no image files to check; use gpuloader run")
+    return source
+
+
+def _pipeline(paths: list[str], options: dict[str, Any]) -> gl.Pipeline:
+    only = paths[0] if len(paths) == 1 else ""
+    if only.lower().endswith(".toml"):
+        if options:
+            raise ValueError(f"a config says how its data set is read; write {next(iter(options))} in its [source]")
+        return gl.load_config(only)
+    if only.lower().endswith(_LISTS):
+        return _call(gl.image_list, only, options)
+    if re.search(r"\.(zip|7z|rar)$|\.(zip|tar|tar\.gz|tgz)/", only, re.IGNORECASE) and not os.path.isdir(only):
+        return _call(gl.image_folder, only, options)
     try:
         files = [shard.location for shard in find_shards("check", paths, _ANY_SHARD)]
     except FileNotFoundError:
-        if len(paths) == 1 and (os.path.isdir(paths[0]) or (remote.is_url(paths[0]) and "{" not in paths[0])):
-            return gl.image_folder(paths[0])
+        if os.path.isdir(only) or (remote.is_url(only) and "{" not in only):
+            return _call(gl.image_folder, only, options)
         raise
     if all(file.lower().endswith(EXTENSIONS) for file in files):
-        return gl.image_files(files)
-    if len(paths) == 1 and os.path.isdir(paths[0]) and (folder := _class_folders(paths[0])):
-        return folder  # beside the archive that they came from
-    calls = {call for file in files for names, call in _SHARDS.items() if names.search(file.partition("?")[0])}
+        return _call(gl.image_files, files, options)
+    # A folder may hold the archive that its images came from.
+    if os.path.isdir(only) and (folder := _labelled_folder(only, options)):
+        return folder
+    tars = {file.removesuffix(".tar") for file in files if file.endswith(".tar")}
+    if beside := {file for file in files if file.removesuffix(".parquet") in tars}:  # img2dataset's metadata
+        paths = files = [file for file in files if file not in beside]
+    calls = {call for file in files for pattern, call in _SHARDS.items() if pattern.search(file.partition("?")[0])}
     if len(calls) > 1:
         kinds = " and ".join(sorted(call.__name__ for call in calls))
         raise ValueError(f"{' '.join(paths):.200} holds shards for {kinds}; pass a glob of one kind")
     # TFRecords alone have no customary extension.
-    return _with_usual_fields(calls.pop() if calls else gl.tfrecord, paths if len(files) > 1 else files, options)
-
-
-def _class_folders(path: str) -> gl.Pipeline | None:
+    call, one_tar = calls.pop() if calls else gl.tfrecord, len(files) == 1 and Tar.file_names.search(files[0])
     try:
-        pipeline = gl.image_folder(path)
-    except FileNotFoundError:
+        shards = _with_usual_fields(call, paths if len(files) > 1 else files, options)
+    except ValueError:
+        if one_tar and (folder := _labelled_folder(files[0], options)):
+            return folder
+        raise
+    unlabelled = one_tar and "label" not in shards.element_spec
+    return (unlabelled and _labelled_folder(files[0], options)) or shards
+
+
+def _call(source: Callable[..., gl.Pipeline], data: Any, options: dict[str, Any]) -> gl.Pipeline:
+    first, *others = inspect.signature(source).parameters
+    for name in options:
+        names.known(f"argument of {source.__name__}", name, others)
+    return source(**{first: data}, **options)
+
+
+def _labelled_folder(path: str, options: dict[str, Any]) -> gl.Pipeline | None:
+    try:
+        pipeline = _call(gl.image_folder, path, options)
+    except (FileNotFoundError, ValueError):
         return None
-    return pipeline if pipeline.classes else None
+    return pipeline if "label" in pipeline.element_spec else None
 
 
-def _with_usual_fields(
-    call: Callable[..., gl.Pipeline], paths: list[str], options: dict[str, str | None]
-) -> gl.Pipeline:
+def _with_usual_fields(call: Callable[..., gl.Pipeline], paths: list[str], options: dict[str, Any]) -> gl.Pipeline:
     shards = paths[0] if len(paths) == 1 else paths
     try:
-        return call(shards, **options)
+        return _call(call, shards, options)
     except MissingFieldError as error:
         role, usual = ("label", _LABELS) if error.name in _LABELS else ("image", _IMAGES)
         name = next((name for name in usual if name in error.found), None)
         if role in options or error.name in options.values() or (role == "image" and not name):
             found = ", ".join(error.found)
-            raise ValueError(f"the shards have no field {error.name!r}; pass --image or --label from {found}") from None
+            advice = f"pass --image or --label from {found}{error.advice and '; '}{error.advice}"
+            raise ValueError(f"the shards have no field {error.name!r}; {advice}") from None
         return _with_usual_fields(call, paths, options | {role: name})

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import gpuloader as gl
 from gpuloader.cli.contact_sheet import contact_sheet
 from gpuloader.core import tree
+from gpuloader.errors import printable
 from gpuloader.plan.passes import Store
 
 _LEAST_SHARE = 0.02  # above what label smoothing gives a class
@@ -52,6 +53,10 @@ def _caption(label: Any, classes: tuple[str, ...] | None) -> str:
         return classes[number] if classes and 0 <= number < len(classes) else str(number)
 
     if np.ndim(label) == 0:
-        return name(label)
+        return f"{label:.4g}" if label.dtype.kind == "f" else printable(name(label))
+    if np.isin(label, (0, 1)).all() and label.sum() != 1:
+        return printable(" + ".join(map(name, np.flatnonzero(label))))
+    if np.ndim(label) > 1 or label.min() < 0 or not np.isclose(label.sum(), 1, atol=0.01):  # no probabilities
+        return ", ".join(f"{value:.3g}" for value in label.flat[:4])
     likeliest = [number for number in np.argsort(label)[::-1][:2] if label[number] > _LEAST_SHARE]
-    return " + ".join(f"{label[number]:.0%} {name(number)}" for number in likeliest)
+    return printable(" + ".join(f"{label[number]:.0%} {name(number)}" for number in likeliest))

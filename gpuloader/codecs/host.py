@@ -1,6 +1,7 @@
 """The decoder for everything that is not baseline JPEG: Pillow, on a host thread."""
 
 import contextlib
+import errno
 import io
 import os
 from typing import NamedTuple
@@ -72,6 +73,8 @@ def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion) 
     except UnidentifiedImageError as error:
         raise UnusableImageError(place, _unidentified(data[:16])) from error
     except Exception as error:  # Pillow's decoders raise many kinds
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # as it imports a plugin
+            raise
         raise UnusableImageError(place, str(error) or type(error).__name__) from error
 
 

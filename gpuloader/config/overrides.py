@@ -19,10 +19,11 @@ def override(source: dict[str, Any], stages: list[dict[str, Any]], setting: str)
     matches = [number for number, name in owners.items() if owner in (number, name)]
     if len(matches) > 1:
         raise ValueError(f"stages {' and '.join(matches)} are {owner}; name one by number, as {matches[0]}.{argument}")
-    (numbered[matches[0]] if matches else source)[argument] = _value(text.strip())
+    (numbered[matches[0]] if matches else source)[argument] = setting_value(text)
 
 
-def _value(text: str) -> Any:
+def setting_value(text: str) -> Any:
+    text = text.strip() or text  # a space or a tab may be a separator
     try:
         return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
     except tomllib.TOMLDecodeError:  # a shell takes the quotes off a word

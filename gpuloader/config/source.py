@@ -1,5 +1,6 @@
 """A config's [source]."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable
@@ -10,13 +11,13 @@ import numpy as np
 from gpuloader.config import names
 from gpuloader.config.stages import with_stage
 from gpuloader.core import checks
-from gpuloader.pipeline import Pipeline, inputs
+from gpuloader.pipeline import Pipeline, inputs, tables
 from gpuloader.pipeline.concat import concat
-from gpuloader.sources.remote import absolute
+from gpuloader.sources.remote import absolute, parent
 
 # The argument that a data path stands in for.
 _DATA = {"image_folder": "root", "image_list": "path", "webdataset": "shards", "tfrecord": "files", "parquet": "files"}
-_DATA["from_tensor_slices"] = "path"
+_DATA |= {"from_tensor_slices": "path", "image_table": "table"}
 
 
 def _range(stop: int, start: int = 0, step: int = 1) -> Pipeline:
@@ -30,8 +31,25 @@ def _arrays(path: str) -> Pipeline:
         return inputs.from_tensor_slices(dict(arrays))
 
 
+@functools.wraps(tables.image_table)
+def _table(table: Any, **arguments: Any) -> Pipeline:
+    """The columns themselves, or a Parquet file, from whose folder the paths then count."""
+    if isinstance(table, dict):
+        return tables.image_table(table, **arguments)
+    if not str(table).lower().endswith((".parquet", ".parq", ".pq")):
+        raise ValueError(f"{str(table)!r:.200} is no Parquet file; for a CSV or JSON Lines, use image_list")
+    import pyarrow.parquet
+
+    location = absolute(os.fspath(table), os.getcwd())
+    return tables.image_table(pyarrow.parquet.read_table(location), **{"root": parent(location)} | arguments)
+
+
 # These take what TOML can write.
-_SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {"range": _range, "from_tensor_slices": _arrays}
+_SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {
+    "range": _range,
+    "from_tensor_slices": _arrays,
+    "image_table": _table,
+}
 
 
 def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str] | None) -> Pipeline:
@@ -51,10 +69,10 @@ def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str
     return names.call(_SOURCES[name], table, name)  # type: ignore[no-any-return]
 
 
-def _concat(tables: Any, folder: str) -> Pipeline:
+def _concat(listed: Any, folder: str) -> Pipeline:
     """Each table is a source, and may list stages of its own."""
     pipelines = []
-    for number, given in enumerate(checks.items(tables), 1):
+    for number, given in enumerate(checks.items(listed), 1):
         try:
             stages = (table := names.table(given)).pop("stage", [])
             pipeline = build_source(table, folder, None)

@@ -5,7 +5,7 @@ import math
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.order.base import Positions, Variation
 from gpuloader.order.listing import all_rows
-from gpuloader.pipeline.inputs import start
+from gpuloader.pipeline.arguments import start
 from gpuloader.pipeline.pipeline import Pipeline
 from gpuloader.sources.base import Source
 from gpuloader.sources.joining import join

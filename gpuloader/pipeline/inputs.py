@@ -4,56 +4,88 @@ import builtins
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
-from gpuloader.batch.definition import Definition
 from gpuloader.core import checks
-from gpuloader.order.base import MAX_LENGTH, Order, SourceOrder
+from gpuloader.order.base import MAX_LENGTH
 from gpuloader.order.replay import Replayed
+from gpuloader.pipeline import arguments
+from gpuloader.pipeline.arguments import ClassNames, Names, start, start_files
 from gpuloader.pipeline.pipeline import Pipeline
 from gpuloader.sources.arrays import Arrays
-from gpuloader.sources.base import Source
+from gpuloader.sources.extensions import EXTENSIONS
 from gpuloader.sources.files import list_files
-from gpuloader.sources.folder import list_folder
+from gpuloader.sources.folders.source import list_folder
 from gpuloader.sources.generator import Generated
 from gpuloader.sources.integers import Integers
+from gpuloader.sources.labels.classes import checked_classes
 from gpuloader.sources.sequence import Indexed
 from gpuloader.sources.synthetic import Synthetic
+from gpuloader.sources.tables.build import Wanted
 
 
-def image_folder(root: str | os.PathLike[str]) -> Pipeline:
-    """Start a pipeline from a folder of images, with a subfolder for each class.
+def image_folder(
+    root: str | os.PathLike[str],
+    label: Names | EllipsisType | None = ...,
+    fields: Names = (),
+    *,
+    classes: ClassNames | None = None,
+    multi_label: str | bool | None = None,
+    extensions: Names = (),
+) -> Pipeline:
+    """Start a pipeline from a folder of images, with a subfolder for each class or with a metadata file.
 
     It yields {"image": encoded bytes for `decode()`, "label": the class's number}. Classes are numbered and files are
     ordered as in torchvision's `ImageFolder`. If no subfolder has images, it yields the folder's own, without "label".
+    If a metadata.csv or metadata.jsonl in the root has labels, its rows are the samples.
 
     Args:
-        root: The folder's path or URL.
+        root: The path or URL of the folder, of a zip or tar of it, or of a folder in one, such as "data.zip/train".
+        label: None yields every image below `root`, without "label". "folder" takes the subfolders' names. Any other
+            name, or a list of names, is of the metadata's columns. If not given, it is detected.
+        fields: "path" for the image's path, and the names of the metadata's columns to yield.
+        classes: The class names, in the order of their numbers. Any other name is an error.
+        multi_label: What separates several class names in a cell of the metadata, as in `image_list`.
+        extensions: Further endings of images' names, such as ".heic". "" takes every file.
 
     Example:
         >>> images = gl.image_folder("gpuloader-demo/images")
         >>> images.cardinality, images.classes
         (128, ('circle', 'square', 'star', 'triangle'))
     """
-    return start(list_folder(os.fsdecode(root)))
+    endings = [extensions] if isinstance(extensions, str) else list(extensions)
+    if not all(isinstance(ending, str) for ending in endings):
+        raise TypeError(f"image_folder's extensions are {endings!r:.80}; pass endings such as '.heic'")
+    wanted = Wanted(
+        None,
+        arguments.label("image_folder", label),
+        arguments.fields("image_folder", fields, label),
+        arguments.label_options("image_folder", classes, multi_label),
+    )
+    further = (ending and "." + ending.lower().lstrip("*.") for ending in endings)
+    return start_files(list_folder(os.fsdecode(root), wanted, (*EXTENSIONS, *further)), classes)
 
 
-def image_files(paths: Iterable[str | os.PathLike[str]], labels: Iterable[int] | None = None) -> Pipeline:
+def image_files(
+    paths: Iterable[str | os.PathLike[str]], labels: Iterable[Any] | None = None, *, classes: ClassNames | None = None
+) -> Pipeline:
     """Start a pipeline from the given files, in the given order.
 
-    It yields {"image": encoded bytes for `decode()`, "label": an integer}. A missing file raises `SampleError` only
-    when it is read.
+    It yields {"image": encoded bytes for `decode()`, "label"}. A missing file raises `SampleError` only when it is
+    read.
 
     Args:
         paths: The path or URL of each image; at least one.
-        labels: An integer for each path. None leaves "label" out.
+        labels: For each path an integer, a class name, a float or a vector. None leaves "label" out.
+        classes: The class names, in the order of their numbers. Any other name is an error.
 
     Example:
         >>> paths = ["gpuloader-demo/images/circle/00.jpg", "gpuloader-demo/images/star/00.jpg"]
         >>> [int(sample["label"]) for sample in gl.Loader(gl.image_files(paths, [0, 2]).map(gl.decode()))]
         [0, 2]
     """
-    return start(list_files(paths, labels))
+    return start_files(list_files(paths, labels, checked_classes(classes)), classes)
 
 
 def range(*bounds: int) -> Pipeline:
@@ -162,7 +194,3 @@ def synthetic(size: int | Sequence[int] = 224, num_classes: int = 1000) -> Pipel
     """
     classes = checks.integer("synthetic's num_classes", num_classes, 1, MAX_LENGTH)
     return start(Synthetic(checks.size("synthetic's size", size), classes))
-
-
-def start(source: Source, order: Order | None = None) -> Pipeline:
-    return Pipeline(Definition(source, order or SourceOrder(source.length), (source.description,)))

@@ -1,5 +1,6 @@
 """Captions, ids and other values beside the images, held in arrays."""
 
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,13 @@ class Packed:
     def of(cls, values: Iterable[Any]) -> "Packed":
         parts = list(map(_encode, values))
         return cls.split(np.frombuffer(b"".join(parts), np.uint8), np.fromiter(map(len, parts), np.int64))
+
+    @classmethod
+    def of_text(cls, texts: Sequence[str]) -> "Packed":
+        """As `of`, with no Python for each."""
+        parts = list(map(str.encode, texts, itertools.repeat("utf-8"), itertools.repeat("surrogatepass")))
+        data = np.frombuffer(b"t".join([b"", *parts]), np.uint8)
+        return cls.split(data, np.fromiter(map(len, parts), np.int64, len(parts)) + 1)
 
     @classmethod
     def split(cls, data: NDArray[np.uint8], lengths: NDArray[np.int64]) -> "Packed":
@@ -112,9 +120,3 @@ def _spread(values: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:
     full = np.zeros((len(present), *values.shape[1:]), values.dtype)
     full[present] = values
     return full
-
-
-def number_classes(names: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    """Labels and classes, sorted as class folders are."""
-    labels = {name: label for label, name in enumerate(sorted(set(names)))}
-    return np.fromiter(map(labels.__getitem__, names), np.int64), tuple(labels)

@@ -1,52 +1,119 @@
 """A table from paths and labels that the user lists."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.sources import remote
-from gpuloader.sources.fields import Field
-from gpuloader.sources.table import FileTable, UrlTable, pack
+from gpuloader.sources.column import Column
+from gpuloader.sources.fields import Field, Labels
+from gpuloader.sources.labels.classes import Classes
+from gpuloader.sources.labels.reading import Labelled, LabelOptions, read_labels
+from gpuloader.sources.notes import Notes
+from gpuloader.sources.table import FileTable, UrlTable
+from gpuloader.sources.texts import Texts, holds
+
+# Millions of paths are worked on as one text, with a zero character before each.
+Joined = str
 
 
-def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any) -> FileTable:
+def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any, classes: Classes | None) -> FileTable:
     if isinstance(paths, str | bytes | os.PathLike):
         raise TypeError(f"image_files' paths is the single path {paths!r}; pass a list, or use image_folder")
-    here = os.getcwd()
-    listed = [_absolute(here, path) for path in paths]
+    listed, notes = list(map(_text, paths)), Notes()
     if not listed:
         raise ValueError("image_files' paths is empty; pass at least one path")
-    checked = None if labels is None else _labels(labels, len(listed))
-    return file_table(f"image_files({len(listed)} paths)", listed, checked, None, {})
+    numbers, classes = (None, None) if labels is None else _labels(labels, len(listed), classes, notes)
+    return file_table(f"image_files({len(listed)} paths)", locate(listed, os.getcwd()), numbers, classes, {}, notes)
+
+
+def absolute_paths(paths: Sequence[str], folder: str) -> Joined:
+    """As `remote.absolute` makes each."""
+    joined = "\0" + "\0".join(paths)
+    if joined.count("\0") != len(paths):
+        raise ValueError(f"the path {next(path for path in paths if chr(0) in path)!r:.80} holds a zero character")
+    if "\0~" in joined or "\0pipe:" in joined or "::" in joined or "::" in folder:
+        return "\0" + "\0".join(remote.absolute(path, folder) for path in paths)
+    prefix = "\0" + os.path.join(folder, "")
+    if "\0/" not in joined and "://" not in joined:
+        return joined.replace("\0", prefix)
+    return re.sub(r"\0(?!/|[a-z][a-z0-9+.-]+://)", prefix.replace("\\", r"\\"), joined)
+
+
+class PackedPaths(NamedTuple):
+    """As a `FileTable` holds them. The root is the folder that all share."""
+
+    root: NDArray[np.uint8]
+    names: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+
+    def joined(self) -> Joined:
+        root = b"\0" + self.root.tobytes()
+        return os.fsdecode(root + self.names[:-1].tobytes().replace(b"\0", root))
+
+
+def locate(paths: Sequence[str], folder: str) -> PackedPaths:
+    """Relative ones count from the folder."""
+    has_colon = not isinstance(paths, Texts) or holds(paths.buffer, b":")
+    if isinstance(paths, Texts) and "::" not in folder and not (has_colon and holds(paths.buffer, b"::")):
+        names, starts = paths.packed(len(shared := paths.shared_folder()))
+        is_full = shared.startswith(b"/") or remote.is_url(os.fsdecode(shared))
+        may_be_full = has_colon and (b":" in shared or holds(names, b"://") or holds(names, b"pipe:"))
+        if is_full or not (may_be_full or _starts_outside(shared, names, starts)):
+            root = shared if is_full else os.fsencode(os.path.join(folder, "")) + shared
+            return PackedPaths(np.frombuffer(bytearray(root), np.uint8), names, starts)
+    return pack_paths(absolute_paths(paths, folder))
+
+
+def _starts_outside(shared: bytes, names: NDArray[np.uint8], starts: NDArray[np.int64]) -> bool:
+    """Whether a path starts at the root or at a home folder."""
+    firsts = np.frombuffer(shared[:1], np.uint8) if shared else names[starts[:-1]]
+    return bool(((firsts == ord("/")) | (firsts == ord("~"))).any())
 
 
 def file_table(
     description: str,
-    paths: list[str],
-    labels: NDArray[np.int64] | None,
-    classes: tuple[str, ...] | None,
+    paths: PackedPaths,
+    labels: Labels | None,
+    classes: Classes | None,
     fields: Mapping[str, Field],
+    notes: Notes,
 ) -> FileTable:
     """`paths` are absolute, or URLs."""
-    shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (commonpath would rewrite the paths)
-    packed = pack(paths[0][:shared], (path[shared:] for path in paths))
-    kind = FileTable if all(path.startswith("/") for path in paths) else UrlTable
-    return kind(description, *packed, labels, classes, fields)
+    # Local paths share at least their first slash.
+    kind = FileTable if paths.root.tobytes().startswith(b"/") else UrlTable
+    return kind(description, *paths, labels, classes, fields, notes)
 
 
-def _absolute(here: str, path: Any) -> str:
+def pack_paths(paths: Joined) -> PackedPaths:
+    ends = paths[1 : paths.find("\0", 1) % (len(paths) + 1)], paths[paths.rfind("\0") + 1 :]
+    shared, count = os.path.commonprefix(ends), paths.count("\0")  # noqa: RUF071 (commonpath would rewrite the paths)
+    root = shared[: shared.rfind("/") + 1]
+    while paths.count("\0" + root) < count:
+        root = root[: root.rfind("/", 0, -1) + 1]
+    return pack_names(root, paths.replace("\0" + root, "\0"))
+
+
+def pack_names(root: str, paths: Joined) -> PackedPaths:
+    packed = bytearray(os.fsencode(paths))
+    packed.append(0)
+    names = np.frombuffer(packed, np.uint8)
+    return PackedPaths(np.frombuffer(bytearray(os.fsencode(root)), np.uint8), names[1:], np.flatnonzero(names == 0))
+
+
+def _text(path: Any) -> str:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
         raise TypeError(f"image_files' paths holds {path!r:.80}; pass file paths, with the labels apart")
-    return remote.absolute(os.fsdecode(path), here)
+    return os.fsdecode(path)
 
 
-def _labels(labels: Any, count: int) -> NDArray[np.int64]:
+def _labels(labels: Any, count: int, classes: Classes | None, notes: Notes) -> Labelled:
     values = np.asarray(labels if hasattr(labels, "__len__") else list(labels))
-    if values.shape not in ((count,), (count, 1)):
+    if values.shape[:1] != (count,) or values.ndim > 2:
         raise ValueError(f"image_files has {count} paths but labels of shape {values.shape}; pass one for each")
-    if values.dtype.kind not in "iub":
-        raise TypeError(f"image_files' labels are {values.dtype}, such as {values.flat[0]!r}; pass integers")
-    return values.astype(np.int64).reshape(count)
+    values = values.reshape(count) if values.shape[1:] == (1,) else values
+    return read_labels(Column.of("labels", values, "image_files' row {}".format), LabelOptions(classes), notes)

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 
-from gpuloader.core.text import printable
+from gpuloader.errors import printable
 
 
 @dataclass

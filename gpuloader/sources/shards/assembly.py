@@ -8,25 +8,30 @@ from numpy.typing import NDArray
 
 from gpuloader.core import cache
 from gpuloader.core.columns import Positions
-from gpuloader.sources.fields import Packed, join
+from gpuloader.sources.fields import Labels, MultiHot, Packed, join
+from gpuloader.sources.labels.reading import LabelOptions
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.remote import Stored
 from gpuloader.sources.shards.columns import joined_column
 from gpuloader.sources.shards.format import Format
 from gpuloader.sources.shards.index import Index, index_shards
-from gpuloader.sources.shards.labels import read_labels
+from gpuloader.sources.shards.labels import StoredLabels, read_labels
 from gpuloader.sources.shards.table import PART, ShardTable
 from gpuloader.sources.shards.watch import Watch
 from gpuloader.sources.table import pack
 
 
 def list_shards(
-    description: str, kind: Format, shards: Sequence[Stored], notes: Notes, names: Sequence[Sequence[str]] | None = None
+    description: str,
+    kind: Format,
+    shards: Sequence[Stored],
+    notes: Notes,
+    names: Sequence[Sequence[str]] | None,
+    options: LabelOptions,
 ) -> ShardTable:
     """`names` are each shard's classes, if they are not in the shard."""
-    table = assemble(description, kind, index_shards(kind, shards), notes, names)
+    table = assemble(description, kind, index_shards(kind, shards), notes, names, options)
     kind.try_out(table.shards[0])
-    notes.log(description)
     return table
 
 
@@ -36,6 +41,7 @@ def assemble(
     indexed: Sequence[tuple[Stored, Index]],
     notes: Notes,
     names: Sequence[Sequence[str]] | None = None,
+    options: LabelOptions = LabelOptions(),  # noqa: B008 (a tuple)
 ) -> ShardTable:
     shards, indexes = [shard for shard, _ in indexed], [index for _, index in indexed]
     good, spans = np.concatenate([each.good for each in indexes]), np.concatenate([each.spans for each in indexes])
@@ -47,8 +53,14 @@ def assemble(
     labels, classes = None, None
     if kind.label is not None and good.any():
         names = names or [index.classes for index in indexes]
-        found, rows = read_labels(kind.label, columns.pop(0), names, kind.untyped, notes), np.flatnonzero(good)
-        labels, classes = join([found.labels], good), found.classes
+        rows = np.flatnonzero(good)
+
+        def where(place: int) -> str:
+            shard = int(starts.searchsorted(rows[place], "right")) - 1
+            return f"{shards[shard].location}, record {rows[place] - starts[shard]}"
+
+        found = read_labels(StoredLabels(kind.label, columns.pop(0), names, kind.untyped, where), options, notes)
+        labels, classes = _with_bad_rows(found.labels, good), found.classes
         faults |= {int(rows[place]): fault for place, fault in found.faults.items()}
         if kind.untyped:  # there, fingerprints count a bad label's record as empty
             spans[rows[list(found.faults)]] = 0
@@ -58,7 +70,7 @@ def assemble(
     return ShardTable(
         description,
         *pack("", (shard.location for shard in shards)),
-        labels,  # type: ignore[arg-type]
+        labels,
         classes,
         {
             name: joined_column(name, parts, good, kind.lone_strings, notes)
@@ -75,6 +87,12 @@ def assemble(
         bad_rows=np.array(bad_rows, np.int64),
         faults=Packed.of(faults[row] for row in bad_rows),
     )
+
+
+def _with_bad_rows(labels: Labels, good: NDArray[np.bool_]) -> Labels:
+    if isinstance(labels, MultiHot):
+        return MultiHot(labels.numbers, labels.starts[np.concatenate([[0], np.cumsum(good)])], labels.width)
+    return join([labels], good)  # type: ignore[return-value]
 
 
 def _gather_notes(kind: Format, indexed: Sequence[tuple[Stored, Index]], notes: Notes) -> None:

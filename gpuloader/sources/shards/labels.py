@@ -1,15 +1,17 @@
-"""Turns the label column of all shards into labels and classes."""
+"""The label column of all shards. Unlike in a list, a label that does not fit makes only its record bad."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuloader.sources.fields import Field, number_classes, text_or_bytes
+from gpuloader.sources.column import Column
+from gpuloader.sources.fields import Field, Labels, text_or_bytes
+from gpuloader.sources.labels import reading
+from gpuloader.sources.labels.reading import LabelOptions
 from gpuloader.sources.notes import Notes
 
 _INTEGER = re.compile(r"\s*[-+]?\d{1,18}\s*")
@@ -20,49 +22,79 @@ _NUMBERS = "integer", "fraction"
 
 
 class Labelling(NamedTuple):
-    labels: NDArray[Any]  # zero where there is a fault
+    labels: Labels  # zero where there is a fault
     classes: tuple[str, ...] | None
     faults: dict[int, str]  # by place among the labels
 
 
-def read_labels(
-    name: str, columns: Sequence[Field], names: Sequence[Sequence[str]], untyped: bool, notes: Notes
-) -> Labelling:
-    """For each shard, `columns` has the values of its good records, and `names` the classes that it declares.
+class StoredLabels(NamedTuple):
+    name: str
+    columns: Sequence[Field]  # for each shard, the values of its good records
+    names: Sequence[Sequence[str]]  # for each shard, the classes that it declares
+    untyped: bool  # numbers are stored as text too, so a word among them is damage and not the writer's choice
+    where: Callable[[int], str]
 
-    Where all is stored as text (`untyped`), a word among numbers is damage. Elsewhere the writer chose text.
-    """
+
+def read_labels(stored: StoredLabels, options: LabelOptions, notes: Notes) -> Labelling:
+    """Class numbers are left for the caller to match with `options.classes`."""
+    columns, names = stored.columns, stored.names
     declared = [each for column, each in zip(columns, names, strict=True) if column.shape[0]]
     filled = [column for column in columns if column.shape[0]]
     arrays = [each for each in filled if isinstance(each, np.ndarray) and each.ndim == 1 and each.dtype.kind in "biu"]
-    if len(arrays) == len(filled):
+    if len(arrays) == len(filled) and not options.multi_label:
         found = Labelling(np.concatenate([each.astype(np.int64) for each in arrays]), None, {})
     else:
         values = [column[np.arange(column.shape[0])].tolist() for column in filled]
+        if options.multi_label or any(_lists_names(each, own) for each, own in zip(values, declared, strict=True)):
+            return _several(stored, values, declared, options, notes)
         if any(isinstance(each[0], str) and not _INTEGER.fullmatch(each[0]) for each in values):
             values = [[_named(value, own) for value in each] for each, own in zip(values, declared, strict=True)]
-        found = _from_values(name, [value for each in values for value in each], untyped, notes)
+        found = _from_values(stored, [value for each in values for value in each], options, notes)
     if found.classes or found.labels.dtype != np.int64 or not any(names):
         return found
     return _joined_by_name(found, [column.shape[0] for column in filled], declared, notes)
+
+
+def _lists_names(values: list[Any], names: Sequence[str]) -> bool:
+    items = next((value for value in values if isinstance(value, list) and value), None)
+    return items is not None and (isinstance(items[0], str) or (bool(names) and isinstance(items[0], int)))
+
+
+def _several(
+    stored: StoredLabels, values: list[list[Any]], declared: list[Sequence[str]], options: LabelOptions, notes: Notes
+) -> Labelling:
+    classes = tuple(dict.fromkeys(name for own in declared for name in own))
+    cells = [
+        [_named(item, own) for item in value] if isinstance(value, list) else value
+        for each, own in zip(values, declared, strict=True)
+        for value in each
+    ]
+    if any(isinstance(cell, list) for cell in cells):  # a tf.Example's list of one comes as its item
+        cells = [cell if isinstance(cell, list) else [cell] for cell in cells]
+    column = Column.of(stored.name, cells, stored.where, classes or None)
+    return Labelling(*reading.read_labels(column, options._replace(multi_label=options.multi_label or True), notes), {})
 
 
 def _named(value: Any, names: Sequence[str]) -> Any:
     return names[value] if isinstance(value, int) and 0 <= value < len(names) else value
 
 
-def _from_values(name: str, values: list[Any], untyped: bool, notes: Notes) -> Labelling:
+def _from_values(stored: StoredLabels, values: list[Any], options: LabelOptions, notes: Notes) -> Labelling:
+    name, untyped = stored.name, stored.untyped
     values = [text_or_bytes(value) if isinstance(value, bytes) else value for value in values]
     of_text = {text: _kind(text) for text in {value for value in values if isinstance(value, str)}}
     kinds = [of_text[value] if isinstance(value, str) else _kind(value) for value in values]
     _refuse_binary(name, values, kinds)
-    chosen = _chosen_kind(name, values, kinds, untyped, notes)
+    given = any(kind != "integer" and text.strip() in (options.classes or ()) for text, kind in of_text.items())
+    chosen = "name" if given else _chosen_kind(name, values, kinds, untyped, notes)
     fitting = {"integer": ("integer",), "fraction": _NUMBERS, "name": (*_NUMBERS, "name")}.get(chosen, (chosen,))
     fits = np.array([kind in fitting or kind == chosen.replace("fractions", "integers") for kind in kinds])
     kept = [value for value, fit in zip(values, fits.tolist(), strict=True) if fit]
-    numbers: NDArray[Any]
+    numbers: Any
     if chosen == "name":
-        numbers, classes = number_classes(list(map(str, kept)))
+        places = np.flatnonzero(fits)
+        column = Column(name, list(map(str, kept)), lambda at: stored.where(int(places[at])), is_text=True)
+        numbers, classes = reading.read_names(column, options, notes)
     elif chosen == "integer":
         numbers, classes = np.array(list(map(int, kept)), np.int64), None
     else:
@@ -133,7 +165,8 @@ def _chosen_kind(name: str, values: list[Any], kinds: list[str], untyped: bool, 
 
 def _fault(value: Any, chosen: str, untyped: bool, others_fit: bool) -> str:
     if not others_fit:
-        return f"its label is {value!r:.60}, not one number, class name or vector of fractions; {_AS_FIELD}"
+        advice = f"pass multi_label=True if it lists classes, or {_AS_FIELD}"
+        return f"its label is {value!r:.60}, not one number, class name or vector of fractions; {advice}"
     shown = value.encode(errors="surrogatepass") if untyped and isinstance(value, str) else value
     wanted = {"integer": "integer", "fraction": "number", "name": "class name"}.get(chosen, f"list of {chosen}")
     return f"its label is {shown!r:.60}, which is no {wanted} as the others are"
@@ -142,6 +175,7 @@ def _fault(value: Any, chosen: str, untyped: bool, others_fit: bool) -> str:
 def _joined_by_name(found: Labelling, counts: list[int], names: Sequence[Sequence[str]], notes: Notes) -> Labelling:
     """Classes are numbered as they first appear, so the first shard keeps its numbers."""
     numbers: dict[tuple[str, int], int] = {}
+    joined: Any = found.labels
     tables = {}
     for own in dict.fromkeys(map(tuple, names)):
         seen = Counter[str]()  # ImageNet has two classes named crane
@@ -156,10 +190,10 @@ def _joined_by_name(found: Labelling, counts: list[int], names: Sequence[Sequenc
     elif len(tables) > 1:
         notes.understood.append("classes: the shards have different names, which are joined by name")
         for start, count, own in zip(np.cumsum([0, *counts]).tolist(), counts, map(tuple, names), strict=False):
-            labels = found.labels[start : start + count]
+            labels = joined[start : start + count]
             for at in np.flatnonzero(labels >= len(own)).tolist():
                 found.faults[start + at] = f"its label is {labels[at]}, but its shard names only {len(own)} classes"
             named = (labels >= 0) & (labels < len(own))
             labels[named] = tables[own][labels[named]]
-        found.labels[list(found.faults)] = 0
+        joined[list(found.faults)] = 0
     return found._replace(classes=tuple(name for name, _ in numbers) or None)

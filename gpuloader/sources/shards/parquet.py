@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote
+from gpuloader.sources.labels.classes import class_names
 from gpuloader.sources.reader import MAX_FILE_BYTES
 from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record
 from gpuloader.sources.store_errors import StoreError
@@ -132,7 +133,7 @@ class Parquet(Format):
     def _classes(self, schema: Any) -> list[str]:
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         label = described.get("info", {}).get("features", {}).get(self.label)
-        return list(label.get("names") or ()) if isinstance(label, dict) else []
+        return list(class_names(label) or ())
 
 
 def _open(shard: Stored) -> Any:

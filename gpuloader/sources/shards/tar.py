@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from gpuloader.sources.folder import EXTENSIONS
+from gpuloader.sources.extensions import EXTENSIONS
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.shards.columns import text_or_binary
 from gpuloader.sources.shards.format import TOO_LARGE, MissingFieldError, Record, StreamFormat

@@ -1,0 +1,50 @@
+"""What a source made of a data set, before any image is read."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuloader.core.columns import Positions
+from gpuloader.sources.fields import MultiHot
+from gpuloader.sources.table import FileTable
+
+_CLASSES_ON_A_LINE = 20
+
+
+def understood(table: FileTable) -> Iterator[str]:
+    notes = table.notes
+    yield f"{table.description}: {table.length:,} samples"
+    yield from notes.understood
+    yield from label_summary(table, np.setdiff1d(np.arange(table.length), getattr(table, "bad_rows", ())), every=True)
+    yield f"left out: {sum(map(len, notes.left_out.values())) or 'nothing'}"
+    for reason, names in notes.left_out.items():
+        yield from (f"  {name}: {reason}" for name in names)
+    yield from (f"warning: {message}" for message in notes.warnings)
+
+
+def label_summary(table: FileTable, rows: Positions, every: bool = False) -> Iterator[str]:
+    """With `every`, also each class that the first line has no room for."""
+    labels, names = table.labels, dict(enumerate(table.classes or ()))
+    if labels is None:
+        yield "classes: none, since there are no labels"
+        return
+    if isinstance(labels, MultiHot):
+        owners = np.repeat(np.arange(table.length), np.diff(labels.starts))
+        pairs = np.unique((owners * labels.width + labels.numbers)[np.isin(owners, rows)])
+        counts = dict(enumerate(np.bincount(pairs % labels.width, minlength=labels.width).tolist()))
+    elif labels.dtype.kind != "f":
+        counts = dict.fromkeys(names, 0) | Counter(labels[rows].tolist())
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all():
+        counts = dict(enumerate(np.count_nonzero(labels[rows], axis=0).tolist()))
+    else:
+        values = labels[rows]
+        yield f"classes: none; the labels run from {values.min():.6g} to {values.max():.6g}, mean {values.mean():.6g}"
+        return
+    listed = [f"{names.get(label, label)} {counts[label]:,}" for label in sorted(counts, key=lambda at: -counts[at])]
+    if len(listed) > _CLASSES_ON_A_LINE:
+        listed[_CLASSES_ON_A_LINE // 2 : -_CLASSES_ON_A_LINE // 2] = ["..."]
+    yield f"classes: {len(counts):,}, with labels from {min(counts)} to {max(counts)}: {', '.join(listed)}"
+    if every and (names or len(counts) > _CLASSES_ON_A_LINE):
+        for label in sorted(counts):
+            yield f"  {label}{f' = {names[label]}' if label in names else ''}: {counts[label]:,}"

@@ -1,0 +1,1 @@
+"""From a column of a table to labels and classes."""

@@ -1,0 +1,1 @@
+"""Lists and tables with a row for each image."""

@@ -1,0 +1,57 @@
+"""A further column as a field."""
+
+import re
+
+import numpy as np
+
+from gpuloader.sources.column import MISSING, Column, all_match, count_matches, floats
+from gpuloader.sources.fields import Field, Packed, as_field
+from gpuloader.sources.notes import Notes
+
+# An id such as 007, or one too long for int64, stays text.
+_INTEGER = r"[-+]?(?:0|[1-9]\d{0,17})"
+_EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
+_NUMBER = rf"(?:{_INTEGER}(?:\.\d*)?|[-+]?\.\d+){_EXPONENT}|[-+]?(?i:inf|infinity)"
+_COMMA_NUMBER = rf"{_INTEGER}(?:,\d+)?{_EXPONENT}"
+_THOUSANDS = r"[-+]?(?:0|[1-9]\d{0,2}(?:,\d{3})?)"
+_LONG_INTEGER = r"[-+]?\d{16,}"  # which a float would round
+
+
+def typed_field(column: Column) -> Field:
+    if isinstance(column.values, np.ndarray):
+        return column.values.astype(column.values.dtype.newbyteorder("="))
+    if column.is_text:
+        return Packed.of_text(list(column.values))
+    field = as_field(list(column.values))
+    if isinstance(field, Packed) and np.ndarray in set(map(type, column.values)):
+        return Packed.of(value.tolist() if isinstance(value, np.ndarray) else value for value in column.values)
+    return field
+
+
+def parsed_field(column: Column, decimal: str | None, usual_decimal: str | None, notes: Notes) -> Field:
+    """For cells of a text file, which do not say whether they are numbers."""
+    cells = list(column.values)
+    if all_match(_INTEGER, cells):
+        return np.fromiter(map(int, cells), np.int64)
+    if all_match(MISSING, cells):
+        return Packed.of_text(cells)
+    number = _COMMA_NUMBER if decimal == "," else _NUMBER
+    if all_match(f"{number}|{MISSING}", cells):
+        if not (all_match(f"{_INTEGER}|{MISSING}", cells) and count_matches(_LONG_INTEGER, cells)):
+            return floats(cells, decimal)
+        notes.warn(f"the field {column.name!r} stays text, since it has missing values and numbers too long for floats")
+    elif not decimal and all_match(f"{_COMMA_NUMBER}|{MISSING}", cells):
+        if usual_decimal == "," and not all_match(f"{_THOUSANDS}|{MISSING}", cells):
+            return floats(cells, ",")
+        row = next(row for row, cell in enumerate(cells) if "," in cell)
+        notes.warn(
+            f"the field {column.name!r} stays text, since {column.where(row)} has the comma of {cells[row]!r}; pass "
+            'decimal="," if its numbers are fractions'
+        )
+    elif 2 * count_matches(f"{number}|{_COMMA_NUMBER}", cells) > len(cells) and not all_match(r"\d*", cells):
+        row = next(row for row, cell in enumerate(cells) if not re.fullmatch(f"{number}|{MISSING}", cell))
+        notes.warn(
+            f"the field {column.name!r} stays text, since {column.where(row)} has {cells[row]!r:.60} among its "
+            "numbers; write a number there, or leave the cell empty"
+        )
+    return Packed.of_text(cells)

@@ -13,6 +13,7 @@ from benchmarks.compare import Result, compare, compare_one_line, table
 from benchmarks.containers import containers
 from benchmarks.host_work import host_work
 from benchmarks.job import Job
+from benchmarks.lists import lists
 from benchmarks.photos import make_photos
 from gpuloader.backends.devices import choose_device
 
@@ -24,7 +25,7 @@ _TITLES = {
     "dino": "DINO recipe, 10 views of each image",
     "resnet": "Training recipe feeding a ResNet-50",
 }
-_PARTS = (*_TITLES, "one-line", "containers", "host", "startup", "memory")
+_PARTS = (*_TITLES, "one-line", "containers", "lists", "host", "startup", "memory")
 
 
 def _machine(gpu: bool, threads: int) -> str:
@@ -75,6 +76,8 @@ def main() -> None:
         print(f"\nOne changed line in a PyTorch script\n\n{table(results, decimals=2)}", flush=True)
     if "containers" in options.parts:
         print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
+    if "lists" in options.parts:
+        print(f"\nOpening a list\n\n{lists(options.rounds)}", flush=True)
     if "host" in options.parts:
         print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads, gpu=gpu)}", flush=True)
     if "startup" in options.parts:

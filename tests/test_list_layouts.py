@@ -120,6 +120,18 @@ def test_rows_above_a_plain_name_are_no_titles(listed, path, above):
     assert pipeline.labels.tolist() == [*(row % 2 for row in range(above)), 0]
 
 
+@pytest.mark.parametrize(
+    "top", [["Image list", "photo kind"], ["# path label", "photo target"], ["File Name label"], ["Labels", "path y"]]
+)
+def test_a_title_with_a_column_s_name_is_no_header(listed, top):
+    assert named(listed(*top, "a.jpg tabby cat", "b.jpg red fox")) == ["tabby cat", "red fox"]
+
+
+def test_commas_within_cells_do_not_outvote_tabs(listed, tmp_path):
+    touch(tmp_path, "x", "y")
+    assert named(listed("x\tTomato, healthy", "y\tCorn, blight")) == ["Tomato, healthy", "Corn, blight"]
+
+
 def test_what_is_left_out_is_noted(listed, caplog):
     pipeline = listed("Leaves of 2024", "path,label", "a.jpg,ash", "", "\ufeffpath,label", "b.jpg,elm")
     assert (named(pipeline), caplog.text) == (["ash", "elm"], "")

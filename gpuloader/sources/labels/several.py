@@ -73,7 +73,7 @@ def refuse_joined_names(column: Column, cells: Collection[str], notes: Notes) ->
             or (mark in _MARKS[:4] and all_match(NUMBER, names))
             or (len(made_up) > 1 and 4 * len(made_up) > len(examined) and len(made_up) == len(joined))
         )
-        if sure or 2 * len(made_up) > len(joined) or (reused and (varied or mark in _MARKS[:3])):
+        if sure or 2 * len(made_up) > len(joined) or (reused and (varied or mark in ";|")):
             example = (made_up or joined)[0]
             found = f"has the label {example!r:.60}, which looks like several labels; pass multi_label={mark!r}"
             error = column.error(list(column.values).index(example), f"{found}, or if it is one class, classes=")

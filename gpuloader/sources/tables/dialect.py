@@ -71,7 +71,12 @@ def _fit(rows: list[Row], separator: str, known: Collection[str]) -> tuple[bool,
     with_path = [row for row in rows if any(is_path(cell) and '"' not in cell for cell in row)]
     split = sum(len(row) > 1 for row in with_path or rows)
     # A separator that splits only a few rows is part of their paths.
-    return headed, len(with_path), split if 2 * split > len(with_path or rows) else -split, separator == ","
+    return (
+        headed,
+        len(with_path),
+        split if 2 * split > len(with_path or rows) else -split,
+        separator == "," and not split,
+    )
 
 
 def _has_header(rows: list[Row], known: Collection[str]) -> bool:
@@ -97,14 +102,15 @@ def _with_width(data: bytes, dialect: Dialect, known: Collection[str], asked_for
     """What follows the path is one cell, such as "tabby cat", unless something shows it to be several."""
     lines = [line for (line,) in _sample(data, Dialect("\0", quotes=False))]
     words = [line.split() for line in lines]
-    if len(set(map(len, words))) == 1 and _has_header(words, known) and plain_name(lines[0]) not in known:
+    split_name = any(plain_name(a + b) in known for row in words[:_MOST_TITLES] for a, b in itertools.pairwise(row))
+    if len(set(map(len, words))) == 1 and _has_header(words, known) and not split_name:
         return dialect._replace(width=len(words[0]), path_first=is_path(words[-1][0]))
     matches = map(_PATH_AND_REST.fullmatch, lines)
     rows = [[m[1], *m[2].split()] if m else line.split() for m, line in zip(matches, lines, strict=True)]
     if (width := usual_width(rows[::-1])) < 2:
         return dialect
     full = [row for row in rows if len(row) == width]
-    headed = _has_header(rows, known) and plain_name(lines[0]) not in known
+    headed = _has_header(rows, known) and not split_name
     numeric = sum(all_match(NUMBER, cells) for cells in list(zip(*(full[1:] or full), strict=True))[1:])
     by_number = any(str(place) in known for place in range(3, width + 1))
     if headed or asked_for:

@@ -11,6 +11,7 @@ from gpuloader.sources.tables.dialect import is_known, trimmed, usual_width
 
 _MOST_TITLES = 20  # apart from comments
 _LIKE_A_PATH = re.compile(r"[^\s#]*([/\\]\S*|\.[A-Za-z]\w{1,4})|\S+://\S*")
+_has_digit = re.compile(r"\d").search
 
 
 class Top(NamedTuple):
@@ -21,7 +22,7 @@ class Top(NamedTuple):
 
 def find_top(rows: list[Row], known: Collection[str], is_file: Callable[[str], bool]) -> Top:
     """`rows` are the first that are not empty. `known` are the names that show a header."""
-    rows = list(map(trimmed, rows))
+    rows, widest = list(map(trimmed, rows)), usual_width(rows[::-1])
     reach = _MOST_TITLES + sum(row[0].startswith("#") for row in rows)
     first, at = _first_path(rows[: reach + 1], is_file)
     width = usual_width(rows[first or 0 :][::-1])
@@ -39,6 +40,9 @@ def find_top(rows: list[Row], known: Collection[str], is_file: Callable[[str], b
     def is_prose(place: int) -> bool:
         return len(rows[place]) != width or rows[place][0].startswith("#") or " " in "".join(rows[place][at : at + 1])
 
+    def may_be_header(place: int) -> bool:
+        return width <= len(rows[place]) <= max(width, widest) and not _holds_numbers(rows[place])
+
     above = range(min(reach, len(rows)) if first is None else first)
     above = range(next(filter(is_sample, above), len(above)))
     votes = {place: sum(is_known(cell, known) for cell in rows[place]) for place in above}
@@ -47,14 +51,19 @@ def find_top(rows: list[Row], known: Collection[str], is_file: Callable[[str], b
     named = [place for place in named if is_known("".join(rows[place][at : at + 1]), known) or not comes_again(place)]
     header: int | None
     if named:
-        header = max(named, key=lambda place: (votes[place], -place))
+        header = max(named, key=lambda place: (votes[place], -place if first is None else place))
+        # A title such as "Labels" or "Image list" may stand above a header whose names are unusual.
+        is_comment, last = rows[header][0].startswith("#"), above[-1]
+        may_be_title = is_comment or (votes[header] == 1 and not any(map(_has_digit, rows[last])))
+        if may_be_title and first is not None and may_be_header(last) and not comes_again(last):
+            header = last
         alike = [place for place in range(header) if not is_prose(place) and (first is None or comes_again(place))]
         return Top(header, header + 1, tuple(alike))
     if first is None and len(above) == min(reach, len(rows)):
         return Top(0, 1) if _lacks_digits(rows) else Top(None, 0)
     first = next((place for place in above if not is_prose(place) and comes_again(place)), len(above))
     last = first - 1
-    header = last if first and len(rows[last]) == width and not _holds_numbers(rows[last]) else None
+    header = last if first and may_be_header(last) else None
     return Top(header, first, tuple(place for place in range(first) if place != header and not is_prose(place)))
 
 
@@ -75,6 +84,5 @@ def _holds_numbers(row: Row) -> bool:
 
 def _lacks_digits(rows: list[Row]) -> bool:
     """Whether the first row has none, though some column has them in all other rows."""
-    digit = re.compile(r"\d").search
     columns = zip(*rows[1:], strict=False)
-    return not any(map(digit, rows[0])) and any(all(map(digit, cells)) for cells in columns)
+    return not any(map(_has_digit, rows[0])) and any(all(map(_has_digit, cells)) for cells in columns)

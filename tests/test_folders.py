@@ -56,9 +56,9 @@ def test_metadata_is_read_as_hugging_face_reads_it(tmp_path, name):
 
 
 def test_metadata_that_agrees_with_the_folders_changes_nothing(tmp_path, caplog):
-    (touch(tmp_path, *TREES) / "metadata.csv").write_text("file_name,label\nelm/a.jpg,0\nash/a.jpg,1")
+    (touch(tmp_path, *TREES) / "metadata.csv").write_text("file_name,label\nelm/a.jpg,1\nash/a.jpg,0")
     assert (files(gl.image_folder(tmp_path)), caplog.text) == (TREES, "")
-    assert field(gl.image_folder(tmp_path, "label")) == [0, 1]
+    assert field(gl.image_folder(tmp_path, "label")) == [1, 0]
     assert "1 images, such as 'elm/old/b.png', have no row" in caplog.text
 
 
@@ -72,6 +72,7 @@ def test_metadata_that_agrees_with_the_folders_changes_nothing(tmp_path, caplog)
         (["images/a.jpg"], "only one class", {"label": None}),
         (["seg_train/ash/a.jpg", "Val2017/ash/a.jpg"], "look like splits", {"label": "folder"}),
         ([*TREES, "boxes/a.xml"], "'boxes' holds files but no image", {"classes": ["ash", "elm"]}),
+        ([*TREES, "all/ash/a.jpg", "all/elm/a.jpg"], "may be a copy", {"label": "folder"}),
         ([*TREES, "Ash/a.jpg"], "'Ash' and 'ash'", {"classes": ["ash", "elm", "Ash"]}),
         ([*TREES, "elm/metadata.csv"], "elm/metadata.csv is not read", {"label": "folder"}),
     ],
@@ -81,6 +82,20 @@ def test_a_doubt_is_mentioned_until_it_is_settled(tmp_path, caplog, names, told,
     assert caplog.text == ""
     gl.image_folder(tmp_path)
     assert told in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("file_name,label\nash/a.jpg,elm\nelm/a.jpg,ash", "give different labels"),
+        ("file_name,category\nash/a.jpg,in\nelm/a.jpg,out\nelm/old/b.png,in", "give different labels"),
+        ("file_name,label\na.jpg,ash\nb.png,elm", "name no image here"),
+    ],
+)
+def test_class_folders_hold_against_other_metadata(tmp_path, caplog, text, told):
+    (touch(tmp_path, *TREES) / "metadata.csv").write_text(text)
+    assert named(gl.image_folder(tmp_path)) == ["ash", "elm", "elm"]
+    assert told in caplog.text and "label='folder'" in caplog.text
 
 
 def test_a_split_that_lacks_a_class(tmp_path, caplog):

@@ -75,6 +75,8 @@ def test_types_that_declare_classes_keep_them():
     for table in frame.set_index("id"), pyarrow.table(frame):
         pipeline = gl.image_table(table, "{id}.jpg")
         assert (pipeline.classes, pipeline.labels.tolist()) == (("low", "mid", "high"), [2, 0])
+    binned = gl.image_table({"image": NAMES[:2], "label": pandas.cut([15, 5], [0, 9, 20])})
+    assert (binned.classes, binned.labels.tolist()) == (("(0, 9]", "(9, 20]"), [1, 0])
     encoded = pyarrow.table({"image": NAMES[:2], "label": pyarrow.array(["elm", "ash"]).dictionary_encode()})
     assert gl.image_table(encoded).labels.tolist() == [1, 0]
     features = datasets.Features(image=datasets.Value("string"), label=[datasets.ClassLabel(names=["a", "b", "c"])])

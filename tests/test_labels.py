@@ -75,6 +75,7 @@ def test_given_classes(labelled):
         (["ash", None], {}, r"(line 3|row 1) has no label"),
         ([0.5, np.nan], {}, r"(line 3|row 1) has no label"),
         (["0,5", "1,25"], {}, r'decimal=","'),
+        (["Cat", '{"choices": ["Cat", "Dog"]}'], {}, r"(line 3|row 1) has the JSON"),
         (["16 0", "7"], {}, r"multi_label=' '"),
         ({"a": [1, 0], "b": [1, None]}, {"label": ["a", "b"]}, r"(line 3|row 1) has .*'b'"),
         (["ash"], {"classes": ["ash", "ash"]}, "'ash' 2 times"),
@@ -96,10 +97,22 @@ def test_a_stray_class_is_mentioned(labelled, caplog, cells, told):
 
 @pytest.mark.parametrize(
     "names",
-    [["C", "C++", "C#"], ["l", "L", "m"], ["hot dog", "dog", "hot pot", "ice cream"], ["tench, Tinca tinca", "hen"]],
+    [
+        ["(0, 2)", "(4, 6)"],
+        ["C", "C++", "C#"],
+        ["l", "L", "m"],
+        ["hot dog", "dog", "hot pot", "ice cream"],
+        ["tench, Tinca tinca", "hen"],
+    ],
 )
 def test_ordinary_names_pass_without_a_word(labelled, caplog, names):
     assert (named(labelled(names)), caplog.text) == (names, "")
+
+
+def test_minus_one_and_one_for_two_classes(labelled, caplog):
+    assert (field(labelled([-1, 1], classes=[-1, 1])), caplog.text) == ([0, 1], "")
+    labelled([-1, 1], classes=["no", "yes"])
+    assert "pass classes=[-1, 1]" in caplog.text
 
 
 def test_both_unicode_forms_are_one_class(labelled):

@@ -5,6 +5,7 @@ import io
 import json
 import random
 import re
+import shutil
 import sys
 import unicodedata
 
@@ -125,6 +126,52 @@ def test_rows_above_a_plain_name_are_no_titles(listed, path, above):
 )
 def test_a_title_with_a_column_s_name_is_no_header(listed, top):
     assert named(listed(*top, "a.jpg tabby cat", "b.jpg red fox")) == ["tabby cat", "red fox"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("a A320\nb Boeing 717", {"image": "{1}.jpg"}),
+        ("| file | label |\n|---|:--|\n| a.jpg | A320 |\n| b.jpg | Boeing 717 |", {}),
+        ("file\tlabel\n1\ta.jpg\tA320\n2\tb.jpg\tBoeing 717", {}),
+        ('"file" "label"\n"1" "a.jpg" "A320"\n"2" "b.jpg" "Boeing 717"', {}),
+        ("a.jpg,A320\n# from here on, wide, heavy ones\nb.jpg,Boeing 717", {}),
+    ],
+    ids=["ids", "markdown", "R with tabs", "R", "comment"],
+)
+def test_lists_as_other_tools_write_them(listed, caplog, text, options):
+    pipeline = listed(text, **options)
+    assert (files(pipeline), named(pipeline), caplog.text) == (["a.jpg", "b.jpg"], ["A320", "Boeing 717"], "")
+
+
+def test_headers_of_known_data_sets(listed, tmp_path):
+    assert field(listed("2", "Bald Male Young ", "a.jpg -1  1 -1", "b.jpg  1 -1 -1", label="Male")) == [1, -1]
+    assert field(listed("image_id class_id super_id path", "1 5 1 a.jpg", "2 6 1 b.jpg")) == [5, 6]
+    assert field(listed(",0", "0,a.jpg", "1,b.jpg")) == [None, None]
+    shutil.make_archive(tmp_path / "data", "zip", touch(tmp_path / "packed", "images/z.jpg"))
+    assert files(listed("z.jpg,1", root=f"zip://images::{tmp_path}/data.zip")) == ["images/z.jpg"]
+
+
+def test_points_that_may_mark_thousands(listed, caplog):
+    lines = "file;label", "a.jpg;1.200", "b.jpg;950"
+    assert (field(listed(*lines, decimal=",")), caplog.text) == ([1200, 950], "")
+    assert field(listed(*lines, "c.jpg;1 200,5", decimal=",")) == [1200, 950, 1200.5]
+    listed(*lines)
+    assert 'pass decimal=","' in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [
+        (["a.jpg,1", "b.jpg,2", "Total,3"], "last row"),
+        ([f"{row},a.jpg" for row in range(30)], "row numbers"),
+        ([f"a photo of tree number {row}\ta.jpg" for row in range(9)], "captions"),
+        (["a.jpg,12%", "b.jpg,5%"], "amounts"),
+    ],
+)
+def test_what_is_likely_no_sample_or_no_label_is_mentioned(listed, caplog, lines, told):
+    listed(*lines)
+    assert told in caplog.text
 
 
 def test_commas_within_cells_do_not_outvote_tabs(listed, tmp_path):

@@ -29,7 +29,7 @@ def start_files(table: FileTable, classes: ClassNames | None) -> Pipeline:
 
 def name(meaning: str, value: Any) -> str:
     if not isinstance(value, str) or not value:
-        raise TypeError(f"{meaning} is {value!r:.80}; pass the name of a field")
+        raise TypeError(f"{meaning} is {value!r:.80}; pass the name of a field{', in quotes' * (type(value) is int)}")
     return value
 
 

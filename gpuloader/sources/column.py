@@ -14,8 +14,8 @@ from gpuloader.sources.texts import Texts
 
 INTEGER = r"[-+]?\d{1,18}(?:\.0*)?"  # spreadsheets write 3.0
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-COMMA_NUMBER = r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?"
-MISSING = r"(?i:|nan|na|n/a|#n/a|<na>|null)"
+COMMA_NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+|\d+)(?:,\d+)?(?:[eE][-+]?\d+)?"  # as in 1.200,5
+MISSING = r"(?i:|nan|na|n/a|#n/a|<na>|null|\\N)"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,13 @@ class Column:
     def with_values(self, values: Any) -> "Column":
         return replace(self, values=values, is_text=False)
 
+    def with_decimal_points(self) -> "Column":
+        """If it holds numbers with decimal commas."""
+        if not (self.is_text and all_match(f"{COMMA_NUMBER}|{MISSING}", self.values)):
+            return self
+        plain = _joined(self.values).translate(str.maketrans(",", ".", ". \xa0\u202f"))
+        return replace(self, values=plain[1:-1].split("\0"))
+
     def error(self, row: int, fault: str) -> ValueError:
         return ValueError(f"{self.where(int(row))} {fault}")
 
@@ -63,9 +70,9 @@ def count_matches(pattern: str, cells: Iterable[str]) -> int:
     return re.subn(rf"\0(?:{pattern})(?=\0)", "", _joined(cells))[1]
 
 
-def floats(cells: Iterable[str], decimal: str | None = None) -> NDArray[np.float64]:
+def floats(cells: Iterable[str]) -> NDArray[np.float64]:
     """Of cells that are numbers or missing."""
-    filled = re.sub(rf"\0(?!\d){MISSING}(?=\0)", "\0nan", _joined(cells).replace(decimal or ".", "."))
+    filled = re.sub(rf"\0(?!\d){MISSING}(?=\0)", "\0nan", _joined(cells))
     return np.fromiter(map(float, filled[1:-1].split("\0")), np.float64)
 
 

@@ -59,10 +59,10 @@ class Texts(Sequence[str]):
         texts = Texts(packed, places[:-1].astype(np.uint32), (places[1:] - 1).astype(np.uint32))
         return texts if len(packed) < 2**32 else [before + text + after for text in self]
 
-    def fractions(self, decimal: str) -> NDArray[np.float64] | None:
+    def fractions(self) -> NDArray[np.float64] | None:
         """Good to float32's precision. None unless all are plain numbers."""
         values = np.empty(len(self))
-        return values if _parse(self.buffer, self.starts, self.ends, ord(decimal), values) else None
+        return values if _parse(self.buffer, self.starts, self.ends, values) else None
 
     def shared_folder(self) -> bytes:
         """What all start with, up to its last slash."""
@@ -179,7 +179,7 @@ def _number(data: Bytes, starts: Offsets, ends: Offsets, slots: Offsets, numbers
 
 
 @jit_nogil
-def _parse(data: Bytes, starts: Offsets, ends: Offsets, decimal: int, values: NDArray[np.float64]) -> bool:
+def _parse(data: Bytes, starts: Offsets, ends: Offsets, values: NDArray[np.float64]) -> bool:
     for row in range(len(starts)):
         index, end = i64(starts[row]), i64(ends[row])
         negative = index < end and data[index] == ord("-")
@@ -188,7 +188,7 @@ def _parse(data: Bytes, starts: Offsets, ends: Offsets, decimal: int, values: ND
             digit = i64(data[np.uint64(place)]) - ord("0")
             if 0 <= digit <= 9:
                 value, scale, digits = 10 * value + digit, 10 * scale if in_fraction else scale, digits + 1
-            elif digit == decimal - ord("0") and not in_fraction:
+            elif digit == ord(".") - ord("0") and not in_fraction:
                 in_fraction = True
             else:
                 return False

@@ -37,7 +37,7 @@ def warn_of_layout(listing: Listing, root: str | None) -> None:
     if len(splits) > 1 and 2 * len(splits) > len(classes):
         notes.warn(
             f"its subfolders {quoted(splits)} are taken for classes, but look like splits; pass one of them as the "
-            "root, or label=None, or if they are classes, classes="
+            "root, or label=None, or if they are classes, label='folder'"
         )
         return
     if len(classes) == 1:
@@ -50,10 +50,15 @@ def warn_of_layout(listing: Listing, root: str | None) -> None:
         place, name = next(pair for pair in enumerate(classes) if pair[1] != sorted(classes, key=int)[pair[0]])
         notes.warn(
             f"its classes are sorted as text, as in torchvision, so the folder {name!r} gets the label {place}; pass "
-            "classes= with the names in the order that you want, such as classes=range(N)"
+            f"them in the order that you want, as in classes=[{', '.join(sorted(classes, key=int)[:12])}"
+            f"{', ...' * (len(classes) > 12)}]"
         )
     if others := sorted({path.partition("/")[0] for path in listing.others() if "/" in path} - filled & {*classes}):
         notes.warn(f"{quoted(others)} holds files but no image, and yet counts as a class; pass classes= without it")
+    for name in classes:
+        inner = (f"{name}/{other}" in listing.images for other in classes if other != name)
+        if name not in listing.images and len(classes) > 2 and all(inner):
+            notes.warn(f"the class {name!r} holds folders named as all other classes, and may be a copy; remove it")
     for pair in spelling.twins(classes):
         notes.warn(f"the folders {pair[0]!r} and {pair[1]!r} are two classes; {spelling.ADVICE}")
         break

@@ -63,7 +63,7 @@ class Listing:
         endings = [ending for ending, _ in Counter(os.path.splitext(name)[1].lower() for name in files).most_common()]
         return (
             f"{len(files):,} files that end in {quoted(endings, 5)}, such as {files[0]!r}, are left out; if they are "
-            f"images, pass extensions=[{endings[0]!r}]. HEIC and some other formats also need their Pillow plugin"
+            f"images, pass extensions=[{(list(filter(None, endings)) or endings)[0]!r}]. HEIC and some other formats also need their Pillow plugin"
         )
 
 

@@ -4,6 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from gpuloader.sources import remote
+from gpuloader.sources.column import quoted
 from gpuloader.sources.folders.listing import NO_IMAGE, Listing
 from gpuloader.sources.labels.classes import composed
 from gpuloader.sources.notes import Notes
@@ -38,23 +40,35 @@ def open_metadata(name: str, data: Bytes, wanted: Wanted) -> Metadata:
     return Metadata(name, table, notes, column, paths.split("\0")[1:])
 
 
-def holds_labels(metadata: Metadata, listing: Listing) -> bool:
-    """Whether it has labels, other than those that class folders give as well."""
-    if not (columns := roles.named_label_columns(metadata.table, [metadata.path_column])):
+def names_images(metadata: Metadata, listing: Listing) -> bool:
+    images = set(map(composed, listing.paths(listing.folders()).split("\0")))
+    return any(remote.is_url(path) or os.path.isabs(path) or composed(path) in images for path in metadata.paths)
+
+
+def gives_labels(metadata: Metadata, listing: Listing) -> bool:
+    """When the caller does not say. Class folders give way only to a file in Hugging Face's very form."""
+    table, notes = metadata.table, listing.notes
+    columns = roles.named_label_columns(table, [metadata.path_column])
+    if len(listing.top) < 2:
+        if not columns:
+            others = [name for number, name in enumerate(table.names) if number != metadata.path_column]
+            advice = f"pass one of {quoted(others)} as label= or in fields="
+            notes.warn(f"{metadata.name} has no column named as a label; {advice}")
+        return bool(columns)
+    if not columns:
         return False
-    folders = [path.partition("/")[0] for path in metadata.paths]
-    labels = list(map(str, metadata.table.column(columns[0]).values))
-    pairs = set(zip(folders, labels, strict=True))
-    return not (
-        len(listing.top) > 1
-        and set(folders) <= set(listing.top)
-        and len(pairs) == len(set(folders)) == len(set(labels))
+    name, folders = table.names[columns[0]], [path.partition("/")[0] for path in metadata.paths]
+    pairs = {pair for pair in zip(folders, map(str, table.column(columns[0]).values), strict=True) if pair[1]}
+    numbered = {(folder, str(number)) for number, folder in enumerate(listing.top)}
+    if all(folder == label for folder, label in pairs) or pairs <= numbered:
+        return False
+    regroups = len(pairs) > min(len({pair[0] for pair in pairs}), len({pair[1] for pair in pairs}))
+    wins = regroups and name in ("label", "labels") and table.names[metadata.path_column] == "file_name"
+    notes.warn(
+        f"its subfolders and the column {name!r} of {metadata.name} give different labels, and those of the "
+        f"{'column' if wins else 'subfolders'} are taken; pass label={name!r} or label='folder'"
     )
-
-
-def warn_of_unread(metadata: Metadata, notes: Notes) -> None:
-    others = [name for number, name in enumerate(metadata.table.names) if number != metadata.path_column]
-    notes.warn(f"{metadata.name} has no column named as a label; pass one of {others!r:.200} as label= or in fields=")
+    return wins
 
 
 def read_metadata(metadata: Metadata, listing: Listing, wanted: Wanted, root: str) -> Targets:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuloader.sources import remote
 from gpuloader.sources.archives import is_archive, open_archive
+from gpuloader.sources.column import quoted
 from gpuloader.sources.fields import Field, Labels, Packed
 from gpuloader.sources.files import absolute_paths, file_table, locate, pack_names
 from gpuloader.sources.folders import metadata as described
@@ -40,6 +41,7 @@ def list_folder(folder: str, wanted: Wanted, extensions: tuple[str, ...]) -> Fil
             f"no images in {folder!r} or its subfolders; looked for names ending in {', '.join(extensions)}"
             + (f". {unknown}" if (unknown := listing.unknown_endings()) else "")
         )
+    metadata = None
     try:
         if metadata := _metadata_to_use(place, listing, wanted):
             paths = "\0" + "\0".join(metadata.paths)
@@ -47,7 +49,7 @@ def list_folder(folder: str, wanted: Wanted, extensions: tuple[str, ...]) -> Fil
         else:
             paths, targets = _by_folder(place, listing, wanted)
     except ValueError as error:
-        raise ValueError(f"{folder}: {error}") from None
+        raise ValueError(f"{folder}{f', {metadata.name}' if metadata else ''}: {error}") from None
     if not metadata and (unknown := listing.unknown_endings()):
         listing.notes.warn(unknown)
     if PATH in wanted.fields:
@@ -80,16 +82,15 @@ def _metadata_to_use(place: _Place, listing: Listing, wanted: Wanted) -> describ
         if len(own) > 1:
             raise ValueError(f"{own[1]} lies beside it; keep one, or pass it to image_list")
         metadata = described.open_metadata(own[0], place.read(own[0]), wanted)
+        if not described.names_images(metadata, listing):
+            advice = f"pass it to image_list with the right root= or image=, or pass label={FOLDER!r}"
+            raise ValueError(f"its paths, such as {metadata.paths[0]!r:.80}, name no image here; {advice}")
     except ValueError as error:
         if columns or wanted.labels.multi_label:
             raise ValueError(f"{own[0]}: {error}") from None
         notes.warn(f"{own[0]} is not used, since {error}")
         return None
-    if columns or described.holds_labels(metadata, listing):
-        return metadata
-    if len(listing.top) < 2:
-        described.warn_of_unread(metadata, notes)
-    return None
+    return metadata if columns or described.gives_labels(metadata, listing) else None
 
 
 def _by_folder(place: _Place, listing: Listing, wanted: Wanted) -> tuple[str, Targets]:
@@ -160,6 +161,9 @@ def _archive_above(location: str) -> str | None:
 
 def _open_archive(location: str, inside: str, description: str, listing: Listing) -> _Place:
     archive = open_archive(location)
+    if inside and not any(name.startswith(f"{inside}/") for name in archive.names):
+        folders = quoted(sorted({"/".join(name.split("/")[:-1][:2]) for name in archive.names}))
+        raise FileNotFoundError(f"{location} has no folder {inside!r}, but {folders}; add one of those to the root")
     prefix = _wrapped(archive.names, os.path.join(inside, ""), listing.extensions)
     for name in archive.names:
         if name.startswith(os.path.join(inside, "")) and not name.startswith(prefix):

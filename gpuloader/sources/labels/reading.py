@@ -17,6 +17,7 @@ from gpuloader.sources.texts import Texts, counted, mapped
 
 MAX_CLASSES = 1 << 20  # of a multi-hot vector
 _FIRST_ROWS = 100
+_FILL = "write a number, or fill such cells with pandas' fillna and use image_table"
 _TRUTHS = {"true": "1", "false": "0"}
 
 Labelled = tuple[Labels, Classes | None]
@@ -31,6 +32,20 @@ class LabelOptions(NamedTuple):
 
 
 def read_labels(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
+    labels, classes = _read(column, options, notes)
+    if (
+        classes
+        and len(classes) == 2
+        and labels.dtype == np.int64
+        and isinstance(labels, np.ndarray)
+        and labels.all()
+        and labels.min() < 0 < labels.max()
+    ):
+        notes.warn(f"its labels are -1 and 1, and -1 marks no class; if it means {classes[0]!r}, pass classes=[-1, 1]")
+    return labels, classes
+
+
+def _read(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
     values = column.values
     if options.multi_label:
         return _multi_hot(column, options, notes)
@@ -47,6 +62,8 @@ def read_labels(column: Column, options: LabelOptions, notes: Notes) -> Labelled
             return _vectors(column, array, options.classes)
         if array.shape[1:] == (1,) and not options.classes:
             return _from_numbers(column, array[:, 0], None)
+    if (row := next((row for row, value in enumerate(values) if isinstance(value, bytes | dict)), None)) is not None:
+        raise column.error(row, f"has the label {values[row]!r:.60}; store a number, a class name or a list of these")
     items, _ = several.split_cells(column, True)
     if not (items.is_text or column.classes):
         raise ValueError(
@@ -64,18 +81,17 @@ def read_vectors(columns: Sequence[Column], options: LabelOptions) -> Labelled:
     vectors = np.empty((len(columns[0].values), len(columns)), np.float32)
     for place, column in enumerate(columns):
         values = column.values
-        if isinstance(values, Texts) and (plain := values.fractions(options.decimal or ".")) is not None:
+        if isinstance(values, Texts) and (plain := values.fractions()) is not None:
             values = plain
         elif column.is_text:
             cells: Any = values
-            pattern = COMMA_NUMBER if options.decimal == "," else NUMBER
-            if not all_match(pattern, cells):
+            if not all_match(NUMBER, cells):
                 cells = list(map(_TRUTHS.get, map(str.lower, cells), cells))
-            if not all_match(pattern, cells):
-                row = next(row for row, cell in enumerate(cells) if not re.fullmatch(pattern, cell))
-                advice = 'pass decimal=","' if re.fullmatch(COMMA_NUMBER, cells[row]) else "write a number"
+            if not all_match(NUMBER, cells):
+                row = next(row for row, cell in enumerate(cells) if not re.fullmatch(NUMBER, cell))
+                advice = 'pass decimal=","' if re.fullmatch(COMMA_NUMBER, cells[row]) else _FILL
                 raise column.error(row, f"has {values[row]!r:.60} in the label's column {column.name!r}; {advice}")
-            values = floats(cells, options.decimal)
+            values = floats(cells)
         elif not isinstance(values, np.ndarray) or values.ndim != 1:
             raise column.error(0, f"has {values[0]!r:.60} in the label's column {column.name!r}; give it one number")
         vectors[:, place] = _finite(column, values)
@@ -121,10 +137,9 @@ def _from_text(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
     classes = options.classes or column.classes
     if "" in cells:
         raise column.error(cells.index(""), f"has no label in {column.name!r}; add one, or remove the row")
-    number = COMMA_NUMBER if options.decimal == "," else NUMBER
     # Fractions are too many to count.
     may_be_fractions = isinstance(cells, Texts) and not (classes or all_match(INTEGER, cells[:_FIRST_ROWS]))
-    if may_be_fractions and (values := cells.fractions(options.decimal or ".")) is not None:
+    if may_be_fractions and (values := cells.fractions()) is not None:
         return _from_fractions(column, values, notes)
     counts = counted(cells)
     if classes and (counts.keys() <= set(classes) or not (all_match(INTEGER, counts) or several.mark_of_flags(counts))):
@@ -132,11 +147,11 @@ def _from_text(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
     if all_match(INTEGER, counts):
         numbers = {cell: int(cell.partition(".")[0]) for cell in counts}
         return _from_numbers(column, mapped(cells, numbers), classes)
-    if all_match(number, counts):
-        return _from_fractions(column, floats(cells, options.decimal), notes)
+    if all_match(NUMBER, counts):
+        return _from_fractions(column, floats(cells), notes)
     if mark := several.mark_of_flags(counts):
         return _multi_hot(column, options._replace(multi_label=mark), notes)
-    if all_match(COMMA_NUMBER, counts):
+    if all_match(COMMA_NUMBER, counts) and any("," in cell for cell in counts):
         raise column.error(
             row := cells.index(next(cell for cell in counts if "," in cell)),
             f'has the label {cells[row]!r}; pass decimal="," if that is a fraction, or multi_label="," if it is '
@@ -158,6 +173,7 @@ def read_names(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
     if options.classes:
         return number_names(cells, options.classes, column.where), options.classes
     counts = counted(cells)
+    several.refuse_objects(column, counts)
     several.refuse_joined_names(column, counts, notes)
     classes = found_classes(counts)
     for pair in spelling.twins(classes):
@@ -191,7 +207,7 @@ def _word_among_numbers(counts: Counter[str]) -> str | None:
     numbers = set(filter(re.compile(f"{NUMBER}|{COMMA_NUMBER}").fullmatch, counts))
     if 2 * sum(map(counts.__getitem__, numbers)) < counts.total():
         return None
-    return next(iter([cell for cell in counts if cell not in numbers] or [cell for cell in counts if "," in cell]))
+    return next(cell for cell in counts if not re.fullmatch(NUMBER, cell))
 
 
 def _multi_hot(column: Column, options: LabelOptions, notes: Notes) -> Labelled:

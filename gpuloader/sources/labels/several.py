@@ -22,6 +22,7 @@ def split_cells(column: Column, mark: str | bool) -> tuple[Column, NDArray[np.in
     if column.is_text:
         if not isinstance(mark, str):
             raise ValueError(f'the column {column.name!r} holds text; pass what separates names, as multi_label=" "')
+        refuse_objects(column, dict.fromkeys(lists))
         items = {cell: _items(cell, mark) for cell in dict.fromkeys(lists)}
         lists = list(map(items.__getitem__, lists))
     elif isinstance(column.values, np.ndarray) and column.values.ndim == 1:  # no row happens to have two
@@ -55,9 +56,18 @@ def mark_of_flags(cells: Collection[str]) -> str | None:
     return None
 
 
+def refuse_objects(column: Column, cells: Collection[str]) -> None:
+    """Labelling tools export a choice of several as JSON."""
+    if cell := next(filter(re.compile(r"\[?\{\s*\"").match, cells), None):
+        advice = "take the class names out of it, as with pandas, and pass the result to image_table"
+        raise column.error(list(column.values).index(cell), f"has the JSON {cell!r:.60} for its label; {advice}")
+
+
 def refuse_joined_names(column: Column, cells: Collection[str], notes: Notes) -> None:
     """Each combination of names would become a class of its own."""
     examined = list(itertools.islice(cells, _EXAMINED))
+    if all(cell.startswith("(") for cell in examined) and len({cell.count(",") for cell in examined}) == 1:
+        return  # ranges, such as (4, 6)
     printed = all(map(_LIST.fullmatch, examined))
     for mark in _MARKS:
         items = {cell: _items(cell, mark) for cell in examined}

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpuloader.sources.column import MISSING
+from gpuloader.sources.column import MISSING, all_match
 from gpuloader.sources.notes import Notes
 
 ADVICE = "spell them alike, or if they are two classes, list all in classes="
@@ -29,12 +29,18 @@ def _bare(name: str) -> str:
 
 
 def warn_of_strays(counts: Mapping[str, int], notes: Notes) -> None:
-    """A rare name that is nearly a frequent one, and the words that tools write for a missing value."""
+    """A rare name that is nearly a frequent one, and texts that are likely no class names."""
     if missing := next((name for name in counts if re.fullmatch(MISSING, name)), None):
         notes.warn(
             f"{missing!r} is taken for a class, but may stand for a missing label; remove its rows, or list it in "
             "classes="
         )
+    if all_match(r"[-+]?[$€£¥]\s?[\d.,]+|[-+]?[\d.,]+\s?[%$€£¥]", counts):
+        notes.warn(
+            f"amounts such as {next(iter(counts))!r} are taken for classes; write bare numbers, or pass classes="
+        )
+    elif len(counts) > max(0.9 * sum(counts.values()), 4) and " ".join(counts).count(" ") >= 4 * len(counts):
+        notes.warn("its labels are long texts, and nearly each is a class of its own; for captions, pass label=None")
     frequent = [name for name, count in counts.items() if count >= _RARE]
     rare = [name for name, count in counts.items() if count <= 2]
     # Where many classes are rare, one more says nothing.

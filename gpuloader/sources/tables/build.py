@@ -3,16 +3,19 @@
 import itertools
 from collections.abc import Callable, Collection
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuloader.sources.column import quoted
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.sources.column import Column, all_match, quoted
 from gpuloader.sources.fields import Field, Labels, Packed
 from gpuloader.sources.files import Joined, PackedPaths, locate
 from gpuloader.sources.labels.classes import Classes
 from gpuloader.sources.labels.reading import LabelOptions, describe, read_labels, read_vectors
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.tables import roles
-from gpuloader.sources.tables.base import Table
+from gpuloader.sources.tables.base import SAMPLED_ROWS, Table
 from gpuloader.sources.tables.paths import fill_template, look_for_files, path_cells, template_names
 from gpuloader.sources.tables.text_table import TextTable
 from gpuloader.sources.tables.values import parsed_field, typed_field
@@ -68,16 +71,25 @@ def read_targets(
     further = {name: table.find(name) for name in wanted.fields if name != PATH or table.matching(name)}
     label, labels, classes = wanted.label, None, None
     options = wanted.labels._replace(are_distinct=lambda *names: _have_own_folders(paths(), names))
+
+    def column_of(number: int) -> Column:
+        column = table.column(number)
+        if options.decimal is None and table.decimal == ",":
+            _warn_of_thousands(column, notes)
+        return column.with_decimal_points() if options.decimal == "," else column
+
     if isinstance(label, tuple):
         numbers = [table.find(name) for name in label]
-        labels, classes = read_vectors(list(map(table.column, numbers)), options)
+        labels, classes = read_vectors(list(map(column_of, numbers)), options)
     elif label is ...:
         found = roles.label_column(table, [*taken, *further.values()], notes)
         numbers = [] if found is None else [found]
     else:
         numbers = [] if label is None else [table.find(label, "; pass one as label=, or label=None")]
     if numbers and labels is None:
-        labels, classes = read_labels(table.column(numbers[0]), options, notes)
+        labels, classes = read_labels(column_of(numbers[0]), options, notes)
+    if label is ... and not table.has_names and isinstance(labels, np.ndarray) and _numbers_rows(labels):
+        notes.warn(f"its labels count up like row numbers; pass label={table.names[numbers[0]]!r} or label=None")
     if labels is None and (options.classes or options.multi_label) and label is not None:
         raise ValueError(f"no column holds labels for classes= or multi_label=; pass one of {quoted(table.names)}")
     if labels is None:
@@ -87,12 +99,30 @@ def read_targets(
         notes.understood.append(f"labels: the {columns}; {describe(labels, classes)}")
     fields: dict[str, Field] = {}
     for name, number in further.items():
-        column = table.column(number)
+        column = column_of(number)
         parsed = isinstance(table, TextTable)
         fields[name] = parsed_field(column, options.decimal, table.decimal, notes) if parsed else typed_field(column)
     if PATH in wanted.fields and PATH not in further:
         fields[PATH] = Packed.of_text(paths().split("\0")[1:])
     return Targets(labels, classes, fields)
+
+
+def _warn_of_thousands(column: Column, notes: Notes) -> None:
+    """In a file from where a comma starts the fraction."""
+    grouped = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"
+    first = column.values[:SAMPLED_ROWS]
+    if all_match(rf"{grouped}|[-+]?\d{{0,3}}", first) and (cell := next((each for each in first if "." in each), None)):
+        advice = 'pass decimal="," if its point marks thousands, and otherwise decimal="."'
+        notes.warn(f"{cell!r} in the column {column.name!r} is read with a decimal point; {advice}")
+
+
+def _numbers_rows(labels: NDArray[Any]) -> bool:
+    return (
+        labels.ndim == 1
+        and len(labels) > 20
+        and labels[-1] - labels[0] == len(labels) - 1
+        and bool((np.diff(labels) == 1).all())
+    )
 
 
 def _have_own_folders(paths: Joined, names: Collection[str]) -> bool:

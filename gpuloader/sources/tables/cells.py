@@ -52,17 +52,19 @@ class Cells:
         cells = self._all[self._firsts[:-1][rows] + np.minimum(widths - 1, number)]
         return Texts(cells.buffer, cells.starts, np.where(number < widths, cells.ends, cells.starts))
 
-    def first_wide_row(self, width: int, first: int) -> tuple[int, int] | None:
-        """Of the rows from `first` on, one with text after `width` cells, and its cells up to that text."""
-        if self.widths[first:].max() <= width:
+    def first_wide_row(self, width: int, rows: slice | NDArray[np.int64]) -> tuple[int, int] | None:
+        """One of these rows that has text after `width` cells, and its cells up to that text."""
+        if self.widths[rows].max() <= width:
             return None
         places = np.arange(len(self._all)) - np.repeat(self._firsts[:-1], self.widths)
-        beyond = (places >= width) & (self._all.ends > self._all.starts)
-        beyond[: self._firsts[first]] = False
-        if not beyond.any():
+        beyond = np.flatnonzero((places >= width) & (self._all.ends > self._all.starts))
+        wide = np.intersect1d(self._firsts.searchsorted(beyond, "right") - 1, np.arange(len(self))[rows])
+        if not len(wide):
             return None
-        row = int(self._firsts.searchsorted(beyond.argmax(), "right")) - 1
-        return row, max(place + 1 for place, cell in enumerate(self.row(row)) if cell)
+        return int(wide[0]), max(place + 1 for place, cell in enumerate(self.row(wide[0])) if cell)
+
+    def rows_starting_with(self, mark: str, first: int) -> NDArray[np.int64]:
+        return first + np.flatnonzero(self._all.buffer[self._all.starts[self._firsts[first:-1]]] == ord(mark))
 
     def rows_like(self, row: int) -> NDArray[np.int64]:
         """The later ones whose last cell is as long as this row's: a quick way to rule out most."""

@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from gpuloader.sources.column import NUMBER, all_match
 from gpuloader.sources.extensions import ANY_EXTENSION, is_image_name, is_path
@@ -17,11 +18,22 @@ _HOLDS_PATH = re.compile(rf"{ANY_EXTENSION}\b|://")
 _MOST_TITLES, _SAMPLED_BYTES = 20, 1 << 17
 
 
-def find_dialect(
-    file: Bytes, separator: str | None, quotes: bool | None, skip_lines: int, known: Collection[str], whole_rest: bool
-) -> Dialect:
-    """`known` are the names that show a header. With `whole_rest`, all that follows a path and a space is one cell."""
-    data = _first_lines(file.data, skip_lines)
+class Hints(NamedTuple):
+    """What the caller's arguments and files tell of a list."""
+
+    known: Collection[str]  # the names that show a header
+    is_file: Callable[[str], bool]
+    has_ids: bool = False  # a template makes the paths
+    whole_rest: bool = False  # all that follows a path and a space is one cell
+
+
+def find_dialect(file: Bytes, separator: str | None, quotes: bool | None, skip_lines: int, hints: Hints) -> Dialect:
+    dialect = _find(_first_lines(file.data, skip_lines), separator, quotes is not False, hints)
+    return dialect._replace(skip_lines=skip_lines)
+
+
+def _find(data: bytes, separator: str | None, quotes: bool, hints: Hints) -> Dialect:
+    known = hints.known
     candidates = [
         Dialect(each, quoted)
         for each in ([separator] if separator else SEPARATORS)
@@ -29,13 +41,16 @@ def find_dialect(
     ]
     best = max(candidates, key=lambda dialect: _fit(_sample(data, dialect), dialect.separator, known))
     quoted_spaces = Dialect(SPACES)
-    if (best.separator == SPACES or not separator) and quotes is not False and _has_quoted_cells(data, quoted_spaces):
+    if (best.separator == SPACES or not separator) and quotes and _has_quoted_cells(data, quoted_spaces):
         fits = (_fit(_sample(data, each), each.separator, known) for each in (quoted_spaces, best))
         if best.separator == SPACES or next(fits) > next(fits):
-            return quoted_spaces._replace(skip_lines=skip_lines)
-    if best.separator != SPACES:
-        return best._replace(quotes=quotes is not False, skip_lines=skip_lines)
-    return (best if whole_rest else _with_width(data, best, known, bool(separator)))._replace(skip_lines=skip_lines)
+            return quoted_spaces
+    if best.separator == SPACES:
+        return _with_width(data, best, hints, bool(separator))
+    if not separator and usual_width(_sample(data, best)) == 1:  # the path may come last, behind spaces
+        spaced = _with_width(data, Dialect(SPACES, quotes=False), hints, False)
+        return best._replace(quotes=quotes) if spaced.path_first else spaced
+    return best._replace(quotes=quotes)
 
 
 def is_known(cell: str, known: Collection[str]) -> bool:
@@ -95,13 +110,20 @@ def _has_quoted_cells(data: bytes, dialect: Dialect) -> bool:
         return False
     cells = Cells(data, dialect)
     rows = cells.head(SAMPLED_ROWS) if not cells.bad_line or cells.bad_line == cells.lines[-1] > SAMPLED_ROWS else []
-    return len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and all(any(map(is_path, row)) for row in rows[1:])
+    body = rows[1:] or rows
+    return len(set(map(len, body))) == 1 and len(body[0]) > 1 and all(any(map(is_path, row)) for row in rows[1:])
 
 
-def _with_width(data: bytes, dialect: Dialect, known: Collection[str], asked_for: bool) -> Dialect:
+def _with_width(data: bytes, dialect: Dialect, hints: Hints, asked_for: bool) -> Dialect:
     """What follows the path is one cell, such as "tabby cat", unless something shows it to be several."""
     lines = [line for (line,) in _sample(data, Dialect("\0", quotes=False))]
-    words = [line.split() for line in lines]
+    words, known = [line.split() for line in lines], hints.known
+    # Without an extension to end it, an id is the first word.
+    longer = [row for row in words if len(row) > 2]
+    if longer and not any(map(is_path, longer[-1])) and (hints.has_ids or hints.is_file(longer[-1][0])):
+        dialect = dialect._replace(path_first=False)
+    if hints.whole_rest:
+        return dialect
     split_name = any(plain_name(a + b) in known for row in words[:_MOST_TITLES] for a, b in itertools.pairwise(row))
     if len(set(map(len, words))) == 1 and _has_header(words, known) and not split_name:
         return dialect._replace(width=len(words[0]), path_first=is_path(words[-1][0]))
@@ -113,6 +135,7 @@ def _with_width(data: bytes, dialect: Dialect, known: Collection[str], asked_for
     headed = _has_header(rows, known) and not split_name
     numeric = sum(all_match(NUMBER, cells) for cells in list(zip(*(full[1:] or full), strict=True))[1:])
     by_number = any(str(place) in known for place in range(3, width + 1))
-    if headed or asked_for:
-        return dialect._replace(width=width, path_first=not is_image_name(full[-1][-1]) or is_path(full[-1][0]))
+    path_last = is_image_name(full[-1][-1]) and not is_path(full[-1][0])
+    if headed or (asked_for and (dialect.path_first or len(full) == len(rows))):
+        return dialect._replace(width=width, path_first=dialect.path_first and not path_last)
     return dialect._replace(width=width) if numeric > 1 or by_number else dialect

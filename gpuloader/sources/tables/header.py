@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from gpuloader.sources.column import NUMBER
+from gpuloader.sources.column import NUMBER, all_match
 from gpuloader.sources.extensions import is_image_name, is_path
+from gpuloader.sources.tables import names
+from gpuloader.sources.tables.base import plain_name
 from gpuloader.sources.tables.cells import Row
 from gpuloader.sources.tables.dialect import is_known, trimmed, usual_width
 
@@ -18,6 +20,7 @@ class Top(NamedTuple):
     header: int | None
     first: int  # sample; all other rows above it are titles
     doubtful: tuple[int, ...] = ()  # titles that could be samples
+    omits_first_name: bool = False
 
 
 def find_top(rows: list[Row], known: Collection[str], is_file: Callable[[str], bool]) -> Top:
@@ -34,8 +37,9 @@ def find_top(rows: list[Row], known: Collection[str], is_file: Callable[[str], b
     def comes_again(place: int) -> bool:
         """Labels do, and the names of columns do not."""
         below = [row for row in rows[place + 1 :] if row != rows[place]]
-        counted = [cell for cell in rows[place] if cell] == list(map(str, range(sum(map(bool, rows[place])))))
-        return not counted and any(a and a == b for row in below for a, b in zip(rows[place], row, strict=False))
+        return not _counts_up(rows[place]) and any(
+            a and a == b for row in below for a, b in zip(rows[place], row, strict=False)
+        )
 
     def is_prose(place: int) -> bool:
         return len(rows[place]) != width or rows[place][0].startswith("#") or " " in "".join(rows[place][at : at + 1])
@@ -50,6 +54,8 @@ def find_top(rows: list[Row], known: Collection[str], is_file: Callable[[str], b
     # With no path in sight, a row that ends in the class "image" is no header.
     named = [place for place in named if is_known("".join(rows[place][at : at + 1]), known) or not comes_again(place)]
     header: int | None
+    if first and first == len(above) and votes[first - 1] and _omits_first_name(rows[first - 1], rows[first], at):
+        return Top(first - 1, first, omits_first_name=True)
     if named:
         header = max(named, key=lambda place: (votes[place], -place if first is None else place))
         # A title such as "Labels" or "Image list" may stand above a header whose names are unusual.
@@ -76,10 +82,24 @@ def _first_path(rows: list[Row], is_file: Callable[[str], bool]) -> tuple[int | 
     return None, 0
 
 
-def _holds_numbers(row: Row) -> bool:
+def _omits_first_name(header: Row, sample: Row, at: int) -> bool:
+    """R gives no name to its row numbers, and CelebA none to its paths."""
+    called = list(map(plain_name, header))
+    if len(header) != len(sample) - 1 or len(header) < 2:
+        return False
+    if at:
+        return called[at - 1] in names.PATHS
+    return names.KNOWN.isdisjoint(called) and all_match(NUMBER, sample[1:])
+
+
+def _counts_up(row: Row) -> bool:
     """pandas names columns 0, 1 and so on."""
+    return list(filter(None, row)) == list(map(str, range(sum(map(bool, row)))))
+
+
+def _holds_numbers(row: Row) -> bool:
     numbers = [cell for cell in row if re.fullmatch(NUMBER, cell)]
-    return 2 * len(numbers) >= len(row) and numbers != list(map(str, range(max(len(numbers), 2))))
+    return 2 * len(numbers) >= len(row) and not _counts_up(row)
 
 
 def _lacks_digits(rows: list[Row]) -> bool:

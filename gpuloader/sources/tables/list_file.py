@@ -14,8 +14,9 @@ from gpuloader.sources.table import FileTable
 from gpuloader.sources.tables import names
 from gpuloader.sources.tables.base import Table, plain_name
 from gpuloader.sources.tables.build import Wanted, read_paths, read_targets
+from gpuloader.sources.tables.dialect import Hints
 from gpuloader.sources.tables.json_table import JsonTable, is_json
-from gpuloader.sources.tables.paths import is_listed_file
+from gpuloader.sources.tables.paths import is_listed_file, template_names
 from gpuloader.sources.tables.text_table import TextOptions, TextTable
 from gpuloader.sources.texts import Bytes, holds, read_only
 
@@ -36,7 +37,8 @@ def list_listed(path: str, root: str | None, wanted: Wanted, options: TextOption
 def checked_root(call: str, root: str) -> str:
     folder = remote.absolute(root, os.getcwd())
     if not remote.is_url(folder) and not os.path.isdir(folder):
-        raise NotADirectoryError(f"{call}'s root {root!r} is no folder; pass the one that the paths count from")
+        zipped = ", which in a zip is written 'zip://images::data.zip'" if ".zip" in root.lower() else ""
+        raise NotADirectoryError(f"{call}'s root {root!r} is no folder; pass the one that the paths count from{zipped}")
     return folder
 
 
@@ -57,7 +59,8 @@ def open_list(
     if is_json(location, data.data):
         return JsonTable(str(data.data, "utf-8-sig"), notes)
     known = names.KNOWN | {plain_name(name) for name in wanted.names}
-    return TextTable(data, options, known, wanted.labels.multi_label == " ", is_file, notes)
+    hints = Hints(known, is_file, bool(template_names(wanted.image or "")), wanted.labels.multi_label == " ")
+    return TextTable(data, options, hints, notes)
 
 
 def read_list(location: str) -> Bytes:

@@ -1,6 +1,7 @@
 """A pandas or Arrow table, a Hugging Face data set or a dict of columns. None of those packages has to be installed."""
 
 import json
+import numbers
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -88,9 +89,11 @@ def _values(stored: Any) -> tuple[Any, tuple[str, ...] | None]:
     if _is(stored, "pandas", "Series") or _is(stored, "pandas", "Index") or _is(stored, "pandas", "Categorical"):
         if isinstance(stored.dtype, np.dtype) and stored.dtype != object:
             return stored.to_numpy(), None
-        values = np.array(stored.astype(object), object)
+        categories = list(getattr(stored.dtype, "categories", ()))
+        named = bool(categories) and not isinstance(categories[0], numbers.Number | np.bool_)  # as pandas.cut's are
+        values = np.array(stored.astype(str if named else object), object)
         values[np.asarray(stored.isna())] = None
-        return values, _texts(list(getattr(stored.dtype, "categories", ())))
+        return values, tuple(map(str, categories)) if named else None
     return np.asarray(stored) if hasattr(stored, "__array__") else list(stored), None
 
 

@@ -86,7 +86,10 @@ def look_for_files(cells: Sequence[str], folder: str, template: str, notes: Note
     """If a few files from all over the list are all missing, the paths are wrong, and not the files."""
     tried = [cells[row] for row in spread(len(cells), _TRIED_FILES).tolist()]
     paths = [remote.absolute(cell, folder) for cell in tried]
-    if any(remote.is_url(path) or os.path.isfile(path) for path in paths):
+    there = [remote.is_url(path) or os.path.isfile(path) for path in paths]
+    if any(there):
+        if not there[-1] and all(map(is_image_name, tried[:-1])) and not is_image_name(tried[-1]):
+            notes.warn(f"its last row has the path {tried[-1]!r:.60}, and counts as a sample; remove it if it is none")
         return
     for below, ending in itertools.product(_places(folder), ("",) if is_image_name(tried[-1]) else _ENDINGS):
         if os.path.isfile(found := os.path.join(folder, below + tried[-1] + ending)):
@@ -95,8 +98,14 @@ def look_for_files(cells: Sequence[str], folder: str, template: str, notes: Note
                 raise ValueError(f"its paths lack an extension: {paths[-1]!r} does not exist, {advice}")
             notes.warn(f"its files, such as {paths[-1]!r}, do not exist, {advice}")
             return
-    advice = "" if is_image_name(tried[-1]) else f", or add the extension with image={template + '.jpg'!r}"
-    notes.warn(f"its files, such as {paths[-1]!r}, do not exist; pass root= with the folder they count from{advice}")
+    advice = "pass root= with the folder that they count from"
+    if tried[-1].startswith("/"):
+        advice = f"root= does not apply after a leading slash, so put the folder in image={'.' + template!r}"
+    elif " " in tried[-1]:
+        advice += ', or separator=" " if that is several columns'
+    elif not is_image_name(tried[-1]):
+        advice += f", or add the extension with image={template + '.jpg'!r}"
+    notes.warn(f"its files, such as {paths[-1]!r}, do not exist; {advice}")
 
 
 def _places(folder: str) -> Iterator[str]:

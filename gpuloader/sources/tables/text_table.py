@@ -1,17 +1,19 @@
 """A CSV, a TSV or DALI's lines as a table."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuloader.core.columns import Positions
 from gpuloader.sources.column import Column, all_match, quoted
+from gpuloader.sources.extensions import is_path
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.tables.base import SAMPLED_ROWS, Table
 from gpuloader.sources.tables.cells import SPACES, read_cells
-from gpuloader.sources.tables.dialect import SEPARATORS, find_dialect, trimmed, usual_width
+from gpuloader.sources.tables.dialect import SEPARATORS, Hints, find_dialect, trimmed, usual_width
 from gpuloader.sources.tables.header import Top, find_top
-from gpuloader.sources.texts import Bytes, mapped
+from gpuloader.sources.texts import Bytes, holds, mapped
 
 NO_IMAGES = "it lists no images; write a path, and then perhaps a label, on each line"
 _HEAD_ROWS = 1000
@@ -27,16 +29,8 @@ class TextOptions(NamedTuple):
 
 
 class TextTable(Table):
-    def __init__(
-        self,
-        data: Bytes,
-        options: TextOptions,
-        known: Collection[str],
-        whole_rest: bool,
-        is_file: Callable[[str], bool],
-        notes: Notes,
-    ) -> None:
-        dialect = find_dialect(data, options.separator, options.quotes, options.skip_lines, known, whole_rest)
+    def __init__(self, data: Bytes, options: TextOptions, hints: Hints, notes: Notes) -> None:
+        dialect = find_dialect(data, options.separator, options.quotes, options.skip_lines, hints)
         self._cells = cells = read_cells(data, dialect, options.quotes)
         # Where only some cells break the rules of quoting, a column that is quoted throughout still means to be.
         self._unquotes = dialect.quotes and not cells.dialect.quotes
@@ -44,10 +38,9 @@ class TextTable(Table):
             raise ValueError(NO_IMAGES)
         if self._unquotes:
             head = [[_unquoted([cell])[0] for cell in row] for row in head]
-        if options.header is None:
-            top = find_top(head, known, is_file)
-        else:
-            top = Top(0, 1) if options.header else Top(None, 0)
+        top = find_top(head, hints.known, hints.is_file) if options.header is not False else Top(None, 0)
+        if options.header and top.header != 0:
+            top = Top(0, 1)
         self._head, self.has_names = head[top.first :], top.header is not None
         self._rows: Any = slice(top.first, None)  # the samples
         if not self._head:
@@ -55,10 +48,11 @@ class TextTable(Table):
         width = usual_width(self._head)
         self.names = [str(number + 1) for number in range(width)]
         if top.header is not None:
-            self.names = trimmed(head[top.header])
-            self._drop_repeated_header(top.header, head[top.header], notes)
+            self.names = [""] * top.omits_first_name + trimmed(head[top.header])
+            self._leave_out(self._repeats(top.header, head[top.header]), "it repeats the header", notes)
+        self._leave_out(self._remarks(data, top.first), "a comment or a rule", notes)
         self.decimal = "," if dialect.separator == ";" else None
-        self._refuse_wide_rows(top.first)
+        self._refuse_wide_rows()
         self._note(top, head, notes)
 
     def column(self, number: int) -> Column:
@@ -71,27 +65,38 @@ class TextTable(Table):
     def _where(self, row: int) -> str:
         return f"line {self._cells.lines[self._rows][row]}"
 
-    def _drop_repeated_header(self, row: int, header: list[str], notes: Notes) -> None:
+    def _repeats(self, row: int, header: list[str]) -> Positions:
         """Lists that were joined with cat keep each one's header."""
         again = self._cells.rows_like(row)
         for number, name in reversed(list(enumerate(header))):
             cells = self._cells.column(number, again)
             same = {cell: cell.lstrip("\ufeff").strip('"') == name for cell in cells.counts}
             again = again[mapped(cells, same) > 0]
-        if not len(again):
-            return
-        for line in self._cells.lines[again].tolist():
-            notes.leave_out(f"line {line}", "it repeats the header")
-        self._rows = np.setdiff1d(np.arange(len(self._cells))[self._rows], again, assume_unique=True)
-        if not len(self._rows):
-            raise ValueError(NO_IMAGES)
+        return again
 
-    def _refuse_wide_rows(self, first: int) -> None:
-        if wide := self._cells.first_wide_row(len(self.names), first):
+    def _remarks(self, data: Bytes, first: int) -> Positions:
+        """Among rows that name images, those that start with # and name none, and the dashes of a Markdown table."""
+        rows = [first] if all_match(r"(:?-{2,}:?)?", self._head[0]) else []
+        if holds(data, b"#") and any(map(is_path, self._head[-1] + self._head[0])):
+            marked = self._cells.rows_starting_with("#", first).tolist()
+            rows += [row for row in marked if not any(map(is_path, self._cells.row(row)))]
+        return np.array(rows, np.int64)
+
+    def _leave_out(self, rows: Positions, reason: str, notes: Notes) -> None:
+        if len(rows):
+            kept = np.arange(len(self._cells))[self._rows]
+            for line in self._cells.lines[np.intersect1d(rows, kept)].tolist():
+                notes.leave_out(f"line {line}", reason)
+            self._rows = np.setdiff1d(kept, rows, assume_unique=True)
+            if not len(self._rows):
+                raise ValueError(NO_IMAGES)
+
+    def _refuse_wide_rows(self) -> None:
+        if wide := self._cells.first_wide_row(len(self.names), self._rows):
             raise ValueError(
                 f"line {self._cells.lines[wide[0]]} has {wide[1]} cells between {self._separators}, but the list has "
                 f"{len(self.names)} columns; give all lines the same columns and put quotes around a cell that holds "
-                "the separator, or pass separator="
+                "the separator, or pass separator=, or skip_lines= for titles"
             )
 
     @property
@@ -112,8 +117,8 @@ class TextTable(Table):
                 notes.leave_out(text, "a title above the list")
             if row in top.doubtful:
                 notes.warn(
-                    f"{text}, names no image, and is left out as a title; pass header=False if every line is a "
-                    "sample, or skip_lines= to pass over titles"
+                    f"{text}, names no image, and is left out as a title; pass header=True if it names the columns, "
+                    "header=False if it is a sample, or skip_lines= to pass over titles"
                 )
 
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from gpuloader.sources.column import MISSING, Column, all_match, count_matches, floats
+from gpuloader.sources.column import COMMA_NUMBER, MISSING, Column, all_match, count_matches, floats
 from gpuloader.sources.fields import Field, Packed, as_field
 from gpuloader.sources.notes import Notes
 
@@ -12,7 +12,6 @@ from gpuloader.sources.notes import Notes
 _INTEGER = r"[-+]?(?:0|[1-9]\d{0,17})"
 _EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
 _NUMBER = rf"(?:{_INTEGER}(?:\.\d*)?|[-+]?\.\d+){_EXPONENT}|[-+]?(?i:inf|infinity)"
-_COMMA_NUMBER = rf"{_INTEGER}(?:,\d+)?{_EXPONENT}"
 _THOUSANDS = r"[-+]?(?:0|[1-9]\d{0,2}(?:,\d{3})?)"
 _LONG_INTEGER = r"[-+]?\d{16,}"  # which a float would round
 
@@ -35,21 +34,20 @@ def parsed_field(column: Column, decimal: str | None, usual_decimal: str | None,
         return np.fromiter(map(int, cells), np.int64)
     if all_match(MISSING, cells):
         return Packed.of_text(cells)
-    number = _COMMA_NUMBER if decimal == "," else _NUMBER
-    if all_match(f"{number}|{MISSING}", cells):
+    if all_match(f"{_NUMBER}|{MISSING}", cells):
         if not (all_match(f"{_INTEGER}|{MISSING}", cells) and count_matches(_LONG_INTEGER, cells)):
-            return floats(cells, decimal)
+            return floats(cells)
         notes.warn(f"the field {column.name!r} stays text, since it has missing values and numbers too long for floats")
-    elif not decimal and all_match(f"{_COMMA_NUMBER}|{MISSING}", cells):
+    elif not decimal and all_match(f"{COMMA_NUMBER}|{MISSING}", cells) and "," in "".join(cells):
         if usual_decimal == "," and not all_match(f"{_THOUSANDS}|{MISSING}", cells):
-            return floats(cells, ",")
+            return floats(column.with_decimal_points().values)
         row = next(row for row, cell in enumerate(cells) if "," in cell)
         notes.warn(
             f"the field {column.name!r} stays text, since {column.where(row)} has the comma of {cells[row]!r}; pass "
             'decimal="," if its numbers are fractions'
         )
-    elif 2 * count_matches(f"{number}|{_COMMA_NUMBER}", cells) > len(cells) and not all_match(r"\d*", cells):
-        row = next(row for row, cell in enumerate(cells) if not re.fullmatch(f"{number}|{MISSING}", cell))
+    elif 2 * count_matches(f"{_NUMBER}|{COMMA_NUMBER}", cells) > len(cells) and not all_match(r"\d*", cells):
+        row = next(row for row, cell in enumerate(cells) if not re.fullmatch(f"{_NUMBER}|{MISSING}", cell))
         notes.warn(
             f"the field {column.name!r} stays text, since {column.where(row)} has {cells[row]!r:.60} among its "
             "numbers; write a number there, or leave the cell empty"

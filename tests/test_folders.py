@@ -6,8 +6,10 @@ import shutil
 import pytest
 from datasets.data_files import DataFilesDict
 from datasets.packaged_modules.imagefolder.imagefolder import ImageFolder
+from typer.testing import CliRunner
 
 import gpuloader as gl
+from gpuloader.cli import app
 from support.data_sets import field, files, named, notes, touch
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -116,3 +118,15 @@ def test_every_file_is_accounted_for(tmp_path):
         "a hidden or system folder": ["#recycle/", "ash/@eaDir/"],
         "not an image": ["ash/._a.jpg", "ash/a.txt"],
     }
+
+
+def test_chained_urls_into_a_zip_that_is_then_replaced(tmp_path):
+    (touch(tmp_path / "set", *TREES) / "list.csv").write_text("ash/a.jpg,3\nelm/a.jpg,4")
+    archive = shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set")
+    folder, listed = gl.image_folder(f"zip://::{archive}"), gl.image_list(f"zip://list.csv::{archive}")
+    assert (files(folder), files(listed)) == (TREES, TREES[:2])
+    assert "2 images, 0 bad" in CliRunner().invoke(app, ["check", f"zip://list.csv::{archive}"]).stdout
+    shutil.make_archive(tmp_path / "set", "zip", touch(tmp_path / "other", *TREES))
+    for pipeline in folder, listed:
+        with pytest.raises(OSError, match=r"set\.zip has changed"):
+            files(pipeline)

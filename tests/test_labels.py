@@ -121,7 +121,7 @@ def test_both_unicode_forms_are_one_class(labelled):
 
 
 def test_a_part_that_lacks_a_class_is_mentioned(labelled, caplog):
-    train = labelled(["fern", "moss", "reed"], "train.csv")
+    train = labelled(["fern", "moss", "reed", *"tuvwxyz"], "train.csv")
     assert (field(labelled(["fern", "reed"], "val.csv", classes=train.classes)), caplog.text) == ([0, 2], "")
     labelled(["fern", "reed"], "val.csv")
     assert "only one of them has 'moss'" in caplog.text

@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 import gpuloader as gl
-from support.data_sets import JPEG, named
+from support.data_sets import JPEG, field, named
 from support.shards import write_tar, write_tfrecord
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -65,3 +65,26 @@ def test_parquet_as_datasets_writes_it(tmp_path):
     datasets.Dataset.from_dict(rows, features).to_parquet(path := tmp_path / "a.parquet")
     assert gl.parquet(path, classes=["ash", "oak"]).labels.tolist() == [0, 1]
     assert named(gl.parquet(path, label="tags")) == [["oak", "elm"], ["ash"]]
+
+
+def test_rows_of_flags_are_a_vector(stored):
+    assert stored(y=[[0, 1, 0], [1, 1, 0]]).labels.tolist() == [[0, 1, 0], [1, 1, 0]]
+    both = stored(y=[[0, 1], [0, 1]], options={"multi_label": True, "classes": ["ash", "elm"]})
+    assert both.labels.tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_record_without_a_label_is_in_no_class(tmp_path):
+    labels = [0, 1, 1, 1, None, None, None, None]
+    samples = [{"__key__": str(key), "jpg": JPEG} | ({} if y is None else {"cls": y}) for key, y in enumerate(labels)]
+    write_tar(tmp_path / "a.tar", samples)
+    shards = gl.webdataset(tmp_path / "a.tar")
+    for pipeline in shards, gl.concat(shards.take(5), shards.skip(5)):
+        assert pipeline.labels.tolist() == [0, 1, 1, 1, -1, -1, -1, -1]
+        assert 160 < field(pipeline.sample("balanced", 400)).count(0) < 240
+
+
+def test_a_split_of_repeated_files_is_mentioned(tmp_path, caplog):
+    write_tar(path := tmp_path / "a.tar", [{"__key__": "a", "jpg": JPEG, "cls": 0}])
+    gl.webdataset([path, tmp_path / "*.tar"]).split([1, 1])
+    gl.image_files(["a.jpg", "a.jpg"]).split([1, 1])
+    assert caplog.text.count("listed more than once") == 2

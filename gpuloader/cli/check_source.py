@@ -10,7 +10,7 @@ from typing import Any
 import gpuloader as gl
 from gpuloader.config import names
 from gpuloader.config.overrides import setting_value
-from gpuloader.sources import remote
+from gpuloader.sources import remote, urls
 from gpuloader.sources.extensions import EXTENSIONS
 from gpuloader.sources.shards.format import MissingFieldError
 from gpuloader.sources.shards.listing import find_shards
@@ -63,9 +63,10 @@ def _pipeline(paths: list[str], options: dict[str, Any]) -> gl.Pipeline:
         if options:
             raise ValueError(f"a config says how its data set is read; write {next(iter(options))} in its [source]")
         return gl.load_config(only)
-    if only.lower().endswith(_LISTS):
+    link = urls.split(only).link if remote.is_url(only) else only
+    if link.lower().endswith(_LISTS):
         return _call(gl.image_list, only, options)
-    if re.search(r"\.(zip|7z|rar)$|\.(zip|tar|tar\.gz|tgz)/", only, re.IGNORECASE) and not os.path.isdir(only):
+    if re.search(r"\.(zip|7z|rar)$|\.(zip|tar|tar\.gz|tgz)/", link, re.IGNORECASE) and not os.path.isdir(only):
         return _call(gl.image_folder, only, options)
     try:
         files = [shard.location for shard in find_shards("check", paths, _ANY_SHARD)]

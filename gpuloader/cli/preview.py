@@ -54,6 +54,8 @@ def _caption(label: Any, classes: tuple[str, ...] | None) -> str:
 
     if np.ndim(label) == 0:
         return f"{label:.4g}" if label.dtype.kind == "f" else printable(name(label))
+    if label.size == 1:
+        return f"{label.item():.4g}"
     if np.isin(label, (0, 1)).all() and label.sum() != 1:
         return printable(" + ".join(map(name, np.flatnonzero(label))))
     if np.ndim(label) > 1 or label.min() < 0 or not np.isclose(label.sum(), 1, atol=0.01):  # no probabilities

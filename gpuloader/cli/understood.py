@@ -16,7 +16,7 @@ def understood(table: FileTable) -> Iterator[str]:
     notes = table.notes
     yield f"{table.description}: {table.length:,} samples"
     yield from notes.understood
-    yield from label_summary(table, np.setdiff1d(np.arange(table.length), getattr(table, "bad_rows", ())), every=True)
+    yield from label_summary(table, np.flatnonzero(~table.is_bad(np.arange(table.length))), every=True)
     yield f"left out: {sum(map(len, notes.left_out.values())) or 'nothing'}"
     for reason, names in notes.left_out.items():
         yield from (f"  {name}: {reason}" for name in names)

@@ -9,6 +9,7 @@ from gpuloader.batch.definition import Definition
 from gpuloader.order.base import Lap, Order, Stage
 from gpuloader.order.flat_map import FlatMap
 from gpuloader.pipeline.labels import class_numbers, labels_at, require_classes
+from gpuloader.sources.table import FileTable
 
 _ASKER = 'sample("balanced")'
 
@@ -31,14 +32,16 @@ class Balanced:
             return np.empty(0)
         picks = self._order.picks(np.arange(size), lap)
         rows = np.array([item.row for item in picks], np.int64) if self._order.itemized else picks
-        labels = labels_at(self._source, rows)
-        if labels.dtype == np.int64 and labels.min() < 0 and self._once.first("negative labels"):
+        good = ~self._source.is_bad(rows) if isinstance(self._source, FileTable) else np.ones(size, bool)
+        labels, weights = labels_at(self._source, rows[good]), np.zeros(size)
+        if labels.dtype == np.int64 and labels.min(initial=0) < 0 and self._once.first("negative labels"):
             logging.getLogger("gpuloader").warning(
                 f"gpuloader: {_ASKER} draws the label {labels.min()} as often as any class; if it marks samples "
                 "without a class, leave them out first, with pipeline.subset(pipeline.labels >= 0)"
             )
         classes = class_numbers(labels)
-        return 1 / np.bincount(classes)[classes]
+        weights[good] = 1 / np.bincount(classes)[classes]
+        return weights
 
 
 def _follows_flat_map(order: Order) -> bool:

@@ -18,6 +18,7 @@ from gpuloader.order.listing import listing
 from gpuloader.order.slice import Slice
 from gpuloader.sources.base import Source
 from gpuloader.sources.joined import Joined, JoinedFiles
+from gpuloader.sources.labels.classes import UNLABELLED
 from gpuloader.sources.table import FileTable
 
 _FEW = 20  # below one row in so many, it is quicker to decode their names one by one
@@ -30,13 +31,15 @@ def listed_labels(definition: Definition) -> NDArray[Any] | None:
 
 def listed_paths(definition: Definition) -> NDArray[Any] | None:
     source = definition.source
-    return _paths(source, _listed_rows(definition, "paths")) if isinstance(source, FileTable) else None
+    return paths_at(source, _listed_rows(definition, "paths")) if isinstance(source, FileTable) else None
 
 
 def labels_at(source: Source, rows: Positions) -> NDArray[Any]:
     """A new array. Class numbers are int64 scalars, as a batch of images has them."""
     if isinstance(source, FileTable) and source.labels is not None:
-        return source.labels[rows]
+        labels = source.labels[rows]
+        labels[source.is_bad(rows)] = np.nan if labels.dtype.kind == "f" else UNLABELLED
+        return labels
     if isinstance(source, Joined):
         labels = source.origins.gathered(rows, tree.get(source.spec, "label"), _label_column)
     else:
@@ -96,9 +99,9 @@ def _listed_rows(definition: Definition, asker: str) -> Positions:
     return listed.rows()
 
 
-def _paths(table: FileTable, rows: Positions) -> NDArray[Any]:
+def paths_at(table: FileTable, rows: Positions) -> NDArray[Any]:
     if isinstance(table, JoinedFiles):
-        return table.origins.gathered(rows, Spec((), np.dtype(object)), _paths)
+        return table.origins.gathered(rows, Spec((), np.dtype(object)), paths_at)
     plain = type(table).name is FileTable.name and type(table).path is FileTable.path
     if not plain or len(rows) * _FEW < table.length:
         return objects(map(table.name, rows.tolist()))

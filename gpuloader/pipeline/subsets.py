@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import replace
 from fractions import Fraction
@@ -18,11 +19,12 @@ from gpuloader.order.listing import Listing, listing
 from gpuloader.order.prescan import UNSHUFFLED
 from gpuloader.order.split import deal
 from gpuloader.order.subset import Subset
-from gpuloader.pipeline.labels import class_numbers, labels_at, require_classes
+from gpuloader.pipeline.labels import class_numbers, labels_at, paths_at, require_classes
 from gpuloader.pipeline.requirements import require_finite, require_unbatched
 from gpuloader.sources.base import Source
 from gpuloader.sources.joined import Joined, JoinedFiles
-from gpuloader.sources.table import FileTable
+from gpuloader.sources.shards.table import ShardTable
+from gpuloader.sources.table import FileTable, UrlTable
 
 _LARGEST_DENOMINATOR = 10**6  # so that 0.1 counts as a tenth, and 1 / 3 as a third
 _logger = logging.getLogger("gpuloader")
@@ -48,6 +50,7 @@ def split(definition: Definition, fractions: Any, seed: int, stratify: bool) -> 
             f"split would put a sample into two parts, since {definition.source.name(twice)} comes more than once; "
             "split first, and then repeat or join the parts"
         )
+    _warn_of_repeated_files(definition.source, rows)
     classes = np.zeros(len(rows), np.int64)
     if stratify:
         require_classes(definition, "split(stratify=True)", "drop stratify, or pass rows of your own choice to subset")
@@ -154,6 +157,19 @@ def _repeated(source: Source, rows: Positions) -> int | None:
     order = np.lexsort((own, kinds))
     twice = order[1:][(np.diff(own[order]) == 0) & (np.diff(kinds[order]) == 0)]
     return int(rows[twice[0]]) if len(twice) else None
+
+
+def _warn_of_repeated_files(source: Source, rows: Positions) -> None:
+    """A list may name an image twice, and overlapping globs a shard."""
+    if isinstance(source, ShardTable):
+        files = [shard.location for shard in source.shards]
+    else:
+        files = paths_at(source, rows).tolist() if type(source) in (FileTable, UrlTable) else []  # type: ignore[arg-type]
+    if len(set(files)) < len(files):
+        _logger.warning(
+            f"gpuloader: split may put an image into two parts, since {Counter(files).most_common(1)[0][0]!r} is "
+            "listed more than once; list it once, or choose the parts by their paths with subset"
+        )
 
 
 def _identity(source: Source) -> Hashable:

@@ -160,6 +160,9 @@ class JoinedFiles(FileTable):
         table, own = self.origins.at(row)
         return str(table.name(own))
 
+    def is_bad(self, rows: Positions) -> NDArray[np.bool_]:
+        return self.origins.gathered(rows, Spec((), np.dtype(bool)), lambda table, own: table.is_bad(own))
+
     def path(self, row: int) -> str:
         table, own = self.origins.at(row)
         return str(table.path(own))

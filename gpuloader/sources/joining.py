@@ -105,8 +105,7 @@ def _require_like_labels(tables: Sequence[FileTable]) -> None:
             named, bare = (first, table) if first.classes else (table, first)
             raise ValueError(
                 f"concat joins classes by name, but {named.description} has names and {bare.description} has only "
-                "numbers; name those with classes=[...], or drop the names with gl.image_files(named.paths, "
-                "named.labels)"
+                "numbers; name those with classes=[...]"
             )
 
 

@@ -119,7 +119,9 @@ def matching(pattern: str) -> list[Stored]:
 
 def below(folder: str) -> list[Stored]:
     """The files at any depth under a URL."""
-    return _listed(folder, ask(folder, lambda system: system.find(split(folder).link, detail=True)))
+    chain = split(folder)
+    options = {"on_error": "raise"} if chain.protocol in ("file", "local") else {}  # else it omits unreadable folders
+    return _listed(folder, ask(folder, lambda system: system.find(chain.link, detail=True, **options)))
 
 
 def _listed(url: str, found: Mapping[str, Any]) -> list[Stored]:

@@ -16,11 +16,12 @@ from gpuloader.core.digest import digest
 from gpuloader.core.elements import LazyImage
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import UnusableImageError
-from gpuloader.sources import remote
+from gpuloader.sources import remote, urls
 from gpuloader.sources.base import Source, spread
 from gpuloader.sources.fields import Field, Labels, MultiHot
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.reader import Spans, read_file
+from gpuloader.sources.stored import ChangedError
 
 _MEASURED_FILES = 16
 _WHOLE_FILES = np.empty(0, np.int64)
@@ -69,6 +70,10 @@ class FileTable(Source):
 
         return remote.at_once(read, range(len(rows)))
 
+    def is_bad(self, rows: Positions) -> NDArray[np.bool_]:
+        """Whether they are known to be bad samples, whose labels only fill a place."""
+        return np.zeros(len(rows), bool)
+
     def name(self, row: int) -> str:
         return self.path(row)
 
@@ -98,6 +103,17 @@ class FileTable(Source):
 
 class UrlTable(FileTable):
     """Files of which some or all lie in a store."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Behind a chained URL, another archive could bring other images under the same names.
+        container = urls.split(self.path(0)).container if self.length and urls.is_url(self.path(0)) else ""
+        self._archive = remote.describe(container) if os.path.isfile(container) else None
+
+    def read(self, row: int) -> bytes:
+        if self._archive and remote.describe(self._archive.location) != self._archive:
+            raise ChangedError.of(self._archive.location)
+        return super().read(row)
 
     def spans(self, rows: Positions) -> None:
         return None

@@ -61,9 +61,10 @@ class Listing:
         if not (files := self.notes.left_out.get(UNKNOWN_ENDING)):
             return ""
         endings = [ending for ending, _ in Counter(os.path.splitext(name)[1].lower() for name in files).most_common()]
+        usual = next(filter(None, endings), "")  # the empty one would take every file
         return (
             f"{len(files):,} files that end in {quoted(endings, 5)}, such as {files[0]!r}, are left out; if they are "
-            f"images, pass extensions=[{(list(filter(None, endings)) or endings)[0]!r}]. HEIC and some other formats also need their Pillow plugin"
+            f"images, pass extensions=[{usual!r}]. HEIC and some other formats also need their Pillow plugin"
         )
 
 

@@ -98,7 +98,8 @@ def warn_of_shift(notes: Notes, classes: Classes, others: Sequence[str], other: 
     ours = dict(zip(map(composed, classes), itertools.count()))
     shared = [name for name in ours if name in theirs]
     moved = next((name for name in shared if ours[name] != theirs[name]), None)
-    if moved is None or 2 * len(shared) < max(len(ours), len(theirs)):
+    fewer = min(len(ours), len(theirs))
+    if moved is None or 2 * len(shared) < fewer or len(shared) == 1 < fewer:  # likely unrelated
         return False
     odd = sorted(ours.keys() ^ theirs.keys())
     notes.warn(
@@ -111,7 +112,8 @@ def warn_of_shift(notes: Notes, classes: Classes, others: Sequence[str], other: 
 
 def compare_with_recent(table: FileTable, given: bool) -> None:
     """With the sources that the program has opened before and still holds."""
-    if not table.classes:
+    are_columns = isinstance(table.labels, np.ndarray) and table.labels.ndim > 1  # which the caller chose
+    if not table.classes or are_columns:
         return
     if not given and not any(_SHIFTED in each for each in table.notes.warnings):
         for other in filter(None, [reference() for reference in list(_recent)]):

@@ -217,7 +217,7 @@ def _multi_hot(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
     single = options._replace(multi_label=False)
     if not len(items.values):
         numbers, classes = np.empty(0, np.int64), options.classes or column.classes
-    elif _are_flags(items, lengths := np.diff(starts)):
+    elif _are_flags(items, lengths := np.diff(starts), options.classes):
         flags = np.array(items.values, np.float32).reshape(-1, lengths[0])
         return _vectors(column, flags, options.classes)
     else:
@@ -239,10 +239,14 @@ def _multi_hot(column: Column, options: LabelOptions, notes: Notes) -> Labelled:
     return MultiHot(numbers, starts, len(classes) if classes else int(numbers.max()) + 1), classes
 
 
-def _are_flags(items: Column, lengths: NDArray[np.int64]) -> bool:
+def _are_flags(items: Column, lengths: NDArray[np.int64], classes: Classes | None) -> bool:
     """As class numbers, rows of equally many 0s and 1s would be all alike, or name a class twice."""
     if items.classes or lengths.min() != lengths.max() or lengths[0] < 2:
         return False
+    if lengths[0] == 2 and (
+        (classes and len(classes) != 2) or list(map(str, items.values)) == ["0", "1"] * len(lengths)
+    ):
+        return False  # both classes in every row
     return (
         all_match(r"[01](?:\.0*)?", set(items.values)) if items.is_text else bool(np.isin(items.values, (0, 1)).all())
     )

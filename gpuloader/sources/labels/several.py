@@ -59,7 +59,9 @@ def mark_of_flags(cells: Collection[str]) -> str | None:
 def refuse_objects(column: Column, cells: Collection[str]) -> None:
     """Labelling tools export a choice of several as JSON."""
     if cell := next(filter(re.compile(r"\[?\{\s*\"").match, cells), None):
-        advice = "take the class names out of it, as with pandas, and pass the result to image_table"
+        advice = (
+            'in a tar, name its key, as in label="json.label"; else take the names out with pandas, for image_table'
+        )
         raise column.error(list(column.values).index(cell), f"has the JSON {cell!r:.60} for its label; {advice}")
 
 

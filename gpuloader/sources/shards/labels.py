@@ -47,12 +47,19 @@ def read_labels(stored: StoredLabels, options: LabelOptions, notes: Notes) -> La
         values = [column[np.arange(column.shape[0])].tolist() for column in filled]
         if options.multi_label or any(_lists_names(each, own) for each, own in zip(values, declared, strict=True)):
             return _several(stored, values, declared, options, notes)
+        if all(isinstance(each, np.ndarray) for each in filled) and _are_flags(filled):
+            return Labelling(np.concatenate(filled, dtype=np.float32), None, {})  # type: ignore[arg-type]
         if any(isinstance(each[0], str) and not _INTEGER.fullmatch(each[0]) for each in values):
             values = [[_named(value, own) for value in each] for each, own in zip(values, declared, strict=True)]
         found = _from_values(stored, [value for each in values for value in each], options, notes)
     if found.classes or found.labels.dtype != np.int64 or not any(names):
         return found
     return _joined_by_name(found, [column.shape[0] for column in filled], declared, notes)
+
+
+def _are_flags(columns: list[Any]) -> bool:
+    shapes = {each.shape[1:] for each in columns}
+    return len(shapes) == 1 and shapes.pop() not in ((), (1,)) and all(np.isin(each, (0, 1)).all() for each in columns)
 
 
 def _lists_names(values: list[Any], names: Sequence[str]) -> bool:
@@ -160,6 +167,8 @@ def _chosen_kind(name: str, values: list[Any], kinds: list[str], untyped: bool, 
         if len(set(map(float, texts))) < len(texts):  # 1.1 and 1.10
             return "name"
         notes.warn(f"the label {name!r} is text such as {min(texts)!r}, and is read as fractions; or {_AS_FIELD}")
+    elif texts and integers > fractions:
+        notes.warn(f"the label {name!r} has {min(texts)!r} among integers, so all are float32; mend it if not meant")
     return "fraction"
 
 
@@ -169,7 +178,9 @@ def _fault(value: Any, chosen: str, untyped: bool, others_fit: bool) -> str:
         return f"its label is {value!r:.60}, not one number, class name or vector of fractions; {advice}"
     shown = value.encode(errors="surrogatepass") if untyped and isinstance(value, str) else value
     wanted = {"integer": "integer", "fraction": "number", "name": "class name"}.get(chosen, f"list of {chosen}")
-    return f"its label is {shown!r:.60}, which is no {wanted} as the others are"
+    advice = "; for several classes, pass multi_label=True" if isinstance(value, list) else ""
+    advice = "; if all are names, pass classes=" if _kind(value) == "name" else advice
+    return f"its label is {shown!r:.60}, which is no {wanted} as the others are{advice}"
 
 
 def _joined_by_name(found: Labelling, counts: list[int], names: Sequence[Sequence[str]], notes: Notes) -> Labelling:

@@ -38,7 +38,7 @@ def with_vectors(table: ShardTable, names: tuple[str, ...], kept: tuple[str, ...
 
 
 def _good(table: ShardTable) -> NDArray[np.bool_]:
-    return np.isin(np.arange(table.length), table.bad_rows, invert=True)
+    return ~table.is_bad(np.arange(table.length))
 
 
 def _column(table: ShardTable, name: str, values: Field) -> Column:

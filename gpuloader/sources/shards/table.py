@@ -46,6 +46,9 @@ class ShardTable(FileTable):
         in_store = any(remote.is_url(shard.location) for shard in self.shards)
         self._in_place = not in_store and bool((self.parts["bytes"] < 0).all())
 
+    def is_bad(self, rows: Positions) -> NDArray[np.bool_]:
+        return np.isin(rows, self.bad_rows)
+
     def name(self, row: int) -> str:
         shard, key = int(self._shards_of(row)), self.keys[row]
         return f"{self.shards[shard].location}, record {row - self.shard_starts[shard]}{key and f' ({key})'}"

@@ -49,13 +49,15 @@ ENVIRONMENTS = {
     ),
     "frameworks": Environment(
         [name for name in EXTRAS if name not in ("cuda12", *DEVELOPMENT_EXTRAS)],
-        ["cuda-bindings==13.*", "torchvision", "timm", "scipy", "webdataset", "moto[server]"],
+        ["cuda-bindings==13.*", "torchvision", "timm", "scipy", "webdataset", "moto[server]", "pandas"],
         [
             "test_ops.py",
             "test_effects.py",
             "test_shards.py",
             "test_stores.py",
             "test_check.py",
+            "test_list_layouts.py",
+            "test_archives.py",
             "test_torch.py",
             "test_jax.py",
             "test_tensorflow.py",

@@ -112,6 +112,8 @@ def test_every_line_of_the_plugin_runs(stand_in, monkeypatch):
         for size, sharding in (2, "data"), (4, over(0, 1)), (3, over(0, 1)):
             with pytest.raises(ValueError, match=r"batch axis|drop_remainder|a multiple"):
                 DataLoader(gl.range(6).batch(size), sharding)
+        with pytest.raises(ValueError, match="pad=True"):
+            DataLoader(gl.range(6).batch(2), over(0, 1), on_error="skip")
         test_it_works_under_a_mesh_that_is_set()
         test_the_gpu_is_the_sharding_s_first_or_the_default_device(stand_in, monkeypatch)
     assert unrun == []

@@ -99,7 +99,7 @@ def test_explain_names_stages_kernels_and_output(cropped):
         ("gl.image_files([])", "empty", "at least one"),
         ("gl.image_files([('a.jpg', 1)])", "('a.jpg', 1)", "labels apart"),
         ("gl.image_files(['a', 'b'], [1])", "2 paths", "one for each"),
-        ("gl.image_files(['a'], ['cat'])", "cat", "integers"),
+        ("gl.image_files(['a'], [b'cat'])", "cat", "a class name"),
         ("gl.Loader([1])", "[1]", "gl.image_folder"),
         ("gl.Loader(cropped, 'cpu', 0, 2, 2)", "rank is 2", "from 0 to 1"),
         ("cropped.batch(2, True, True)", "drop_remainder and pad", "keep"),

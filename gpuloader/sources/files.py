@@ -2,12 +2,14 @@
 
 import os
 import re
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.core.columns import as_array
 from gpuloader.sources import remote
 from gpuloader.sources.column import Column
 from gpuloader.sources.fields import Field, Labels
@@ -19,6 +21,7 @@ from gpuloader.sources.texts import Texts, holds
 
 # Millions of paths are worked on as one text, with a zero character before each.
 Joined = str
+_PACKED_AT_ONCE = 1 << 16
 
 
 def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any, classes: Classes | None) -> FileTable:
@@ -99,10 +102,13 @@ def pack_paths(paths: Joined) -> PackedPaths:
 
 
 def pack_names(root: str, paths: Joined) -> PackedPaths:
-    packed = bytearray(os.fsencode(paths))
-    packed.append(0)
-    names = np.frombuffer(packed, np.uint8)
-    return PackedPaths(np.frombuffer(bytearray(os.fsencode(root)), np.uint8), names[1:], np.flatnonzero(names == 0))
+    packed, zeros = bytearray(), array("q")
+    for start in range(0, len(paths) + 1, _PACKED_AT_ONCE):  # whole copies would triple the memory
+        part = os.fsencode(paths[start : start + _PACKED_AT_ONCE] + "\0" * (start + _PACKED_AT_ONCE > len(paths)))
+        zeros.frombytes((np.flatnonzero(np.frombuffer(part, np.uint8) == 0) + len(packed)).tobytes())
+        packed += part
+    prefix = np.frombuffer(bytearray(os.fsencode(root)), np.uint8)
+    return PackedPaths(prefix, np.frombuffer(packed, np.uint8)[1:], np.frombuffer(zeros, np.int64))
 
 
 def _text(path: Any) -> str:
@@ -112,7 +118,7 @@ def _text(path: Any) -> str:
 
 
 def _labels(labels: Any, count: int, classes: Classes | None, notes: Notes) -> Labelled:
-    values = np.asarray(labels if hasattr(labels, "__len__") else list(labels))
+    values = as_array(labels if hasattr(labels, "__array__") else list(labels))
     if values.shape[:1] != (count,) or values.ndim > 2:
         raise ValueError(f"image_files has {count} paths but labels of shape {values.shape}; pass one for each")
     values = values.reshape(count) if values.shape[1:] == (1,) else values

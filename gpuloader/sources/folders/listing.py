@@ -51,7 +51,10 @@ class Listing:
 
     def paths(self, folders: Iterable[str]) -> str:
         """With a zero before each."""
-        return "".join(self.images[each].replace("\0", "\0" + os.path.join(each, "")) for each in folders)
+        joined = ""
+        for folder in folders:  # grows in place, where join would first hold all the parts
+            joined += self.images[folder].replace("\0", "\0" + os.path.join(folder, ""))
+        return joined
 
     def others(self) -> list[str]:
         return [*self.notes.left_out.get(NO_IMAGE, ()), *self.notes.left_out.get(UNKNOWN_ENDING, ())]

@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuloader.sources import remote
 from gpuloader.sources.archives import is_archive, open_archive
 from gpuloader.sources.column import quoted
@@ -112,9 +110,8 @@ def _by_folder(place: _Place, listing: Listing, wanted: Wanted) -> tuple[str, Ta
     labels, classes = folder_labels(listing, folders, given)
     if not given and wanted.label is ...:
         warn_of_layout(listing, place.root if place.is_local else None)
-    notes.understood.append(
-        f"labels: the names of the subfolders of {place.root}; {len(np.unique(labels)):,} hold images"
-    )
+    filled = len({folder.partition("/")[0] for folder in folders})
+    notes.understood.append(f"labels: the names of the subfolders of {place.root}; {filled:,} hold images")
     return listing.paths(folders), Targets(labels, classes, {})
 
 

@@ -7,12 +7,15 @@ import tempfile
 from pathlib import Path
 
 # A program opens its list once, so each timing has its own process. A short list first loads the reader's code.
+# Some virtual machines hand free memory back to their host, and fetching it again can outweigh the reader's work. So
+# each reader is also timed after memory has been touched and freed.
 _TIMED = """
-import logging, sys, time, gpuloader, pandas
+import logging, os, sys, time, gpuloader, numpy, pandas
 logging.disable(logging.WARNING)  # the listed files do not exist
-reader, separator, short, path = sys.argv[1:]
+reader, separator, short, path, touched = sys.argv[1:]
 read = gpuloader.image_list if reader == "ours" else lambda path: pandas.read_csv(path, sep=separator)
 read(short)
+numpy.ones(int(touched) * os.path.getsize(path), "uint8")
 began = time.perf_counter()
 result = read(path)
 print(time.perf_counter() - began)
@@ -43,10 +46,15 @@ def lists(rounds: int, rows: int = 1_300_000) -> str:
             separator, header, line = _LAYOUTS[name]
             _write(short := Path(folder, f"short{number}.txt"), header, line, 1000)
             _write(path := Path(folder, f"list{number}.txt"), header, line, count)
-            runs += [(reader, separator, short, path) for reader in ("ours", "pandas")]
+            runs += [(who, separator, short, path, touched) for touched in ("0", "5") for who in ("ours", "pandas")]
         by_round = [[_seconds(*run) for run in runs] for _ in range(rounds)]
     times = list(map(statistics.median, zip(*by_round, strict=True)))
-    lines = ["| List | Rows | `image_list` | `pandas.read_csv` | Ratio |", "|---|--:|--:|--:|--:|"]
-    for (name, count), ours, theirs in zip(cases, times[::2], times[1::2], strict=True):
-        lines.append(f"| {name} | {count:,} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.1f}x |")
-    return "\n".join([*lines, "", f"Ten times the rows take {times[-2] / times[0]:.1f} times as long."])
+    cells = [
+        f"{ours:.2f} s / {theirs:.2f} s ({ours / theirs:.1f}x)"
+        for ours, theirs in zip(times[::2], times[1::2], strict=True)
+    ]
+    lines = ["| List | Rows | `image_list` / `pandas.read_csv` | The same, with touched memory |", "|---|--:|--:|--:|"]
+    for (name, count), plain, touched in zip(cases, cells[::2], cells[1::2], strict=True):
+        lines.append(f"| {name} | {count:,} | {plain} | {touched} |")
+    growth = f"{times[-4] / times[0]:.1f} times as long, or {times[-2] / times[2]:.1f} with touched memory"
+    return "\n".join([*lines, "", f"Ten times the rows take {growth}."])

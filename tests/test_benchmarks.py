@@ -30,4 +30,4 @@ def test_the_three_ways_of_a_pytorch_script_do_the_same_job(photo_folder, monkey
 
 @pytest.mark.exhaustive
 def test_lists_are_compared_with_pandas():
-    assert lists(rounds=1, rows=100).count("x |") == 5
+    assert lists(rounds=1, rows=100).count("x) |") == 10

@@ -177,3 +177,9 @@ def test_effects_keep_to_a_memory_cap(small_files):
     least = int(str(refusal.value).split("at least ")[1].split()[0])
     for cap in least, least + 60_000:
         assert_same(load(pipeline, "cuda", None, max_memory=cap)[0]["image"], load(pipeline, "cpu")[0]["image"])
+
+
+def test_mixup_refuses_fractions_in_its_own_name(small_files):
+    crops = gl.image_files(small_files[:2], [0.5, 1.5]).map(gl.decode(), gl.center_crop(8), gl.normalize())
+    with pytest.raises(TypeError, match=r"^mixup.*float32; pass class numbers or rows of probabilities"):
+        load(crops.batch(2).map(gl.mixup(2, 1.0)), "cpu")

@@ -100,6 +100,8 @@ class MixUp(Op):
         plan.relabel = functools.partial(self._mixed_labels, share)
 
     def _mixed_labels(self, share: float, labels: NDArray[Any]) -> NDArray[np.float32]:
+        if labels.ndim == 1 and labels.dtype.kind == "f":
+            raise TypeError(f"{self} got labels of {labels.dtype}; pass class numbers or rows of probabilities")
         if labels.ndim == 1:
             labels = OneHot(self.num_classes, self.smoothing).encode(labels)
         elif labels.shape[1:] != (self.num_classes,) or self.smoothing:

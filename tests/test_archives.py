@@ -131,6 +131,17 @@ def test_files_and_listings_keep_their_chain(tmp_path, monkeypatch):
         assert list(causes(pipeline)) == [2]
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("at", [0, 31, 41, 300], ids=["header", "name", "first bytes", "pixels"])
+def test_a_damaged_image_behind_a_chain_is_one_bad_sample(tmp_path, method, at):
+    data = bytearray(zip_bytes(FILES, method))
+    data[zipfile.ZipFile(io.BytesIO(data)).getinfo("élm/1.jpg").header_offset + at] ^= 0xFF
+    (tmp_path / "a.zip").write_bytes(data)
+    found = causes(gl.image_files([f"zip://{name}::{tmp_path}/a.zip" for name in FILES]))
+    assert list(found) == [1]
+    assert found[1].startswith(f"zip://élm/1.jpg::{tmp_path}/a.zip: it is damaged in the zip: ")
+
+
 @pytest.mark.parametrize("url", ["http://[::1]:80/a::b/c.jpg", "s3://bucket/a::b/c.jpg"])
 def test_two_colons_alone_make_no_chain(url):
     assert remote.join(remote.parent(url), "c.jpg") == remote.absolute(url, "/") == url

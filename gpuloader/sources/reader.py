@@ -20,6 +20,7 @@ from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote
 from gpuloader.sources.machine_errors import explained, raise_if_machine
 from gpuloader.sources.stamps import SCRATCH_WORDS, stamp
+from gpuloader.sources.store_errors import DamagedMemberError
 
 MAX_FILE_BYTES = 1 << 30
 CUT_SHORT = "the shard ends before this record does; it is cut short, or has changed since it was indexed"
@@ -130,6 +131,8 @@ def _read_url(url: str) -> bytes:
             data = remote.read_url(url, MAX_FILE_BYTES)
     except FileNotFoundError:
         raise UnusableImageError(0, _cause(url, errno.ENOENT)) from None
+    except DamagedMemberError as error:
+        raise UnusableImageError(0, str(error).replace(url, "it", 1)) from None
     if data is None:
         raise UnusableImageError(0, _cause(url, errno.EFBIG))
     return data

@@ -7,7 +7,9 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, TypeVar
 
@@ -15,7 +17,7 @@ from gpuloader.core import cache
 from gpuloader.core.digest import digest
 from gpuloader.sources.copies import open_copy
 from gpuloader.sources.machine_errors import raise_if_shortage
-from gpuloader.sources.store_errors import NOT_THE_STORE, StoreError, may_pass, refusal, told
+from gpuloader.sources.store_errors import NOT_THE_STORE, DamagedMemberError, StoreError, may_pass, refusal, told
 from gpuloader.sources.stored import ChangedError, RangeFile, Stored
 from gpuloader.sources.urls import absolute, is_local, is_url, join, parent, refuse_command, relative, split
 
@@ -143,7 +145,10 @@ def read_url(url: str, limit: int) -> bytes | None:
     chain = split(url)
 
     def request(system: Any) -> bytes | None:
-        with system.open(chain.link, "rb", cache_type="none") as file:
+        with (
+            _member_damage(url) if chain.protocol == "zip" else contextlib.nullcontext(),
+            system.open(chain.link, "rb", cache_type="none") as file,
+        ):
             size = system.size(chain.link) if chain.container else file.size
             return None if (size or 0) > limit else bytes(file.read())
 
@@ -157,6 +162,14 @@ def read_url(url: str, limit: int) -> bytes | None:
     with contextlib.suppress(OverflowError), open_copy(chain.caches, chain.link, download) as file:
         return file.read()
     return None
+
+
+@contextlib.contextmanager
+def _member_damage(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
+        raise DamagedMemberError(f"{url} is damaged in the zip: {told(error)}") from error
 
 
 def read_range(stored: Stored, start: int, length: int) -> bytes:

@@ -25,6 +25,10 @@ class StoreError(OSError):
     """The store failed, which says nothing about the data in it."""
 
 
+class DamagedMemberError(StoreError):
+    """The archive opens, but this one file in it does not unpack."""
+
+
 def may_pass(failure: BaseException) -> bool:
     return any(map(_is_temporary, _causes(failure)))
 

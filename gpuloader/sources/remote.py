@@ -145,11 +145,13 @@ def read_url(url: str, limit: int) -> bytes | None:
     chain = split(url)
 
     def request(system: Any) -> bytes | None:
+        # Asked first, since opening a missing member raises KeyError in older versions of fsspec.
+        size = system.size(chain.link) if chain.container else None
         with (
             _member_damage(url) if chain.protocol == "zip" else contextlib.nullcontext(),
             system.open(chain.link, "rb", cache_type="none") as file,
         ):
-            size = system.size(chain.link) if chain.container else file.size
+            size = size if chain.container else file.size
             return None if (size or 0) > limit else bytes(file.read())
 
     def download(target: BinaryIO) -> None:

@@ -16,6 +16,7 @@ from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.elements import Call
 from gpuloader.core.once import Once
 from gpuloader.core.rng import Draws, salt
+from gpuloader.core.targets import Targets
 from gpuloader.core.tree import Tree
 from gpuloader.ops.labels import OneHot
 from gpuloader.order.base import Order
@@ -56,6 +57,7 @@ class Definition:
     source: Source
     order: Order
     stages: tuple[str, ...]  # as written, for people
+    targets: Targets = field(default_factory=Targets)
     calls: tuple[Call, ...] = ()  # on whole elements
     image_calls: tuple[Call, ...] = ()  # on the image: Python functions, and the ops before them
     ops: ImageOps | None = None  # those that are left for the device

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def _formats() -> list[str]:
     return [name for name in Image.ID if name != "EPS"]
 
 
-def _open(data: bytes) -> Image.Image:
+def open_image(data: bytes) -> Image.Image:
     """Image.open refuses a 200-megapixel photo, by a limit that could only be changed for the whole process."""
     if data.startswith(b"\xff\xd8\xff"):
         with contextlib.suppress(SyntaxError):
@@ -55,21 +56,27 @@ def format_of(data: bytes) -> str:
     """Pillow's name for the format of a file that `decode_on_host` takes."""
     if data.startswith(png_metadata.SIGNATURE):
         return "PNG"
-    with _open(data) as image:
+    with open_image(data) as image:
         return str(image.format)
 
 
 def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion) -> HostImage:
-    if len(file) == 0:
-        raise UnusableImageError(place, "the file is empty")
-    data = file.tobytes()
-    try:
+    with blamed_on(place, data := file.tobytes()):
         try:
             return _decode(data, {}, conversion)
         except ValueError as error:
             if conversion.as_pillow or not png_metadata.is_too_large(data, error):
                 raise
         return _decode(*png_metadata.split(data), conversion)
+
+
+@contextlib.contextmanager
+def blamed_on(place: int, data: bytes) -> Iterator[None]:
+    """What Pillow raises inside becomes the fault of the image at this place."""
+    if not data:
+        raise UnusableImageError(place, "the file is empty")
+    try:
+        yield
     except UnidentifiedImageError as error:
         raise UnusableImageError(place, _unidentified(data[:16])) from error
     except Exception as error:  # Pillow's decoders raise many kinds
@@ -79,7 +86,7 @@ def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion) 
 
 
 def _decode(data: bytes, info: dict[str, str | bytes], conversion: Conversion) -> HostImage:
-    with _open(data) as image:
+    with open_image(data) as image:
         if image.height * image.width > MAX_PIXELS:
             raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
         deep = has_16_bit_channels(image)
@@ -87,7 +94,7 @@ def _decode(data: bytes, info: dict[str, str | bytes], conversion: Conversion) -
         for key, value in info.items():
             image.info.setdefault(key, value)
         pixels, doubts = to_rgb(image, deep, conversion)
-        return HostImage(pixels, _orientation(image), doubts)
+        return HostImage(pixels, orientation_of(image), doubts)
 
 
 def _unidentified(start: bytes) -> str:
@@ -108,7 +115,13 @@ def stored_size(path: str) -> tuple[int, int] | None:
         return None
 
 
-def _orientation(image: Image.Image) -> int:
+def stored_shape(data: bytes) -> tuple[int, int, int]:
+    """The height, the width and the EXIF orientation, from the header where the format allows."""
+    with blamed_on(0, data), open_image(data) as image:
+        return image.height, image.width, orientation_of(image)
+
+
+def orientation_of(image: Image.Image) -> int:
     try:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # unreadable metadata is no reason to lose good pixels

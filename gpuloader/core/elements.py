@@ -84,14 +84,14 @@ def function_name(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-class LazyImage(Mapping[str, Any]):
-    """A dict whose "image" is made only if it is asked for, so that looking at labels reads no file."""
+class LazyFields(Mapping[str, Any]):
+    """A dict whose image and masks are made only if they are asked for, so that looking at labels reads no file."""
 
-    def __init__(self, fields: Mapping[str, Any], image: Callable[[], Any]) -> None:
-        self._fields, self._image = fields, image
+    def __init__(self, fields: Mapping[str, Any], /, **lazy: Callable[[], Any]) -> None:
+        self._fields, self._lazy = fields, lazy
 
     def __getitem__(self, key: str) -> Any:
-        return self._image() if key == "image" else self._fields[key]
+        return self._lazy[key]() if key in self._lazy else self._fields[key]
 
     def __contains__(self, key: object) -> bool:
         return key in self._fields

@@ -18,7 +18,7 @@ ClassNames = Iterable[str | int] | Mapping[Any, Any]
 
 
 def start(source: Source, order: Order | None = None) -> Pipeline:
-    return Pipeline(Definition(source, order or SourceOrder(source.length), (source.description,)))
+    return Pipeline(Definition(source, order or SourceOrder(source.length), (source.description,), source.targets))
 
 
 def start_files(table: FileTable, classes: ClassNames | None) -> Pipeline:

@@ -12,7 +12,7 @@ import numpy as np
 from gpuloader.batch import host_ops
 from gpuloader.batch.definition import Definition
 from gpuloader.core import checks, tree
-from gpuloader.core.elements import Call, LazyImage, apply, function_name, on_field, user_call
+from gpuloader.core.elements import Call, LazyFields, apply, function_name, on_field, user_call
 from gpuloader.core.rng import Draw
 from gpuloader.core.tree import Tree
 from gpuloader.order.base import Lap, Order
@@ -44,11 +44,13 @@ class _Judge:
 
     def __call__(self, loaded: Tree, draw: Draw) -> Any:
         element = mapped = apply(
-            self.calls, dict(loaded) if self.eager and isinstance(loaded, LazyImage) else loaded, draw
+            self.calls, dict(loaded) if self.eager and isinstance(loaded, LazyFields) else loaded, draw
         )
         if self.image_calls:
             image = functools.cache(lambda: apply(self.image_calls, tree.get(mapped, "image"), draw))
-            element = LazyImage(mapped, image) if isinstance(mapped, Mapping) else tree.put(mapped, "image", image())
+            element = (
+                LazyFields(mapped, image=image) if isinstance(mapped, Mapping) else tree.put(mapped, "image", image())
+            )
         return self.check(self.call.function(element, draw))
 
 

@@ -31,7 +31,7 @@ AXIS = np.dtype(
 
 # For each EXIF orientation: whether upright rows and upright columns run against the stored direction.
 # From 5 on, upright rows are stored columns.
-_MIRRORED = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1, 1), (1, 0)])
+MIRRORED = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1, 1), (1, 0)])
 FIRST_TRANSPOSED = 5
 
 
@@ -118,7 +118,7 @@ def _lower(
         for side in range(2):
             axis, source, output = axes[place, side], sources[place, side], outputs[place, side]
             axis.source_start, axis.source_step = source.start, source.step
-            if oriented and _MIRRORED[headers[place].orientation, side]:
+            if oriented and MIRRORED[headers[place].orientation, side]:
                 axis.source_start, axis.source_step = source.extent - 1 - source.start, -source.step
             axis.source_length, axis.source_low, axis.source_high = source.length, source.low, source.high
             axis.resized_length, axis.filter = output.extent, output.filter

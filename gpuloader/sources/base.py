@@ -9,6 +9,7 @@ import numpy as np
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.columns import Positions, collate
 from gpuloader.core.elements import Item
+from gpuloader.core.targets import Targets
 from gpuloader.core.tree import Tree
 
 
@@ -17,6 +18,7 @@ class Source(ABC):
     length: Any  # an int, or math.inf
     spec: Tree | None = None  # of one element; None if only reading tells
     classes: tuple[str, ...] | None = None
+    targets = Targets()
     parallel = AUTOTUNE  # how many elements may be read at once
 
     @abstractmethod

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuloader.core.columns import Files, Positions
 from gpuloader.core.digest import digest
-from gpuloader.core.elements import LazyImage
+from gpuloader.core.elements import LazyFields
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote, urls
@@ -49,7 +49,7 @@ class FileTable(Source):
         return dict(self.lazy_element(row))
 
     def lazy_element(self, row: int) -> Tree:
-        return LazyImage({"image": None} | self._labelled(row), lambda: self.read(row))
+        return LazyFields({"image": None} | self._labelled(row), image=lambda: self.read(row))
 
     def columns(self, rows: Positions) -> Tree:
         return {"image": Files(self, rows)} | self._labelled(rows)

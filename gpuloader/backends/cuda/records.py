@@ -63,7 +63,9 @@ FRAME = np.dtype(
     align=True,
 )
 
-_STRUCTS = {HEADER: "Header", REGION: "Region", SCAN: "Scan", ENTRY: "Entry", LAYOUT: "Layout"}
+Structs = dict[np.dtype[Any], str]
+
+_STRUCTS: Structs = {HEADER: "Header", REGION: "Region", SCAN: "Scan", ENTRY: "Entry", LAYOUT: "Layout"}
 _STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", MARKER_COUNTS: "MarkerCounts", PIECE: "Piece"}
 _STRUCTS |= {EFFECT: "Effect", ERASURE: "Erasure", MIX: "Mix", WARP: "Warp", COMBINE: "Combine"}
 _SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16", "uint8": "u8"}
@@ -72,10 +74,10 @@ _CONSTANTS = {"STREAM_PADDING": STREAM_PADDING, "WEIGHT_BITS": WEIGHT_BITS, "RGB
 _CONSTANTS |= {name.upper(): index for names in (LAYOUTS, FILTERS) for index, name in enumerate(names)}
 
 
-def declarations(constants: dict[str, int]) -> str:
-    """The text of records.cuh, with one kernel variant's `constants`."""
+def declarations(constants: dict[str, int], structs: Structs | None = None) -> str:
+    """The text of records.cuh, with one kernel variant's `constants`, and the `structs` that only it uses."""
     lines = [f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in (_CONSTANTS | constants).items()]
-    for record, name in _STRUCTS.items():
+    for record, name in (_STRUCTS | (structs or {})).items():
         members = " ".join(_member(field, record[field]) for field in record.names or ())
         lines.append(f"struct {name} {{ {members} }};")
         lines.append(f'static_assert(sizeof({name}) == {record.itemsize}, "{name} differs from its dtype");')

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuloader.backends.cuda.records import declarations
+from gpuloader.backends.cuda.records import Structs, declarations
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES, output_type
 from gpuloader.plan import effects
@@ -21,7 +21,7 @@ KERNELS = Path(__file__).parents[2] / "kernels"
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 Address = np.uint64
-_ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 16: "uint4"}
+_ELEMENTS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long", 16: "uint4"}
 GATHER_ELEMENTS = 16, 4, 1
 COPY_THREADS = 256
 _EFFECT_TILE = 32  # as `resample`'s tiles are in NCHW, so that both take the same grid
@@ -52,12 +52,12 @@ def decoder(tuning: Tuning) -> list[Variant]:
     decode = huffman | {"DECODE_STEPS": tuning.decode_steps}
     unstuff = {"UNSTUFF_THREADS": tuning.unstuff_threads, "SECTION_BYTES": tuning.section_bytes}
     return [
-        _variant("count_markers", unstuff, (Address,) * 5, tuning.unstuff_threads),
-        _variant("unstuff", unstuff, (Address,) * 7, tuning.unstuff_threads),
-        _variant("huffman_sync", walk, (Address,) * 6, tuning.huffman_threads),
-        _variant("huffman_link", walk, (Address,) * 6, tuning.huffman_threads),
-        _variant("huffman_decode", decode, (Address,) * 8, tuning.huffman_threads),
-        _variant("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
+        specialised("count_markers", unstuff, (Address,) * 5, tuning.unstuff_threads),
+        specialised("unstuff", unstuff, (Address,) * 7, tuning.unstuff_threads),
+        specialised("huffman_sync", walk, (Address,) * 6, tuning.huffman_threads),
+        specialised("huffman_link", walk, (Address,) * 6, tuning.huffman_threads),
+        specialised("huffman_decode", decode, (Address,) * 8, tuning.huffman_threads),
+        specialised("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
     ]
 
 
@@ -66,7 +66,7 @@ def resize_taps(tuning: Tuning, filter_name: str) -> Variant:
         "TAPS_THREADS": tuning.taps_threads,
         "FILTER": -1 if filter_name == RANDOM else FILTERS.index(filter_name),
     }
-    return _variant("resize_taps", constants, (Address,) * 2, tuning.taps_threads)
+    return specialised("resize_taps", constants, (Address,) * 2, tuning.taps_threads)
 
 
 def tile_shape(layout: str, element_bytes: int) -> tuple[int, int]:
@@ -87,43 +87,45 @@ def resample(tuning: Tuning, layout: str, element_bytes: int, planar: bool = Fal
         # Shared memory bounds the first, and registers the second.
         "CHUNK_ROWS": min(32 if group > 1 else tuning.chunk_rows, tuning.resample_threads // 4),
     }
-    variant = _variant("resample", constants, (Address, np.int32, np.int32, *(Address,) * 5), tuning.resample_threads)
-    return _with_element(variant, element_bytes)
+    variant = specialised(
+        "resample", constants, (Address, np.int32, np.int32, *(Address,) * 5), tuning.resample_threads
+    )
+    return with_element(variant, element_bytes)
 
 
 @functools.cache
 def gather(element_bytes: int) -> Variant:
-    variant = _variant("gather", {"COPY_THREADS": COPY_THREADS}, (Address, Address, np.int64, Address), COPY_THREADS)
-    return _with_element(variant, element_bytes)
+    variant = specialised("gather", {"COPY_THREADS": COPY_THREADS}, (Address, Address, np.int64, Address), COPY_THREADS)
+    return with_element(variant, element_bytes)
 
 
 @functools.cache
 def noise(layout: str) -> Variant:
     constants = {"COPY_THREADS": COPY_THREADS, "LAYOUT": LAYOUTS.index(layout)}
-    return _variant("noise", constants, (Address, np.int32, np.int32, Address), COPY_THREADS)
+    return specialised("noise", constants, (Address, np.int32, np.int32, Address), COPY_THREADS)
 
 
 @functools.cache
 def levels() -> Variant:
-    return _variant("levels", _EFFECT_CONSTANTS, (Address,) * 4, 256)
+    return specialised("levels", _EFFECT_CONSTANTS, (Address,) * 4, 256)
 
 
 @functools.cache
 def effect(kinds: frozenset[Kind]) -> Variant:
     constants = _EFFECT_CONSTANTS | {"KINDS": sum(1 << kind for kind in kinds)}
-    return _variant("effect", constants, (Address,) * 5, _EFFECT_THREADS)
+    return specialised("effect", constants, (Address,) * 5, _EFFECT_THREADS)
 
 
 @functools.cache
 def warp(kind: str) -> Variant:
     constants = {name.upper(): index for index, name in enumerate(WARP_KINDS)} | {"KIND": WARP_KINDS.index(kind)}
-    return _variant("warp", constants | _TILES, (Address,) * 5, _EFFECT_THREADS)
+    return specialised("warp", constants | _TILES, (Address,) * 5, _EFFECT_THREADS)
 
 
 @functools.cache
 def combine(chains: int, in_turn: bool) -> Variant:
     constants = _TILES | {"CHAINS": chains, "IN_TURN": int(in_turn)}
-    return _variant("combine", constants, (Address,) * (4 + MAX_CHAINS), _EFFECT_THREADS)
+    return specialised("combine", constants, (Address,) * (4 + MAX_CHAINS), _EFFECT_THREADS)
 
 
 @functools.cache
@@ -132,19 +134,21 @@ def finish(layout: str, dtype: str) -> Variant:
     constants |= {"OUTPUT_TYPE": OUTPUT_TYPES.index(dtype), "LAYOUT": LAYOUTS.index(layout)}
     constants |= {"COPY_THREADS": COPY_THREADS, "NORMAL_BITS": effects.NORMAL_BITS, "FLIP": effects.FLIP}
     parameters = (Address, *(np.int32,) * 3, Address, Address, np.int32, *(Address,) * 3)
-    variant = _variant("finish", constants, parameters, COPY_THREADS)
-    return _with_element(variant, output_type(dtype).itemsize)
+    variant = specialised("finish", constants, parameters, COPY_THREADS)
+    return with_element(variant, output_type(dtype).itemsize)
 
 
-def _with_element(variant: Variant, element_bytes: int) -> Variant:
+def with_element(variant: Variant, element_bytes: int) -> Variant:
     return variant._replace(code=f"typedef {_ELEMENTS[element_bytes]} Element;\n{variant.code}")
 
 
-def _variant(name: str, constants: dict[str, int], parameters: tuple[type, ...], threads: int) -> Variant:
+def specialised(
+    name: str, constants: dict[str, int], parameters: tuple[type, ...], threads: int, structs: Structs | None = None
+) -> Variant:
     # Includes are pasted in, since CuPy's compile cache does not notice a changed header.
     def text(file: str) -> str:
         if file == "records.cuh":
-            return declarations(constants)
+            return declarations(constants, structs)
         source = (KERNELS / file).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda match: text(match[1]), source, flags=re.MULTILINE)
 

@@ -1,0 +1,27 @@
+"""Which fields follow the image, and as what."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+IMAGE, MASK, BOXES, KEYPOINTS, MASKS, PER_OBJECT = KINDS = (
+    *("image", "mask"),
+    *("boxes", "keypoints", "masks", "per_object"),
+)
+OBJECT_KINDS = BOXES, KEYPOINTS, MASKS, PER_OBJECT  # these have a row for each object
+MASK_FILL = 255
+
+FlipPairs = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Targets:
+    kinds: Mapping[str, str] = field(default_factory=dict)  # by the field's name
+    flip_pairs: FlipPairs | None = None  # the keypoints that change places in a mirror; None if nobody has said
+    mask_fills: Mapping[str, float] = field(default_factory=dict)  # where it is not MASK_FILL
+    required: frozenset[str] = frozenset()  # those that the user named. A function may drop the others
+
+    def __bool__(self) -> bool:
+        return bool(self.kinds)
+
+    def of(self, *kinds: str) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind in kinds]

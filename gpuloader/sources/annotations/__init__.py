@@ -1,0 +1,1 @@
+"""Data sets whose images come with masks, boxes or keypoints."""

@@ -38,12 +38,15 @@ from gpuloader.ops.flips import random_flip, random_rot90, random_vertical_flip
 from gpuloader.ops.gaussian_blur import gaussian_blur
 from gpuloader.ops.keep_ratio import letterbox, resize_keep_ratio
 from gpuloader.ops.labels import mixup, one_hot
+from gpuloader.ops.mosaic import mosaic
 from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
 from gpuloader.ops.pad import pad
 from gpuloader.ops.perspective import random_perspective
 from gpuloader.ops.random_erasing import random_erasing
 from gpuloader.ops.random_resized_crop import random_resized_crop
+from gpuloader.ops.random_sizes import random_shortest_size, scale_jitter
 from gpuloader.ops.resizes import resize
+from gpuloader.ops.sanitize_boxes import sanitize_boxes
 from gpuloader.ops.simple_effects import (
     grayscale,
     random_autocontrast,
@@ -54,6 +57,7 @@ from gpuloader.ops.simple_effects import (
     random_sharpness,
     random_solarize,
 )
+from gpuloader.ops.ssd import random_iou_crop, random_zoom_out
 from gpuloader.ops.timm_aug_mix import timm_aug_mix
 from gpuloader.ops.timm_auto_augment import timm_auto_augment
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
@@ -71,6 +75,7 @@ from gpuloader.pipeline.inputs import (
     range,
     synthetic,
 )
+from gpuloader.pipeline.originals import original_boxes
 from gpuloader.pipeline.tables import image_list, image_table
 
 __all__ = [
@@ -100,8 +105,10 @@ __all__ = [
     "letterbox",
     "load_config",
     "mixup",
+    "mosaic",
     "normalize",
     "one_hot",
+    "original_boxes",
     "pad",
     "parquet",
     "presets",
@@ -117,17 +124,22 @@ __all__ = [
     "random_flip",
     "random_grayscale",
     "random_invert",
+    "random_iou_crop",
     "random_perspective",
     "random_posterize",
     "random_resized_crop",
     "random_rot90",
     "random_rotation",
     "random_sharpness",
+    "random_shortest_size",
     "random_solarize",
     "random_vertical_flip",
+    "random_zoom_out",
     "range",
     "resize",
     "resize_keep_ratio",
+    "sanitize_boxes",
+    "scale_jitter",
     "synthetic",
     "tfrecord",
     "timm_aug_mix",

@@ -74,6 +74,11 @@ __device__ __forceinline__ Spot affine(const double* map, int filter, bool fixed
   return {affine_row(map + 3, filter, fixed_point, y, x), affine_row(map, filter, fixed_point, y, x)};
 }
 
+__device__ __forceinline__ Spot perspective(const double* map, int y, int x) {
+  const double depth = mapped(map[6], map[7], 1, y, x);
+  return {mapped(map[3], map[4], map[5], y, x) / depth, mapped(map[0], map[1], map[2], y, x) / depth};
+}
+
 // Leaves the pixel as it is if the spot is outside the image, or no number. `red` is the first of three planes.
 __device__ __forceinline__ void sample(int (&pixel)[3], const Plane& red, const Spot spot, int filter) {
   if (!(spot.x >= 0 && spot.x < red.width && spot.y >= 0 && spot.y < red.height)) return;

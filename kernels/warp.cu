@@ -21,11 +21,6 @@ __device__ __forceinline__ int padded(int position, int length) {
   return KIND == EDGE ? min(max(position, 0), length - 1) : reflected(position, length, KIND == SYMMETRIC);
 }
 
-__device__ __forceinline__ Spot perspective(const double* map, int y, int x) {
-  const double depth = mapped(map[6], map[7], 1, y, x);
-  return {mapped(map[3], map[4], map[5], y, x) / depth, mapped(map[0], map[1], map[2], y, x) / depth};
-}
-
 extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
     warp(const Warp* __restrict__ warps, const Frame* __restrict__ sources, const Frame* __restrict__ frames,
          const u8* __restrict__ images, u8* __restrict__ results) {

@@ -248,7 +248,7 @@ def test_a_mask_that_stays_behind_is_named(told):
     ):
         load(pipeline, "cpu", host_decoded=None)
         assert pipeline.element_spec
-        told(f"field {field}", step, "mask", "one function")
+        told(f"field {field}", step, "mask", ".targets(mask=")
     load(masked.map(gl.color_jitter(0.2), gl.normalize(), gl.random_erasing()), "cpu")
     load(masked.map(lambda sample: {"image": sample["image"]}, gl.random_flip()), "cpu")
     load(gl.from_tensor_slices({"image": IMAGES, "boxes": np.zeros((4, 8, 4))}).map(gl.random_flip()), "cpu")

@@ -47,6 +47,7 @@ class Setup(NamedTuple):
     batch_size: int | None  # None for single samples, which run as batches of one and lose that dimension
     depths: range  # how many batches may be under way, from the least that keeps it busy
     cap: MemoryCap | None = None
+    tiles: PassList | None = None  # the passes before a mosaic
 
 
 class Slot(Protocol):

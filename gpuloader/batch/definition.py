@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from gpuloader.backends.base import MemoryCap, Setup
 from gpuloader.batch.image_ops import ImageOps
+from gpuloader.batch.target_fields import Delivery
 from gpuloader.core import tree
 from gpuloader.core.channels import is_channels_first
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.elements import Call
 from gpuloader.core.once import Once
 from gpuloader.core.rng import Draws, salt
-from gpuloader.core.targets import Targets
+from gpuloader.core.targets import IMAGE, MASK, MASKS, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.ops.labels import OneHot
 from gpuloader.order.base import Order
@@ -43,6 +44,9 @@ class Batching:
     stages: tuple[Callable[[Order], Order], ...] = ()  # that count batches
     calls: tuple[BatchCall, ...] = ()
     lays_out: bool = False  # whether the layout was asked for; if not, channels-first images stay as they are
+    max_objects: int | None = None
+    pad_to: int | None = None
+    to_original: bool = False
 
     def transposes(self, fields: Tree) -> bool:
         """Whether the images among these columns or specs of a batch must be turned to have the layout."""
@@ -78,6 +82,16 @@ class Definition:
         return bool(self.ops or self.image_calls)
 
     @property
+    def tracks_geometry(self) -> bool:
+        """Whether the ops do more than make the one image, which `TargetSteps` then sees to."""
+        ops = self.ops
+        return bool(ops and (self.targets or ops.tiling or ops.pad_to or self.batch_settings.to_original))
+
+    @property
+    def delivery(self) -> Delivery:
+        return Delivery(bool(self.batching), self.batch_settings.max_objects, self.batch_settings.to_original)
+
+    @property
     def input_spec(self) -> Tree | None:
         """Of the elements that the ops get, unless Python makes them."""
         return None if self.calls or self.order.itemized else self.source.spec
@@ -104,10 +118,15 @@ class Definition:
         else:
             least = most = min(self.depth, _MOST_THREADS)
         passes, size = self.ops.passes if self.ops else None, batching.size if self.batching else None
-        return Setup(passes, batching.layout, size, range(least, most + 1), cap)
+        tiles = self.ops.tiling.ops.passes if self.ops and self.ops.tiling else None
+        if cap and (tiles or (passes and self.targets.of(MASK, MASKS))):
+            raise ValueError("max_memory cannot split the work of masks or mosaic(); drop it, and lower prefetch()")
+        return Setup(passes, batching.layout, size, range(least, most + 1), cap, tiles)
 
     def with_images(self, batch: Tree, function: Callable[[Any], Any]) -> Tree:
-        """A delivered batch with `function` applied to its images, or to each view of them."""
+        """A delivered batch with `function` applied to its images, or to each view of them, and to second images."""
+        for name in self.targets.among(batch).of(IMAGE) if isinstance(batch, dict) else ():
+            batch = batch | {name: tree.map_leaves(function, batch[name])}
         images = tree.get(batch, "image")
         if self.ops and self.ops.passes.has_views and tree.is_tuple(batch) and not tree.is_tuple(images):
             count = len(self.ops.views)  # the element was a bare image, so the batch starts with its views

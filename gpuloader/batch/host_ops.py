@@ -11,12 +11,15 @@ from gpuloader.batch.definition import BatchCall
 from gpuloader.batch.doubts import warn_of_current_sample
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.reading import ImageReader, past_damage
+from gpuloader.batch.target_fields import Delivery, present
+from gpuloader.batch.target_steps import Run, TargetSteps
 from gpuloader.core import tree
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.columns import as_array, objects
 from gpuloader.core.elements import Call
 from gpuloader.core.rng import Draw, Draws
 from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.targets import KINDS, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Inline
 from gpuloader.ops.labels import OneHot
@@ -28,6 +31,7 @@ class HostOps:
     """Steps 2 to 5 of `BatchMaker.make`, on the calling thread, for images that Python holds and no source gives."""
 
     def __init__(self, ops: ImageOps, layout: str = "NHWC") -> None:
+        _require_no_mosaic(ops)
         self._ops, self._backend = ops, CpuBackend(Setup(ops.passes, layout, 1, range(1, 2)))
 
     def apply(self, given: Any, draws: Draws) -> tuple[Batch, list[Plan]]:
@@ -36,7 +40,7 @@ class HostOps:
         def attempt(damaged: list[int]) -> tuple[Batch, list[Plan]]:
             column, warn = objects(given), warn_of_current_sample
             images = ImageReader().read(column, passes, backend, slot, workers, watch, damaged, warn)
-            plans = self._ops.plans(images.sizes, draws)
+            plans = self._ops.plans(functools.partial(Plan, images.sizes), draws)
             job = Job(passes.outputs, len(given), lower(passes, plans, images, slot.staging))
             return backend.run(job, slot, workers, watch), plans
 
@@ -46,6 +50,40 @@ class HostOps:
 
 def image_call(ops: ImageOps) -> Call:
     return Call(functools.partial(_on_image, HostOps(ops)), ops.random, AUTOTUNE)
+
+
+def element_call(ops: ImageOps, targets: Targets, folder: str) -> Call:
+    """On a whole element, since its targets move with the image."""
+    _require_no_mosaic(ops)
+    if ops.passes.has_views:
+        raise ValueError("a function cannot follow views() before batch() if there are targets; put it after batch()")
+    return Call(_OnElement(ops, targets, folder), ops.random, AUTOTUNE)
+
+
+class _OnElement:
+    def __init__(self, ops: ImageOps, targets: Targets, folder: str) -> None:
+        self._passes, self._targets = ops.passes, targets
+        self._backend = CpuBackend(Setup(ops.passes, "NHWC", 1, range(1, 2)))
+        self._steps = TargetSteps(ops, targets, self._backend, Delivery(), folder)
+
+    def __call__(self, element: Tree, draw: Draw) -> Tree:
+        names, draws = present(self._targets, element).of(*KINDS), Draws(draw.seed, draw.lap, np.array([draw.position]))
+        columns = {"image": objects([tree.get(element, "image")])} | {name: objects([element[name]]) for name in names}
+        with self._backend.slot() as slot:
+            run = Run(draws, slot, Inline(), Stopwatch(), warn_of_current_sample, self._completed)
+            made = {name: value[0] for name, value in self._steps.make(columns, run).fields.items()}
+        return {**element, **made} if names else tree.put(element, "image", made["image"])
+
+    def _completed(self, columns: Tree, *_: Any) -> Tree:
+        return tree.put(columns, "image", self._passes.outputs)
+
+
+def _require_no_mosaic(ops: ImageOps) -> None:
+    if ops.tiling:
+        raise ValueError(
+            "mosaic() works on whole batches, so no function, filter or flat_map can follow it before batch(); put "
+            "that before mosaic(), or a function after batch()"
+        )
 
 
 def label_call(one_hot: OneHot) -> Call:

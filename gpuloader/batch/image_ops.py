@@ -2,31 +2,59 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuloader.core.rng import Draws
 from gpuloader.core.tree import Tree
 from gpuloader.ops.base import Op
+from gpuloader.ops.mosaic import Mosaic
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
-from gpuloader.plan.windows import Pairs
 
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
 _NO_KEYS = np.empty(0, np.uint64)
+
+
+Steps = tuple[tuple[Op, int], ...]  # with the salts of their draws
+
+
+class Tiling(NamedTuple):
+    """A mosaic, and the ops that its tiles take before it."""
+
+    ops: "ImageOps"
+    mosaic: Mosaic
+    salt: int
 
 
 @dataclass(frozen=True)
 class ImageOps:
     passes: PassList
-    views: tuple[tuple[tuple[Op, int], ...], ...] = ((),)  # all ops that lead to each, with the salts of their draws
+    views: tuple[Steps, ...] = ((),)  # all ops that lead to each
+    tiling: Tiling | None = None  # the rest then starts from the mosaics
+    pad_to: int | None = None
 
     def then(self, op: Op, salt: int, view: int) -> "ImageOps":
         if self.passes.store.mixed_classes:
             raise ValueError(f"{op} follows mixup(), which finishes the batch; put mixup() last")
+        if self.pad_to:
+            raise ValueError(f"{op} follows batch(pad_to={self.pad_to}), and would change the padding; put it before")
         passes = replace(op.declare(replace(self.passes, view=view)), decoded=True, view=0)
-        return ImageOps(passes, (*self.views[:view], (*self.views[view], (op, salt)), *self.views[view + 1 :]))
+        if not isinstance(op, Mosaic):
+            views = (*self.views[:view], (*self.views[view], (op, salt)), *self.views[view + 1 :])
+            return replace(self, passes=passes, views=views)
+        if self.tiling:
+            raise ValueError("the images are mosaics already; keep one mosaic()")
+        tiling = Tiling(replace(self, passes=passes), op, salt)
+        return ImageOps(PassList(decoded=True).with_store(size=op.size), tiling=tiling)
+
+    @property
+    def first_passes(self) -> PassList:
+        """Those that start from the images as they were read."""
+        return self.tiling.ops.passes if self.tiling else self.passes
 
     @property
     def random(self) -> bool:
@@ -39,7 +67,8 @@ class ImageOps:
         for ops in self.views:
             uses: Counter[str] = Counter()
             views.append({})
-            for name, values in (each for op, _ in ops for each in op.traced):
+            first = self.tiling.mosaic.traced if self.tiling else ()
+            for name, values in (*first, *(each for op, _ in ops for each in op.traced)):
                 uses[name] += 1
                 views[-1][name if uses[name] == 1 else f"{name}_{uses[name]}"] = values
         return views
@@ -49,10 +78,13 @@ class ImageOps:
         arrays = ([each.astype(np.float64) for each in plan.drawn] for plan in plans)
         return self.passes.arranged([dict(zip(*pair, strict=True)) for pair in zip(self.traced, arrays, strict=True)])
 
-    def plans(self, upright_sizes: Pairs, draws: Draws) -> list[Plan]:
+    def plans(self, start: Callable[[], AnyPlan], draws: Draws) -> list[AnyPlan]:
+        """`start` gives a plan with no edits."""
         plans = []
         for ops in self.views:
-            plans.append(plan := Plan(upright_sizes))
+            plans.append(plan := start())
             for op, salt in ops:
                 op.edit(plan, draws.keys(salt) if op.random else _NO_KEYS)
+            if self.pad_to:
+                plan.pad_to(self.pad_to)
         return plans

@@ -10,9 +10,12 @@ from gpuloader.backends.base import AllocatorHook, Batch, MemoryCap, Slot
 from gpuloader.backends.devices import create_backend
 from gpuloader.batch import doubts
 from gpuloader.batch.definition import BatchCall, Definition
+from gpuloader.batch.mosaics import with_partners
 from gpuloader.batch.reading import ImageReader, past_damage
 from gpuloader.batch.review import Review
 from gpuloader.batch.schedule import Step
+from gpuloader.batch.target_fields import present, without_ops
+from gpuloader.batch.target_steps import Run, TargetSteps
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.core import tree
 from gpuloader.core.channels import axes_to
@@ -20,9 +23,10 @@ from gpuloader.core.columns import Noise, collate, on_host
 from gpuloader.core.elements import Call, on_field
 from gpuloader.core.sequencer import Sequencer
 from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.targets import KINDS, MASK, OBJECT_KINDS
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Inline, Workers
-from gpuloader.errors import UnusableImageError
+from gpuloader.errors import SampleError, UnusableImageError
 from gpuloader.plan.job import Job, lower
 from gpuloader.plan.plan import Plan
 from gpuloader.sources.table import FileTable
@@ -49,16 +53,27 @@ class BatchMaker:
         labels = self._source.labels if isinstance(self._source, FileTable) and not self._in_python else None
         self._labels_ready = labels is not None and labels.dtype == np.int64 and labels.ndim == 1
         self.backend = create_backend(definition.setup(gpu, cap), gpu, allocator)
+        self._tiling, self._target_steps = self._ops and self._ops.tiling, None
+        if self._ops and definition.tracks_geometry:
+            parts = definition.targets, self.backend, definition.delivery, definition.source.folder
+            self._target_steps = TargetSteps(self._ops, *parts)
 
     def make(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
         """The batch is complete when this returns. Raises SampleError and DeviceMemoryError."""
         calls, passes = self._batching.calls, self._ops.passes if self._ops else None
+        tiles = with_partners(step, self._definition.order, self._tiling) if self._tiling else None
+        read = tiles.step if tiles else step
         try:
             # 1. Get the source's columns, and run the Python functions on samples.
-            columns = self._columns(step, sequencer, watch)
+            columns = self._columns(read, sequencer, watch)
             with self.backend.slot() as slot:
-                run = functools.partial(self._run, columns, step, slot, sequencer.workers, watch)
-                batch = past_damage(run, passes, slot)
+                if self._target_steps:
+                    warn, complete = functools.partial(self._warn, read), functools.partial(self._completed, step)
+                    own = Run(step.draws, slot, sequencer.workers, watch, warn, complete, not calls, tiles)
+                    batch = self._target_steps.make(columns, own)
+                else:
+                    run = functools.partial(self._run, columns, step, slot, sequencer.workers, watch)
+                    batch = past_damage(run, passes, slot)
                 # 6. Run the Python functions on the batch.
                 for index, call in enumerate(calls, 1):
                     watch.begin("python")
@@ -66,8 +81,13 @@ class BatchMaker:
                     (batch,) = sequencer.map(apply, [batch], call.parallel)
             return batch
         except UnusableImageError as error:
-            with self._source.item(step.picks[error.place]).blamed(int(error.place)):
+            place = tiles.place_in_step(error.place) if tiles else int(error.place)
+            with self._source.item(read.picks[error.place]).blamed(place):
                 raise
+        except SampleError as error:
+            if tiles and error._place is not None:
+                error._place = tiles.place_in_step(error._place)
+            raise
 
     def make_now(self, step: Step) -> Tree:
         """The fields of one batch, made on the calling thread."""
@@ -82,10 +102,10 @@ class BatchMaker:
             column, warn = tree.get(columns, "image"), functools.partial(self._warn, step)
             images = self._reader.read(column, ops.passes, backend, slot, workers, watch, damaged, warn)
             # 3. Let each op edit the plan.
-            plans = ops.plans(images.sizes, step.draws)
+            plans = ops.plans(functools.partial(Plan, images.sizes), step.draws)
             # 4. Lower the plan to a job, which decodes only the pixels that are needed.
             work = lower(ops.passes, plans, images, slot.staging)
-        job = Job(self._completed(columns, step, plans), len(step.picks), work, final=not self._batching.calls)
+        job = Job(self._completed(step, columns, plans, {}), len(step.picks), work, final=not self._batching.calls)
         # 5. Run the job.
         watch.begin("decode")
         return backend.run(job, slot, workers, watch)
@@ -96,7 +116,7 @@ class BatchMaker:
     def _columns(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Tree:
         if self._in_python:
             watch.begin("python")
-            columns = collate(self._elements(step, sequencer), keep_images=bool(self._ops))
+            columns = collate(elements := self._elements(step, sequencer), bool(self._ops), self._kept(elements[0]))
             watch.begin("plan")
         else:
             columns = self._source.columns(step.picks)
@@ -106,9 +126,18 @@ class BatchMaker:
             columns = tree.change(columns, "label", lambda labels: one_hot.encode(on_host(labels)))
         if self._review.wants_columns:
             self._review.columns(columns)
+        if not self._ops and self._definition.targets and self._definition.batching:
+            targets, most = present(self._definition.targets, columns), self._batching.max_objects
+            columns = without_ops(columns, targets, most, self._source.folder, sequencer.workers)
         if not self._ops and self._batching.transposes(columns):
             columns = self._definition.with_images(columns, functools.partial(_laid_out, self._batching.layout))
         return columns
+
+    def _kept(self, element: Tree) -> list[str]:
+        """The fields that are not simply stacked."""
+        if not (self._definition.targets and (self._ops or self._definition.batching)):
+            return []
+        return present(self._definition.targets, element).of(*(KINDS if self._ops else (MASK, *OBJECT_KINDS)))
 
     def _elements(self, step: Step, sequencer: Sequencer) -> list[Tree]:
         items, places = list(map(self._source.item, step.picks)), range(len(step.picks))
@@ -131,12 +160,12 @@ class BatchMaker:
             elements = sequencer.map(functools.partial(apply, call), places, call.parallel)
         return elements
 
-    def _completed(self, columns: Tree, step: Step, plans: Sequence[Plan]) -> Tree:
-        """With places for the images, the labels to match, and the fields that padding and tracing add."""
-        fields: dict[str, Any] = {} if step.valid is None else {"valid": step.valid}
+    def _completed(self, step: Step, columns: Tree, plans: Sequence[Plan], fields: dict[str, Any]) -> Tree:
+        """With places for the images, the labels to match, these new `fields`, and those of padding and tracing."""
+        if step.valid is not None:
+            fields["valid"] = step.valid
         if self._trace:
-            itemized = self._definition.order.itemized
-            fields["index"] = np.array([item.row for item in step.picks], np.int64) if itemized else step.picks
+            fields["index"] = step.rows
         if self._ops:
             passes = self._ops.passes
             if relabel := plans[0].relabel:

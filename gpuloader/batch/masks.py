@@ -3,7 +3,7 @@
 import contextlib
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from PIL import Image
@@ -14,7 +14,8 @@ from gpuloader.core.once import Once
 from gpuloader.core.tree import Tree
 
 _GEOMETRY = re.compile(
-    r"\w*(crop|flip|resize|rot90|rotat|affine|perspective|pad|letterbox|elastic|aug_?m)\w*(?=\()", re.IGNORECASE
+    r"\w*(crop|flip|zoom|scale_?jitter|shortest|mosaic|resize|rot90|rotat|affine|perspective|pad|letterbox|elastic|aug_?m)\w*(?=\()",
+    re.IGNORECASE,
 )
 
 
@@ -24,9 +25,13 @@ def geometry_in(step: Any) -> str | None:
     return found[0] if found else None
 
 
-def other_fields(element: Tree) -> dict[Any, Any]:
+def other_fields(element: Tree, declared: Container[str] = ()) -> dict[Any, Any]:
     if isinstance(element, Mapping):
-        return {name: element[name] for name in element if name != "image"} if "image" in element else {}
+        return (
+            {name: element[name] for name in element if name != "image" and name not in declared}
+            if "image" in element
+            else {}
+        )
     return dict(enumerate(element[1:], 1)) if tree.is_tuple(element) else {}
 
 
@@ -36,11 +41,13 @@ def warn_of_masks(image: Any, fields: dict[Any, Any], moved_by: str, once: Once)
         return
     for name, field in fields.items():
         if any(size in (each[:2], each[-2:]) for each in map(_shape, tree.leaves(field))):
+            advice = f'use ops, and put .targets({name}="mask") before them, or "image" for a second picture'
+            if not isinstance(name, str):
+                advice = 'make the elements dicts, use ops, and put .targets(mask="mask") before them'
             once.warn(
                 "mask",
                 f"field {name!r} has the image's height and width, as a mask does, but {moved_by} changes only the "
-                "image, so the two will not line up; crop, flip and resize both in one function that comes before "
-                "any op and takes the whole element",
+                f"image, so the two will not line up; {advice}",
             )
 
 

@@ -19,7 +19,7 @@ from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.axes import FIRST_TRANSPOSED
 from gpuloader.plan.job import Images
-from gpuloader.plan.passes import PassList
+from gpuloader.plan.passes import PassList, Size
 from gpuloader.plan.rgb import rgb_pitch, rgb_rows
 from gpuloader.plan.windows import Pairs
 from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
@@ -102,10 +102,18 @@ def _rgb_images(column: Rows, backend: Backend, buffer: ByteBuffer) -> Images:
         start, rows = 0, column.rows
     else:
         start, rows = rgb_rows(on_host(column).reshape(-1, width, 3), buffer), np.arange(count)
-    extents, headers = np.zeros(count, EXTENT), np.zeros(count, HEADER)
-    extents["length"] = size = height * rgb_pitch(width)
-    extents["start"], headers["height"], headers["width"] = start + rows * size, height, width
-    return Images(extents, headers, _upright_sizes(headers)[0], {}, array=column.array if kept else None)
+    return _rgb_at(start, rows, (height, width), column.array if kept else None)
+
+
+def mosaic_images(count: int, size: Size) -> Images:
+    return _rgb_at(0, np.arange(count), size, np.empty(0, np.uint8))
+
+
+def _rgb_at(start: int, rows: NDArray[np.int64], size: Size, array: NDArray[np.uint8] | None) -> Images:
+    extents, headers = np.zeros(len(rows), EXTENT), np.zeros(len(rows), HEADER)
+    extents["length"] = length = size[0] * rgb_pitch(size[1])
+    extents["start"], (headers["height"], headers["width"]) = start + rows * length, size
+    return Images(extents, headers, _upright_sizes(headers)[0], {}, array=array)
 
 
 def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, NDArray[np.uint8]]) -> NDArray[Any]:

@@ -16,7 +16,7 @@ class Review:
         self.wants_columns = not definition.ops
         if self._moved_by and any(
             "mask" in str(name) or any(len(leaf.shape) > 1 for leaf in tree.leaves(spec))
-            for name, spec in other_fields(definition.input_spec).items()
+            for name, spec in other_fields(definition.input_spec, definition.targets.kinds).items()
         ):
             with contextlib.suppress(Exception):  # a bad sample is for the run to report
                 self.sample(definition.source.element(0))
@@ -24,7 +24,7 @@ class Review:
     def sample(self, element: Tree) -> None:
         """As the ops get it."""
         moved_by, self._moved_by = self._moved_by, None
-        if moved_by and (fields := other_fields(element)):
+        if moved_by and (fields := other_fields(element, self._definition.targets.kinds)):
             warn_of_masks(tree.get(element, "image"), fields, moved_by, self._definition.once)
 
     def columns(self, columns: Tree) -> None:

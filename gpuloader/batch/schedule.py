@@ -20,11 +20,23 @@ class Step(NamedTuple):
     draws: Draws
     valid: NDArray[np.bool_] | None  # with padding only
     lap: Lap
+    bad_partners: tuple[tuple[int, int], ...] = ()  # of mosaics: the position and the tile's number, for each try
+
+    @property
+    def rows(self) -> Positions:
+        """In the source."""
+        return np.array([item.row for item in self.picks], np.int64) if self.picks.dtype == object else self.picks
 
     def at(self, places: NDArray[np.intp]) -> "Step":
         """The samples at these places, each with its own draws."""
         draws = self.draws._replace(positions=self.draws.positions[places])
-        return Step(self.picks[places], draws, None if self.valid is None else self.valid[places], self.lap)
+        valid = None if self.valid is None else self.valid[places]
+        return self._replace(picks=self.picks[places], draws=draws, valid=valid)
+
+
+def reach_of(order: Order, lap: Lap) -> int:
+    """The positions that a substitute or a mosaic's partner is drawn from."""
+    return int(min(order.size(lap), _GENERATOR_REACH if order.forward_only else _REACH))
 
 
 class Schedule:
@@ -92,8 +104,14 @@ class Schedule:
         return Step(picks, draws, positions < samples if self._batching.pad else None, lap)
 
     def with_substitute(self, step: Step, place: int, attempt: int) -> Step:
-        """Another sample of the same stream, chosen by the position alone. It keeps that position's draws."""
-        reach = min(self._samples.size(step.lap), _GENERATOR_REACH if self._samples.forward_only else _REACH)
+        """Another sample of the same stream, chosen by the position alone. It keeps that position's draws.
+
+        A place past the batch's end is a partner in a mosaic: tile 1 of each sample, then tile 2, then tile 3.
+        """
+        number, place = divmod(place, len(step.picks))
+        if number:
+            return step._replace(bad_partners=(*step.bad_partners, (int(step.draws.positions[place]), number)))
+        reach = reach_of(self._samples, step.lap)
         position = step.draws.at(place).key(salt("substitute", attempt)) % reach
         picks, valid = (
             step.picks.copy(),

@@ -14,6 +14,8 @@ def with_stage(pipeline: Pipeline, table: dict[str, Any]) -> Pipeline:
     if name in names.OPS:
         return pipeline.map(_op(table))
     del table["name"]
+    if name == "targets":  # its keys are the names of fields. TOML has no None
+        return pipeline.targets(**{key: None if value is False else value for key, value in table.items()})
     for key in {"fn", "weights"}.intersection(table):
         if isinstance(table[key], str) and (key, names.plain(table[key])) != ("weights", "balanced"):
             table[key] = _function(table[key])

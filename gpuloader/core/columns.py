@@ -1,6 +1,6 @@
 """One field of a batch before a back end has made it. It is a NumPy array, or one of these promises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,14 +105,21 @@ def stack(*values: Any) -> NDArray[Any]:
         raise UnusableImageError(
             others[0],
             f"it has shape {arrays[others[0]].shape}, but the first of its batch has {arrays[0].shape}; give all one "
-            "shape before batch(), for images with gl.center_crop(224) or gl.resize((224, 224))",
+            "shape before batch(), for images with gl.center_crop(224) or gl.resize((224, 224)); declare masks, "
+            'boxes and other values of objects with targets(), as in .targets(boxes="boxes", area="per_object")',
             replaceable=2 * len(others) < len(arrays),
         )
     return np.stack(arrays)
 
 
-def collate(elements: list[Tree], keep_images: bool) -> Tree:
-    """One tree of arrays. With `keep_images` the images stay as they are, in an array of objects."""
+def collate(elements: list[Tree], keep_images: bool, kept: Iterable[str] = ()) -> Tree:
+    """One tree of arrays. The fields in `kept`, and with `keep_images` the images, stay as they are, as objects."""
+    if kept := [name for name in kept if isinstance(elements[0], Mapping) and name in elements[0]]:
+        for place, element in enumerate(elements):
+            if missing := [name for name in kept if not (isinstance(element, Mapping) and name in element)]:
+                raise UnusableImageError(place, f"it has no {missing[0]!r}, but the first of its batch has")
+        others = collate([{**each, **dict.fromkeys(kept, 0)} for each in elements], keep_images)
+        return others | {name: objects(element[name] for element in elements) for name in kept}
     first = tree.skeleton(elements[0])
     for place, element in enumerate(elements):
         if tree.skeleton(element) != first:

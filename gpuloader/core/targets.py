@@ -1,14 +1,16 @@
 """Which fields follow the image, and as what."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 IMAGE, MASK, BOXES, KEYPOINTS, MASKS, PER_OBJECT = KINDS = (
     *("image", "mask"),
     *("boxes", "keypoints", "masks", "per_object"),
 )
+PLAIN = "plain"  # what the user has said is no target
 OBJECT_KINDS = BOXES, KEYPOINTS, MASKS, PER_OBJECT  # these have a row for each object
 MASK_FILL = 255
+LABELS = "labels"  # beside boxes, keypoints or masks, a field of this name has a value for each object
 
 FlipPairs = tuple[tuple[int, int], ...]
 
@@ -21,7 +23,14 @@ class Targets:
     required: frozenset[str] = frozenset()  # those that the user named. A function may drop the others
 
     def __bool__(self) -> bool:
-        return bool(self.kinds)
+        return any(kind != PLAIN for kind in self.kinds.values())
+
+    def among(self, names: Collection[str]) -> "Targets":
+        """For elements with these fields."""
+        kinds = {name: kind for name, kind in self.kinds.items() if name in names}
+        if LABELS in names and LABELS not in kinds and set(kinds.values()) & set(OBJECT_KINDS):
+            kinds[LABELS] = PER_OBJECT
+        return replace(self, kinds=kinds)
 
     def of(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind in kinds]

@@ -91,7 +91,7 @@ def extended(tree: Tree, fields: dict[str, Any]) -> Tree:
     if not isinstance(tree, Mapping):
         return (*(tree if is_tuple(tree) else (tree,)), *fields.values())
     if taken := [name for name in fields if name in tree]:
-        raise ValueError(f"the elements already have a field {taken[0]!r}, which pad or trace would add; rename it")
+        raise ValueError(f"the elements already have a field {taken[0]!r}, which batch() or trace would add; rename it")
     return {**tree, **fields}
 
 

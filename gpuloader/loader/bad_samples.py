@@ -55,7 +55,7 @@ class Repair:
     def mended(self, step: Step, place: int, error: SampleError) -> Step | None:
         """The step to try next, or None to give up."""
         error = SampleError(error.path, error.cause, error.index)  # without the traceback
-        if not self._bad.skips:
+        if not self._bad.skips or place >= len(step.picks):  # a mosaic's partner is always replaced
             self.errors.append(error)
             mended = self._substituted(step, place)
         elif step.valid is None:

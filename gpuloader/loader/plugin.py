@@ -9,6 +9,7 @@ from gpuloader.batch.definition import Batching, Definition
 from gpuloader.batch.host_ops import batch_call
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.schedule import Step
+from gpuloader.core.targets import OBJECT_KINDS
 from gpuloader.core.workers import Workers
 from gpuloader.loader.cursor import Cursor
 from gpuloader.loader.feed import FedPrefetcher, Substitute
@@ -73,6 +74,14 @@ def has_fixed_size(pipeline: Pipeline) -> bool:
     """Whether its images are known to have one size."""
     ops = pipeline._definition.ops
     return not ops or all(store.size for store in ops.passes.stores)
+
+
+def has_targets(pipeline: Pipeline) -> bool:
+    return bool(pipeline._definition.targets)
+
+
+def has_objects(pipeline: Pipeline) -> bool:
+    return bool(pipeline._definition.targets.of(*OBJECT_KINDS))
 
 
 def mixes(pipeline: Pipeline) -> bool:

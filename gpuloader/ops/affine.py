@@ -45,7 +45,7 @@ class RandomRotation(Op):
     def edit(self, plan: Plan, keys: Keys) -> None:
         degrees = np.interp(uniforms(keys, 1)[0], (0, 1), self.degrees)
         entries, sizes = maps.rotated(degrees, plan.sizes, self.expand, self.center)
-        plan.warp(warps(entries, draw_filters(self.interpolation, keys), self.fill), sizes)
+        plan.warp(warps(entries, draw_filters(self.interpolation, keys), self.fill), sizes, expands=self.expand)
         plan.drawn.append(degrees[:, None])
 
 

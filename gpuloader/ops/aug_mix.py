@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
+from gpuloader.core.targets import BOXES, KEYPOINTS, MASK, MASKS, Targets
 from gpuloader.ops import policy_table
 from gpuloader.ops.auto_augment import finished
 from gpuloader.ops.base import Op, child_keys
@@ -50,6 +51,9 @@ class ChainMix(Op):
     @abstractmethod
     def fill_in(self, records: NDArray[Any], weights: Shares, shares: Shares) -> None:
         """From each chain's weight among the chains, and the shares of the image and of the chains together."""
+
+    def accept(self, targets: Targets) -> None:
+        self.refuse_targets(targets, (MASK, BOXES, KEYPOINTS, MASKS), "blends copies that are warped differently")
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)

@@ -2,12 +2,14 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import MISSING
 from typing import ClassVar
 
 import numpy as np
 
 from gpuloader.core.rng import Keys, salt, sample_keys
+from gpuloader.core.targets import BOXES, Targets
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 
@@ -31,6 +33,22 @@ class Op(ABC):
     def traced(self) -> tuple[tuple[str, int], ...]:
         """For each array that `edit` adds to the plan's `drawn`: its name, and its values for each image."""
         return ()
+
+    def accept(self, targets: Targets) -> None:  # noqa: B027 (most ops take any)
+        """Raises if the op has no meaning for the fields that follow the image, or lacks one."""
+
+    def require_boxes(self, targets: Targets) -> None:
+        if not targets.of(BOXES):
+            raise ValueError(
+                f'{self} needs boxes; say which field has them before the ops, as in .targets(boxes="boxes")'
+            )
+
+    def refuse_targets(self, targets: Targets, kinds: Sequence[str], reason: str) -> None:
+        if names := targets.of(*kinds):
+            raise ValueError(
+                f"{self} {reason}, which has no meaning for the {targets.kinds[names[0]]} in {names[0]!r}; change the "
+                f"op, or leave that field behind with .targets({names[0]}=None)"
+            )
 
     def require_decoded(self, passes: PassList) -> None:
         if passes.decoded is False:

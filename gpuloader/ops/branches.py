@@ -10,9 +10,11 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
+from gpuloader.core.targets import Targets
 from gpuloader.ops.base import Op, child_keys
 from gpuloader.ops.decode import DecodeOp
 from gpuloader.ops.labels import MixUp
+from gpuloader.ops.mosaic import Mosaic
 from gpuloader.ops.normalize import Normalize
 from gpuloader.ops.views import Views
 from gpuloader.plan.passes import PassList
@@ -31,6 +33,10 @@ class RandomChoice(Op):
     @property
     def traced(self) -> tuple[tuple[str, int], ...]:
         return (self.name, 1), *(each for ops in self.branches for op in ops for each in op.traced)
+
+    def accept(self, targets: Targets) -> None:
+        for op in itertools.chain(*self.branches):
+            op.accept(targets)
 
     def declare(self, passes: PassList) -> PassList:
         self.require_decoded(passes)
@@ -78,7 +84,7 @@ def random_apply(ops: Op | Sequence[Op], p: float = 0.5) -> Op:
 
     Args:
         ops: The ops, which an image gets all or none of. They cannot include Python functions, `decode`, `normalize`,
-            `one_hot`, `mixup` or `views`.
+            `one_hot`, `mixup`, `mosaic` or `views`.
         p: The probability that an image gets them, from 0 to 1.
 
     Example:
@@ -94,7 +100,7 @@ def random_choice(ops: Sequence[Op | Sequence[Op]], p: Sequence[float] | None = 
 
     Args:
         ops: The choices. Each is an op, or a list of ops, which may be empty. They cannot include Python functions,
-            `decode`, `normalize`, `one_hot`, `mixup` or `views`.
+            `decode`, `normalize`, `one_hot`, `mixup`, `mosaic` or `views`.
         p: A weight for each choice, from 0 up. They need not add up to 1. None makes all equally likely.
 
     Example:
@@ -116,6 +122,6 @@ def random_choice(ops: Sequence[Op | Sequence[Op]], p: Sequence[float] | None = 
 
 def _branch(name: str, given: Any) -> tuple[Op, ...]:
     for op in (ops := tuple(checks.items(given))):
-        if not isinstance(op, Op) or isinstance(op, DecodeOp | Normalize | MixUp | Views):
+        if not isinstance(op, Op) or isinstance(op, DecodeOp | Normalize | MixUp | Mosaic | Views):
             raise TypeError(f"{name} got {op!r:.80}; pass ops that change one image's geometry or colours")
     return ops

@@ -9,7 +9,7 @@ from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys, below
 from gpuloader.ops.base import Op
-from gpuloader.ops.fill import Borders, Fill, borders, outside, padding_of
+from gpuloader.ops.fill import Borders, Fill, accept_padding, borders, outside, padding_of
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.warps import BLACK, Colour
@@ -25,6 +25,7 @@ class RandomCrop(Op):
     pad_if_needed: bool = False
     fill: Colour = BLACK.fill
     padding_mode: str = BLACK.mode
+    accept = accept_padding
 
     @property
     def _smallest_image(self) -> tuple[int, int]:
@@ -100,6 +101,7 @@ class CenterCrop(Op):
     size: tuple[int, int]
     fill: Colour = BLACK.fill
     padding_mode: str = BLACK.mode
+    accept = accept_padding
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuloader.core import checks
+from gpuloader.core.targets import BOXES, KEYPOINTS, MASKS, Targets
 from gpuloader.plan.warps import PADDING_MODES, Colour, Padding
 
 Fill = float | Sequence[float] | None
@@ -34,3 +35,8 @@ def borders(op: str, padding: Any, least: int) -> Borders:
         checks.integer(f"{op}'s padding", width, least, checks.MAX_SIDE) for width in (given * 4)[:4]
     )
     return left, top, right, bottom
+
+
+def accept_padding(op: Any, targets: Targets) -> None:
+    if op.padding_mode != "constant":
+        op.refuse_targets(targets, (BOXES, KEYPOINTS, MASKS), "repeats parts of the image, and so of its objects")

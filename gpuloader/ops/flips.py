@@ -1,5 +1,6 @@
 """Ops that mirror the whole image, or turn it by right angles."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from gpuloader.core import checks
 from gpuloader.core.jit import jit
 from gpuloader.core.rng import Keys, uniform, uniforms
+from gpuloader.core.targets import KEYPOINTS, Targets
 from gpuloader.ops import maps
 from gpuloader.ops.base import Op
 from gpuloader.plan.filters import NEAREST
@@ -21,6 +23,13 @@ class RandomFlip(Op):
     name = "random_flip"
     random = True
     p: float
+
+    def accept(self, targets: Targets) -> None:
+        if targets.flip_pairs is None and (names := targets.of(KEYPOINTS)):
+            logging.getLogger("gpuloader").warning(
+                f"gpuloader: {self} mirrors the keypoints in {names[0]!r}, but left and right will not change places; "
+                "name the pairs, as in .targets(flip_pairs=[(1, 2), (3, 4)]), or pass flip_pairs=[] if there are none"
+            )
 
     def declare(self, passes: PassList) -> PassList:
         self.require_decoded(passes)

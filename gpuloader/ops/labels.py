@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys
+from gpuloader.core.targets import KINDS, Targets
 from gpuloader.errors import UnusableImageError
 from gpuloader.ops.base import Op
 from gpuloader.plan.effects import FLIP, MIX, ROLL, partners
@@ -76,6 +77,9 @@ class MixUp(Op):
     p: float
     switch_p: float
     pairing: str
+
+    def accept(self, targets: Targets) -> None:
+        self.refuse_targets(targets, KINDS, "mixes two images")
 
     def declare(self, passes: PassList) -> PassList:
         self.require_decoded(passes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys
 from gpuloader.ops.base import Op
-from gpuloader.ops.fill import Borders, Fill, borders, outside, padding_of
+from gpuloader.ops.fill import Borders, Fill, accept_padding, borders, outside, padding_of
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.warps import BLACK, Colour, Padding
@@ -18,6 +18,7 @@ class Pad(Op):
     padding: Borders
     fill: Colour = BLACK.fill
     padding_mode: str = BLACK.mode
+    accept = accept_padding
 
     @property
     def _steps(self) -> list[tuple[tuple[int, int], tuple[int, int], Padding]]:

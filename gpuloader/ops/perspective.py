@@ -39,7 +39,7 @@ class RandomPerspective(Op):
         entries = _coefficients(np.where(_CORNERS, extents - 1 - inwards, inwards), extents - 1)
         # A tiny image's corners may fall in one line, and then have no map.
         entries[(draws[0] >= self.p) | ~np.isfinite(entries).all(axis=1)] = NO_WARP["map"]
-        plan.warp(warps(entries, draw_filters(self.interpolation, keys), self.fill), plan.sizes)
+        plan.warp(warps(entries, draw_filters(self.interpolation, keys), self.fill), plan.sizes, perspective=True)
         plan.drawn.append(entries)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuloader.ops.base import Op
 from gpuloader.ops.labels import MixUp
+from gpuloader.ops.mosaic import Mosaic
 from gpuloader.plan.passes import PassList
 
 
@@ -32,7 +33,7 @@ def views(*op_lists: Op | Sequence[Op]) -> Op:
 
     Args:
         *op_lists: For each view, a list of ops or a single op. They cannot include Python functions, `one_hot`,
-            `mixup` or `views`.
+            `mixup`, `mosaic` or `views`.
 
     Example:
         >>> large, small = [gl.random_resized_crop(64), gl.random_flip()], [gl.random_resized_crop(32)]
@@ -44,6 +45,6 @@ def views(*op_lists: Op | Sequence[Op]) -> Op:
     if not lists:
         raise ValueError("views() got no ops; pass a list for each view, such as [gl.random_resized_crop(224)]")
     for op in (op for ops in lists for op in ops):
-        if not isinstance(op, Op) or isinstance(op, Views | MixUp):
+        if not isinstance(op, Op) or isinstance(op, Views | MixUp | Mosaic):
             raise TypeError(f"views() got {op!r:.80}; pass lists of ops that work on one image")
     return Views(lists)

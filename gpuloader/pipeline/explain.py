@@ -9,6 +9,7 @@ from gpuloader.backends.parts import PART_BYTES
 from gpuloader.batch.definition import Definition
 from gpuloader.core import tree
 from gpuloader.core.checks import AUTOTUNE
+from gpuloader.core.targets import IMAGE, MASK, MASKS
 from gpuloader.core.tree import Tree
 from gpuloader.plan.effects import needs_table
 from gpuloader.plan.passes import Combine, Effect, PassList, Resample, Store, Warp
@@ -53,8 +54,14 @@ def _python(definition: Definition) -> list[str]:
 
 def _kernels(definition: Definition) -> list[tuple[str, str]]:
     source = definition.source if definition.input_spec else None
-    if definition.ops:
-        return _image_kernels(definition.ops.passes, definition.batch_settings.layout)
+    if ops := definition.ops:
+        kernels = (
+            [*_image_kernels(ops.first_passes, "NHWC"), ("paste", "make mosaics of those tiles")] if ops.tiling else []
+        )
+        kernels += _image_kernels(ops.passes, definition.batch_settings.layout)
+        kernels += [("all of these", f"again for {name!r}") for name in definition.targets.of(IMAGE)]
+        masks = definition.targets.of(MASK, MASKS) * len(ops.views)
+        return kernels + [("lookup", f"the nearest pixel of {name!r}, through all ops at once") for name in masks]
     if isinstance(source, Synthetic):
         return [("noise", f"make float32 {definition.batch_settings.layout} images")]
     if isinstance(source, Arrays) and not definition.image_calls:
@@ -96,7 +103,7 @@ def _memory(definition: Definition, spec: Tree) -> list[str]:
     )
     depth = "3 to 8 on a GPU" if definition.depth == AUTOTUNE else definition.depth
     lines = [f"{total / 1e6:,.1f} MB a batch; batches under way: {depth}"]
-    if definition.ops and definition.ops.passes.decode.wanted:
+    if definition.ops and definition.ops.first_passes.decode.wanted:
         lines.append(
             f"about {size * TYPICAL_WORKING_BYTES / 1e6:,.0f} MB more for each, to decode ImageNet-sized files"
         )

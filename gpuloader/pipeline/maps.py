@@ -15,12 +15,15 @@ from gpuloader.core import checks, tree
 from gpuloader.core.channels import is_rgb_planes
 from gpuloader.core.columns import ragged_kept
 from gpuloader.core.elements import Call, on_field, user_call
-from gpuloader.core.rng import Draws
+from gpuloader.core.rng import Draw, Draws
+from gpuloader.core.targets import BOXES, KEYPOINTS, KINDS
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.ops.base import Op
 from gpuloader.ops.crops import CentralCrop
 from gpuloader.ops.labels import MixUp, OneHot
+from gpuloader.ops.mosaic import Mosaic
 from gpuloader.ops.views import Views
+from gpuloader.pipeline.targets import keeping_size
 from gpuloader.pipeline.transforms import adapted
 from gpuloader.pipeline.watch import Watched
 from gpuloader.plan.passes import Effect, PassList
@@ -57,11 +60,19 @@ def with_function(definition: Definition, function: Callable[..., Any], parallel
     definition, salt = definition.salted("map")
     call = user_call(adapter := adapted(function, definition), salt, parallel)
     call = call._replace(function=Watched(call.function, function))
+    left_behind = definition.targets.of(*(KINDS if definition.has_pixel_ops else (BOXES, KEYPOINTS)))
+    if adapter is not function and left_behind and (name := geometry_in(function)):
+        raise ValueError(
+            f"{name} would move the image and leave {left_behind[0]!r} behind; use ops, which "
+            "gpuloader.plugins.torch.from_torchvision can make of it"
+        )
     if batching := definition.batching:
         whole = BatchCall(functools.partial(_call_on_batch, call), parallel)
         return replace(definition, batching=replace(batching, calls=(*batching.calls, whole)))
     if definition.has_pixel_ops:
-        definition = _with_ops_on_host(definition if adapter is function else _moving(definition, function))
+        definition = with_ops_on_host(definition if adapter is function else _moving(definition, function))
+        if definition.targets:  # the next ops may have to run on whole elements too, so all join one list
+            return replace(definition, calls=(*definition.calls, on_field("image", keeping_size(call, function))))
         return replace(definition, image_calls=(*definition.image_calls, call))
     definition = with_labels_encoded(definition)
     return replace(definition, calls=(*definition.calls, call))
@@ -80,10 +91,16 @@ def with_op(definition: Definition, op: Op | OneHot) -> Definition:
     else:
         if isinstance(op, MixUp):
             _require_mixable(definition, op)
+        if batching and (definition.targets or isinstance(op, Mosaic)):
+            raise ValueError(
+                f"{op} follows a function on batches, past which targets and mosaics cannot go; put it before"
+            )
+        if isinstance(op, Mosaic):
+            _require_tileable(definition, op)
         if batching and (before := batching.calls[-1].ops):
             batching = replace(batching, calls=batching.calls[:-1])
         else:
-            before = (None if batching else definition.ops) or _start(definition, op)
+            before = (None if batching else definition.ops) or no_ops(definition, op)
         definition, step = _extended(_moving(definition, op), before, op)
     if batching:
         call = host_ops.batch_call(step, batching.layout)
@@ -98,7 +115,7 @@ def _moving(definition: Definition, step: Any) -> Definition:
 def _extended(definition: Definition, ops: ImageOps, op: Op) -> tuple[Definition, ImageOps]:
     if not isinstance(op, Views):
         return _with_each(definition, ops, [(op,)] * len(ops.views))
-    split = ImageOps(op.declare(ops.passes), ops.views * len(op.op_lists))
+    split = replace(ops, passes=op.declare(ops.passes), views=ops.views * len(op.op_lists))
     definition, _ = definition.salted(op.name)
     salted, extended = _with_each(definition, split, op.op_lists)
     if isinstance(ops.passes.last, Effect) and len(extended.passes.resamples) > len(ops.passes.resamples):
@@ -111,13 +128,30 @@ def _with_each(definition: Definition, ops: ImageOps, op_lists: Sequence[Sequenc
     for view, own in enumerate(op_lists):
         for op in own:
             definition, salt = definition.salted(op.name)
+            op.accept(definition.targets)
             ops = ops.then(op, salt, view)
     return definition, ops
 
 
-def _with_ops_on_host(definition: Definition) -> Definition:
+def with_ops_on_host(definition: Definition) -> Definition:
+    if definition.ops and definition.targets:
+        call = host_ops.element_call(definition.ops, definition.targets, definition.source.folder)
+        return replace(definition, calls=(*definition.calls, call), image_calls=(Call(same_image),), ops=None)
     ops = (host_ops.image_call(definition.ops),) if definition.ops else ()
     return replace(definition, image_calls=(*definition.image_calls, *ops), ops=None)
+
+
+def same_image(image: Any, draw: Draw) -> Any:
+    """Stands among the image calls for ops that have moved into the calls on whole elements."""
+    return image
+
+
+def _require_tileable(definition: Definition, op: Mosaic) -> None:
+    spec = definition.input_spec
+    if not definition.targets and not isinstance(spec, Spec | None) and tree.has(spec, "label"):
+        raise ValueError(f"{op} shows four images, so one label would be wrong; use it with targets(), or use mixup()")
+    if definition.batching and definition.batching.to_original:
+        raise ValueError("to_original cannot lead back through mosaic(); drop one of the two")
 
 
 def _require_mixable(definition: Definition, op: MixUp) -> None:
@@ -150,7 +184,8 @@ def _call_on_batch(call: Call, batch: Tree, draws: Draws) -> Tree:
     return tree.map_leaves(ragged_kept, call.function(batch, draws.at(0)))
 
 
-def _start(definition: Definition, op: Op) -> ImageOps:
+def no_ops(definition: Definition, op: Op | str) -> ImageOps:
+    """What the first op, or the first after a function, is added to."""
     if Views.name in definition.salted_names:
         raise ValueError(f"{op} follows a function that follows views(); put it before that function")
     if definition.input_spec is None or definition.image_calls or (definition.batching and definition.batching.calls):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,8 +28,10 @@ from gpuloader.pipeline.maps import Mapped
 from gpuloader.pipeline.requirements import require_finite, require_unbatched
 from gpuloader.pipeline.spec import element_spec
 from gpuloader.pipeline.splits import warn_of_leak
+from gpuloader.pipeline.targets import with_targets
 
 MAX_BATCH = 65_535  # the limit of a CUDA grid's second dimension
+MAX_OBJECTS = 1 << 20
 
 
 class _Default(str):
@@ -233,6 +235,38 @@ class Pipeline:
         definition = subsets.with_subset(self._definition, rows)
         return _then(definition, f"subset({definition.order.length} rows)")
 
+    def targets(
+        self,
+        *,
+        mask_fill: float | Mapping[str, float] | None = None,
+        flip_pairs: Sequence[Sequence[int]] | None = None,
+        **kinds: str | None,
+    ) -> "Pipeline":
+        """Say which fields of the dict elements follow the image through the ops. It comes before them.
+
+        `coco`, `voc`, `yolo` and `image_pairs` declare their own. Beside boxes, keypoints or masks, a field named
+        "labels" is taken as "per_object".
+
+        Args:
+            mask_fill: The value of area that a mask gains, as from padding or a rotation; or a dict with a value for
+                each mask. None keeps what was said before, or else 255.
+            flip_pairs: The numbers of the keypoints that change places in a mirror, such as [(1, 2), (3, 4)].
+            **kinds: Each field's kind. "image" is a second picture of the same size. "mask" is (height, width) numbers,
+                an encoded file or its path. "boxes" is (n, 4) pixels: left, top, right and bottom. "keypoints" is
+                (n, k, 3): x, y and visibility. "masks" is (n, height, width). "per_object" is any other value with a
+                row for each object. None makes a field an ordinary one.
+
+        Example:
+            >>> sample = gl.from_tensors({"image": np.zeros((1, 3, 3), np.uint8), "classes": np.uint8([[1, 2, 3]])})
+            >>> moved = sample.targets(classes="mask").map(gl.random_flip(p=1), gl.pad((1, 0)))
+            >>> next(iter(gl.Loader(moved)))["classes"].tolist()
+            [[255, 3, 2, 1, 255]]
+        """
+        options = {"mask_fill": mask_fill, "flip_pairs": flip_pairs}
+        given = kinds | {name: value for name, value in options.items() if value is not None}
+        stage = f"targets({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+        return _then(with_targets(self._definition, kinds, mask_fill, flip_pairs), stage)
+
     def map(self, *ops_or_functions: Mapped, num_parallel_calls: int | None = None) -> "Pipeline":
         """Apply ops and Python functions, in the order given.
 
@@ -257,8 +291,21 @@ class Pipeline:
         names = (function_name(each) if callable(each) else repr(each) for each in ops_or_functions)
         return _then(definition, f"map({', '.join(names)})")
 
-    def batch(self, size: int, drop_remainder: bool = False, pad: bool = False, layout: str = _UNSAID) -> "Pipeline":
-        """Stack samples into batches. The images of a batch must have one size, so crop or resize them first.
+    def batch(
+        self,
+        size: int,
+        drop_remainder: bool = False,
+        pad: bool = False,
+        layout: str = _UNSAID,
+        *,
+        max_objects: int | None = None,
+        pad_to: int | None = None,
+        to_original: bool = False,
+    ) -> "Pipeline":
+        """Stack samples into batches. The images of a batch must have one size, so crop, resize or pad them.
+
+        Fields with a row for each object are padded to the most objects in the batch, "labels" with -1 and the rest
+        with 0. The new field "count" says how many of each sample's are real.
 
         Args:
             size: The samples in a batch on each rank, from 1 to 65,535.
@@ -267,6 +314,12 @@ class Pipeline:
                 then has the boolean field "valid", which is false for those samples.
             layout: The order of the images' axes: "NHWC", "NCHW" or "HWCN". They are contiguous in each. Unless you
                 pass one, channels-first images that no op follows stay NCHW.
+            max_objects: Pads to this many objects, so that the shapes are static. A sample that has more after the ops
+                raises `SampleError`.
+            pad_to: Takes images of several sizes, and pads them right and below to the largest, rounded up to a
+                multiple of this. The padding is 0, also after `normalize`, and `mask_fill` in a mask. The new field
+                "size" has each image's own height and width.
+            to_original: Whether to add the fields "to_original" and "original_size", for `original_boxes`.
 
         Example:
             >>> [(values.tolist(), valid.tolist()) for values, valid in gl.Loader(gl.range(3).batch(2, pad=True))]
@@ -278,8 +331,13 @@ class Pipeline:
             checks.flag("batch's pad", pad),
             checks.choice("batch's layout", "NHWC" if layout is _UNSAID else layout, LAYOUTS),
             lays_out=layout is not _UNSAID,
+            max_objects=None if max_objects is None else checks.integer("max_objects", max_objects, 1, MAX_OBJECTS),
+            pad_to=None if pad_to is None else checks.integer("batch's pad_to", pad_to, 1, checks.MAX_SIDE),
+            to_original=checks.flag("batch's to_original", to_original),
         )
-        stage = f"batch({size}, drop_remainder={drop_remainder}, pad={pad}, layout={batching.layout!r})"
+        options = {"max_objects": max_objects, "pad_to": pad_to, "to_original": to_original}
+        further = "".join(f", {name}={value}" for name, value in options.items() if value)
+        stage = f"batch({size}, drop_remainder={drop_remainder}, pad={pad}, layout={batching.layout!r}{further})"
         return _then(with_batching(self._definition, batching), stage)
 
     def map_and_batch(

@@ -24,7 +24,7 @@ from gpuloader.order.sample import Sample
 from gpuloader.order.shuffle import Shuffle
 from gpuloader.pipeline.balance import Balanced
 from gpuloader.pipeline.children import Child
-from gpuloader.pipeline.maps import with_labels_encoded
+from gpuloader.pipeline.maps import same_image, with_labels_encoded, with_ops_on_host
 from gpuloader.sources.sequence import element_digest, private_copy
 
 
@@ -83,19 +83,21 @@ def _ends_in_fixed_shuffle(order: Order) -> bool:
 
 
 def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Definition:
-    definition, salt = definition.salted("flat_map")
+    definition, salt = _with_targets_moved(definition).salted("flat_map")
     call, image_calls = user_call(function, salt), _image_calls(definition)
     random = any(each.random for each in (call, *definition.calls, *image_calls)) or _maps_are_impure(definition)
     judge = _Judge(call, _child, with_labels_encoded(definition).calls, image_calls, bool(definition.calls))
     order = FlatMap(definition.order, Prescan(definition.order, definition.source, Call(judge, random), object))
-    return replace(definition, order=order, calls=(), image_calls=(), ops=None, one_hot=None, moved_by=None)
+    targets = replace(definition.targets, required=frozenset())  # the new elements need not have those fields
+    emptied = replace(definition, calls=(), image_calls=(), ops=None, one_hot=None, moved_by=None)
+    return replace(emptied, order=order, targets=targets)
 
 
 def _prescan(
     definition: Definition, name: str, function: Callable[..., Any], dtype: type
 ) -> tuple[Definition, Prescan]:
     """The function must judge the draws that are delivered, so those that it sees are fixed first."""
-    definition, salt = definition.salted(name)
+    definition, salt = _with_targets_moved(definition).salted(name)
     call, check = user_call(function, salt), functools.partial(_scalar, function, dtype)
 
     def prescan(given: Definition, image_calls: tuple[Call, ...]) -> Prescan:
@@ -114,9 +116,14 @@ def _prescan(
         definition = _with_fixed_draws(
             definition, (*definition.calls, *(on_field("image", each) for each in image_calls))
         )
-        definition = replace(definition, image_calls=(Call(_same_image),), ops=None)
+        definition = replace(definition, image_calls=(Call(same_image),), ops=None)
         return definition, prescan(definition, ())
     return definition, blind
+
+
+def _with_targets_moved(definition: Definition) -> Definition:
+    """A function that judges an element after ops must see its boxes where they are then."""
+    return with_ops_on_host(definition) if definition.targets else definition
 
 
 def _with_fixed_draws(definition: Definition, calls: tuple[Call, ...]) -> Definition:
@@ -125,10 +132,6 @@ def _with_fixed_draws(definition: Definition, calls: tuple[Call, ...]) -> Defini
 
 def _refuse_image(image: Any, draw: Draw) -> Any:
     raise _RandomImageError("the function reads the image only now and then; put its stage before the random ops")
-
-
-def _same_image(image: Any, draw: Draw) -> Any:
-    return image
 
 
 def _image_calls(definition: Definition) -> tuple[Call, ...]:

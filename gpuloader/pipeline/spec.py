@@ -16,6 +16,7 @@ from gpuloader.core.columns import as_array
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
+from gpuloader.pipeline import target_spec
 
 _TRIED_SAMPLES, _MOST_BAD_SAMPLES = 8, 16  # the second for one place in a batch
 _BOOL, _INT, _FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
@@ -28,9 +29,10 @@ def element_spec(
     passes, batching = definition.ops and definition.ops.passes, definition.batch_settings
     sized = passes and all(store.size for store in passes.stores)
     left_open = not sized and (definition.image_calls or (passes and passes.resamples_effects))
-    if definition.input_spec is None or batching.calls or left_open:
+    left_open = left_open and not (definition.ops and definition.ops.pad_to and not definition.image_calls)
+    if definition.input_spec is None or batching.calls or left_open or target_spec.needs_a_trial(definition):
         gpu = gpu if batching.calls else None
-        return call_on(gpu, lambda: _tried(definition, batch_sizes, trace, gpu))
+        return target_spec.loosened(definition, call_on(gpu, lambda: _tried(definition, batch_sizes, trace, gpu)))
     return _derived(definition, batching.size if len(batch_sizes) == 1 else None, trace)
 
 
@@ -60,19 +62,22 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
         spec = tree.change(spec, "label", lambda old: Spec(one_hot.shape(old.shape), _FLOAT))
     if passes and passes.store.mixed_classes:
         spec = tree.put(spec, "label", Spec((passes.store.mixed_classes,), _FLOAT))
-    spec, added = tree.map_leaves(batched, spec), {"valid": Spec((), _BOOL)} if definition.batch_settings.pad else {}
+    spec, added = target_spec.derived(definition, spec)
+    spec = tree.map_leaves(batched, spec)
+    if definition.batch_settings.pad:
+        added["valid"] = Spec((), _BOOL)
     if trace:
         added["index"] = Spec((), _INT)
     if passes:
         images = [laid_out(batched(Spec((*(each.size or (None, None)), 3), each.dtype))) for each in passes.stores]
-        spec = tree.put(spec, "image", passes.arranged(images))
+        spec = target_spec.with_second_images(definition, tree.put(spec, "image", passes.arranged(images)))
         traced = {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if trace else {}
         added |= {name: passes.arranged([each] * len(passes.stores)) for name, each in traced.items()}
         if trace and definition.ops and any(drawn := definition.ops.traced):
             views = [{name: Spec((values,), np.dtype(np.float64)) for name, values in own.items()} for own in drawn]
             added["drawn"] = passes.arranged([*views])
     elif definition.batch_settings.transposes(spec):
-        spec = tree.change(spec, "image", laid_out)
+        spec = definition.with_images(spec, laid_out)
     return tree.extended(spec, tree.map_leaves(batched, added))
 
 

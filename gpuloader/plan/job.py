@@ -1,5 +1,6 @@
 """A job: all that a back end needs to make one batch, as arrays. Plans are lowered to it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpuloader.plan.passes import PassList, Size
 from gpuloader.plan.plan import Entry, Plan
 from gpuloader.plan.regions import find_regions
 from gpuloader.plan.rgb import rgb_rows
+from gpuloader.plan.warps import Colour
 from gpuloader.plan.windows import Pairs, whole
 
 Records = tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]  # a job's extents, headers, regions and axes
@@ -27,7 +29,7 @@ class Images(NamedTuple):
     sizes: Pairs  # upright
     pixels: dict[int, NDArray[np.uint8]]  # by place; they enter the buffer once their crop is known
     host_decoded: int = 0
-    array: NDArray[np.uint8] | None = None  # if the extents are in the back end's copy of this, not in the buffer
+    array: NDArray[np.uint8] | None = None  # if the extents are in the back end's copy of this; if empty, in mosaics
 
 
 class StoreRecords(NamedTuple):
@@ -68,14 +70,25 @@ class ImageJob(NamedTuple):
         return ImageJob._make((*own, axes, effects, by_pass, self.stores, self.host_decoded, self.array))
 
 
+class TileJob(NamedTuple):
+    """What makes the images that the passes start from, if those are mosaics."""
+
+    images: ImageJob
+    pastes: NDArray[Any]  # (batch, 4)
+    size: Size
+    fill: Colour
+
+
 class Job(NamedTuple):
     columns: Tree  # with an Output in the place of each view of the images
     samples: int
     images: ImageJob | None = None
     final: bool = True  # if not, a function on the batch gets the result, and the consumer does not
+    tiles: TileJob | None = None
+    first_field: int = 0  # the arrays that earlier jobs have made for the same batch
 
 
-def lower(passes: PassList, plans: list[Plan], images: Images, buffer: ByteBuffer) -> ImageJob:
+def lower(passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteBuffer) -> ImageJob:
     headers, rows, stores, by_pass = images.headers, passes.rows, [], {}
     axes = np.empty((len(passes.sizing), len(headers), 2), AXIS)
     effects = np.empty((len(passes.effects), len(headers)), EFFECT)

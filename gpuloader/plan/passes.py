@@ -135,6 +135,9 @@ class PassList:
         joined = self if isinstance(self.last, Resample) else self._then(Resample(self.store.reads))
         return joined.with_store(size=size)
 
+    def pad_to(self) -> "PassList":
+        return self.crop(None).with_store(erasures=self.store.erasures + 2 * bool(self.store.normalization))
+
     def resize(self, size: Size | None, filter_name: str) -> "PassList":
         if isinstance(self.last, Resample) and not self.last.filter:
             return self.with_pass(self.store.reads, Resample(self.last.reads, filter_name)).with_store(size=size)

@@ -40,6 +40,7 @@ class Plan:
         windows = whole(sizes)
         self.records: list[list[Windows] | Effects | Entry] = [[windows]]
         self.sizes = sizes  # height and width after the edits so far
+        self.unpadded: Pairs | None = None  # the sizes before `pad_to`
         self.active: Flags | None = None  # if not all: the images that edits apply to
         self.normalized = False
         self.erasures: list[NDArray[Any]] = []  # for each box, a record for each image
@@ -60,17 +61,25 @@ class Plan:
     def crop(self, corners: Pairs, sizes: Pairs, padding: Padding = BLACK) -> None:
         corners, sizes = self._if_active(corners, 0), self._if_active(sizes, self.sizes)
         if padding == BLACK:
-            windows = self._open_resample()[-1]
-        else:
-            if isinstance(self.records[-1], list):  # so that only what the Warp reads is decoded
-                first, end = needed_for_padding(corners, sizes, self.sizes)
-                self.crop(first, end - first)
-                corners = corners - first
-            self.records.append(Entry(moves(corners, padding.fill), sizes))
-            windows = whole(self.sizes)  # only for the trace
-        self._trace.follow(windows)
-        crop(windows, corners, sizes)
-        self.sizes = sizes
+            self._crop(self._open_resample()[-1], corners, sizes)
+            return
+        if isinstance(self.records[-1], list):  # so that only what the Warp reads is decoded
+            first, end = needed_for_padding(corners, sizes, self.sizes)
+            self._crop(self.records[-1][-1], first, end - first)
+            corners = corners - first
+        self.records.append(Entry(moves(corners, padding.fill), sizes))
+        self._crop(whole(self.sizes), corners, sizes)  # these windows are only for the trace
+
+    def pad_to(self, multiple: int) -> None:
+        """Give all images the size of the largest, rounded up. After `normalize`, two erasures make the rest 0."""
+        (heights, widths), self.unpadded = self.sizes.T, self.sizes
+        canvas = np.tile(-(-self.sizes.max(axis=0) // multiple) * multiple, (len(heights), 1))
+        self._crop(self._open_resample()[-1], np.zeros_like(canvas), canvas)
+        if self.normalized:
+            below, right = np.zeros((2, len(canvas)), ERASURE)
+            below["top"], (below["bottom"], below["right"]) = heights, canvas.T
+            right["left"], right["bottom"], right["right"] = widths, heights, canvas[:, 1]
+            self.erasures += [below, right]
 
     def resize(self, sizes: Pairs, filters: ArrayLike) -> None:
         """`filters` is one number, or one for each image."""
@@ -87,7 +96,7 @@ class Plan:
         if isinstance(self.records[-1], np.ndarray):
             heights, widths = self.sizes.T
             mirror = (-1, 0, widths, 0, 1, 0) if axis == HORIZONTAL else (1, 0, 0, 0, -1, heights)
-            self.effect(effects(np.where(chosen, Kind.AFFINE, Kind.NONE), *mirror))
+            self.records.append(effects(np.where(chosen, Kind.AFFINE, Kind.NONE), *mirror))
         else:
             flip(windows := self._open_resample()[-1], chosen, axis)
             if not self._trace.interrupted:
@@ -95,7 +104,8 @@ class Plan:
         if self._trace.interrupted and axis == HORIZONTAL:
             self._trace.flip_after_interruption(chosen)
 
-    def warp(self, records: Warps, sizes: Pairs) -> None:
+    def warp(self, records: Warps, sizes: Pairs, perspective: bool = False, expands: bool = False) -> None:
+        """The flags are those of a `Warping`, for the fields that follow the image."""
         self.sizes = self._if_active(sizes, self.sizes)
         self.records.append(Entry(self._if_active(records, NO_WARP), self.sizes))
         self._trace.interrupted = True
@@ -123,6 +133,11 @@ class Plan:
 
     def trace(self) -> tuple[NDArray[np.int64], Flags]:
         return self._trace.shown()
+
+    def _crop(self, windows: Windows, corners: Pairs, sizes: Pairs) -> None:
+        self._trace.follow(windows)
+        crop(windows, corners, sizes)
+        self.sizes = sizes
 
     def _if_active(self, values: NDArray[Any], others: ArrayLike) -> NDArray[Any]:
         if self.active is None:

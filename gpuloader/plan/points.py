@@ -54,6 +54,11 @@ def matrices_of(transform: Transform, before: Pairs) -> Floats:
     return matrices
 
 
+def product(later: Floats, earlier: Floats) -> Floats:
+    """Without BLAS, whose rounding varies by processor."""
+    return (later[:, :, :, None] * earlier[:, None]).sum(axis=2)  # type: ignore[no-any-return]
+
+
 def inverses(matrices: Floats) -> Floats:
     """In closed form, since a solver's rounding would vary by processor."""
     first, second, third = matrices.transpose(1, 0, 2)
@@ -62,14 +67,17 @@ def inverses(matrices: Floats) -> Floats:
 
 
 def move(values: Floats, owners: Indexes, matrices: Floats, sizes: Pairs, flips: bool, pairs: FlipPairs | None) -> None:
-    """Boxes of shape (n, 4), or keypoints of shape (n, k, 3), in place. `flips`: the matrices only mirror and turn."""
+    """Boxes of shape (n, 4), or keypoints of shape (n, k, 3), in place, unless their owner is -1.
+
+    `flips` says that the matrices only mirror and turn.
+    """
     if values.ndim == 2:
         _move_boxes(values, owners, matrices, sizes)
         return
     _move_keypoints(values, owners, matrices, sizes, 0.5 * flips)
-    if flips and pairs:
+    if flips and pairs and len(values):
         mirrors = matrices[:, 0, 0] * matrices[:, 1, 1] < matrices[:, 0, 1] * matrices[:, 1, 0]
-        (left, right), chosen = np.transpose(pairs), np.flatnonzero(mirrors[owners])[:, None]
+        (left, right), chosen = np.transpose(pairs), np.flatnonzero(mirrors[owners] & (owners >= 0))[:, None]
         values[chosen, left], values[chosen, right] = values[chosen, right], values[chosen, left]
 
 
@@ -106,6 +114,8 @@ def _mapped(matrix: Floats, x: float, y: float) -> tuple[float, float]:
 @jit
 def _move_boxes(boxes: Floats, owners: Indexes, matrices: Floats, sizes: Pairs) -> None:
     for index in range(len(boxes)):
+        if owners[index] < 0:
+            continue
         box, matrix, size = boxes[index], matrices[owners[index]], sizes[owners[index]]
         # A box that is inside out must not come back with an area.
         xs, ys = (box[0], max(box[0], box[2])), (box[1], max(box[1], box[3]))
@@ -120,6 +130,8 @@ def _move_boxes(boxes: Floats, owners: Indexes, matrices: Floats, sizes: Pairs) 
 def _move_keypoints(points: Floats, owners: Indexes, matrices: Floats, sizes: Pairs, centre: float) -> None:
     """torchvision flips a keypoint as the number of a pixel, whose `centre` is half a pixel further on."""
     for index in range(len(points)):
+        if owners[index] < 0:
+            continue
         matrix, size = matrices[owners[index]], sizes[owners[index]]
         for number in range(points.shape[1]):
             point = points[index, number]

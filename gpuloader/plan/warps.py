@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpuloader.core.jit import helper, i64
 from gpuloader.plan.filters import NEAREST
 from gpuloader.plan.windows import Pairs
 
@@ -48,3 +49,19 @@ def needed_for_padding(corners: Pairs, sizes: Pairs, extents: Pairs) -> tuple[Pa
     ends = corners + sizes
     first = np.minimum(corners, extents - 1 - np.maximum(ends - extents, 0))
     return np.maximum(first, 0), np.minimum(np.maximum(ends, 1 - corners), extents)
+
+
+@helper
+def reflected(position: int, length: int, repeats: int = 0) -> int:
+    """Mirrors a position back inside. With `repeats` 1 the edge's own pixel is mirrored too."""
+    period = max(2 * (length - 1 + repeats), 1)
+    position %= period
+    return min(position, period - repeats - position)
+
+
+@helper
+def padded_position(position: int, length: int, kind: int) -> int:
+    """-1 for the fill."""
+    if kind == CONSTANT:
+        return position if 0 <= position < length else -1
+    return min(max(position, 0), length - 1) if kind == EDGE else reflected(position, length, i64(kind == SYMMETRIC))

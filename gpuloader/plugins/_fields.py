@@ -4,10 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuloader.core.tree import Tree
-from gpuloader.loader.plugin import PluginLoader
+from gpuloader.loader.plugin import PluginLoader, has_targets
+from gpuloader.pipeline import Pipeline
 
 DEFAULT: Any = ...
 Fields = Sequence[str] | Mapping[str, str] | None
+
+
+def chosen_fields(pipeline: Any, fields: Any) -> Any:
+    """(images, labels) would leave the targets out."""
+    return None if fields is DEFAULT and isinstance(pipeline, Pipeline) and has_targets(pipeline) else fields
 
 
 def check_fields(loader: PluginLoader, fields: Fields) -> None:

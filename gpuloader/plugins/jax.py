@@ -16,10 +16,10 @@ from gpuloader.core import tree
 from gpuloader.core.columns import is_numeric
 from gpuloader.core.outcome import shielded
 from gpuloader.core.tree import Tree
-from gpuloader.loader.plugin import PluginLoader
+from gpuloader.loader.plugin import PluginLoader, batching_of, has_fixed_size, has_objects
 from gpuloader.pipeline import Pipeline
 from gpuloader.plugins._dlpack import Complete
-from gpuloader.plugins._fields import DEFAULT, arrange, check_fields
+from gpuloader.plugins._fields import DEFAULT, arrange, check_fields, chosen_fields
 from gpuloader.plugins._wrapper import Wrapper
 
 __all__ = ["DataLoader"]
@@ -40,7 +40,8 @@ class DataLoader(Wrapper):
             does. The loader then yields global arrays. Batches must all be full, and divide evenly among the
             process's shards. None yields this process's batch on one device.
         fields: The names of the fields to yield, as a tuple. None yields the whole dict. If not given, it yields
-            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys.
+            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys or
+            has targets.
         device: Where to make the batches: "auto", "cpu", "cuda" or "cuda:N". Without a number, the GPU is this
             process's first in `sharding`, or else JAX's default device.
         **options: The other arguments of `Loader`, such as `seed`. Unless given, `rank` and `world_size` come from
@@ -63,7 +64,7 @@ class DataLoader(Wrapper):
         device: Any = "auto",
         **options: Any,
     ) -> None:
-        self._fields, self._mesh = fields, sharding and _MeshLayout(sharding)
+        self._fields, self._mesh = chosen_fields(pipeline, fields), sharding and _MeshLayout(sharding)
         rank, world_size = self._mesh.rank_and_count() if self._mesh else (jax.process_index(), jax.process_count())
         ranks: dict[str, Any] = {"rank": 0 if options.get("world_size") == 1 else rank, "world_size": world_size}
         self._loader = PluginLoader(pipeline, _resolve(device, sharding), **ranks | options)
@@ -71,6 +72,11 @@ class DataLoader(Wrapper):
         check_fields(self._loader, fields)
         if self._mesh:
             self._mesh.require_even(self._loader.cursor.schedule(0).batch_sizes, self._loader.drops_samples)
+            if world_size > 1 and _shapes_vary(pipeline):
+                raise ValueError(
+                    "the processes' batches would differ in shape, and so cannot be one array; write "
+                    "batch(size, max_objects=100), and give the images a fixed size in place of pad_to"
+                )
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch, or the rest of a restored one."""
@@ -176,6 +182,15 @@ def _copy(arrays: list[Any], bfloat16: tuple[bool, ...]) -> tuple[list[Any], Any
     """Also returns a token that is ready when the copies are, since they may be donated before then."""
     typed = (array.view(jnp.bfloat16) if as_bits else array for array, as_bits in zip(arrays, bfloat16, strict=True))
     return list(map(jnp.copy, typed)), arrays[0].ravel()[:1] != 0
+
+
+def _shapes_vary(pipeline: Pipeline) -> bool:
+    batching = batching_of(pipeline)
+    if batching is None:
+        return False
+    return bool(batching.pad_to and not has_fixed_size(pipeline)) or (
+        has_objects(pipeline) and not batching.max_objects
+    )
 
 
 def _is_array(value: Any) -> bool:

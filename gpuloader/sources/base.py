@@ -19,6 +19,7 @@ class Source(ABC):
     spec: Tree | None = None  # of one element; None if only reading tells
     classes: tuple[str, ...] | None = None
     targets = Targets()
+    folder = ""  # what a relative path in a target counts from
     parallel = AUTOTUNE  # how many elements may be read at once
 
     @abstractmethod

@@ -85,11 +85,14 @@ def file_table(
     classes: Classes | None,
     fields: Mapping[str, Field],
     notes: Notes,
+    folder: str = "",
 ) -> FileTable:
     """`paths` are absolute, or URLs."""
     # Local paths share at least their first slash.
     kind = FileTable if paths.root.tobytes().startswith(b"/") else UrlTable
-    return kind(description, *paths, labels, classes, fields, notes)
+    table = kind(description, *paths, labels, classes, fields, notes)
+    table.folder = folder
+    return table
 
 
 def pack_paths(paths: Joined) -> PackedPaths:

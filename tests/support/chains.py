@@ -102,12 +102,12 @@ class Replay:
 
     def __call__(self, image, ops):
         for op in ops:
-            image = _applied(op, image, self._draws.keys(salt(op.name, self._uses[op.name])))
+            image = applied(op, image, self._draws.keys(salt(op.name, self._uses[op.name])))
             self._uses[op.name] += 1
         return image
 
 
-def _applied(op, image, keys):
+def applied(op, image, keys):
     # A plan of this op and this image alone tells what was drawn, so no chain or batch can sway it.
     op.edit(plan := Plan(np.array([image.size[::-1]])), keys)
     (box,), (flipped,) = plan.trace()
@@ -115,7 +115,7 @@ def _applied(op, image, keys):
     match op.name:
         case "random_apply" | "random_choice":
             for branch, inner, own_keys in op.keyed_ops(keys):
-                image = _applied(inner, image, own_keys) if [branch] == drawn else image
+                image = applied(inner, image, own_keys) if [branch] == drawn else image
             return image
         case "center_crop":
             return timm.center_crop_or_pad(image, op.size, op.fill, op.padding_mode)

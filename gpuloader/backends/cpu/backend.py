@@ -7,8 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from gpuloader.backends.base import Backend, Batch, Setup
-from gpuloader.backends.cpu.runner import PassRunner
+from gpuloader.backends.cpu.batch_memory import BatchMemory
+from gpuloader.backends.cpu.lookup import make_masks
+from gpuloader.backends.cpu.paste import paste
+from gpuloader.backends.cpu.runner import PassRunner, on_all_threads
 from gpuloader.core import tree
 from gpuloader.core.byte_buffer import ALIGNMENT, ByteBuffer, aligned_bytes
 from gpuloader.core.columns import Noise, Output, as_array, is_numeric, on_host
@@ -16,7 +21,9 @@ from gpuloader.core.noise import draw_noise
 from gpuloader.core.pool import Pool
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
-from gpuloader.plan.job import Job
+from gpuloader.plan.job import Job, TileJob
+from gpuloader.plan.lookup import Lookup
+from gpuloader.plan.rgb import rgb_pitch
 
 
 @dataclass
@@ -28,6 +35,8 @@ class CpuBackend(Backend):
     def __init__(self, setup: Setup) -> None:
         self.depths, self._batched, self._slots = setup.depths, setup.batch_size is not None, Pool(_Slot)
         self._runner = setup.passes and PassRunner(setup.passes, setup.layout, self.depths[-1] + 2)
+        self._tiles = setup.tiles and PassRunner(setup.tiles, "NHWC", self.depths[-1])
+        self._mosaics, self._masks = BatchMemory(self.depths[-1]), BatchMemory(self.depths[-1] + 2)
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[_Slot]:
@@ -37,18 +46,35 @@ class CpuBackend(Backend):
         self._slots.put(slot)
 
     def run(self, job: Job, slot: _Slot, workers: Workers, watch: Stopwatch) -> Batch:
-        views = self._runner.run(job.images, slot.staging.data, workers) if self._runner and job.images else []
-        fields = tree.map_leaves(functools.partial(self._array, views), job.columns)
+        data = self._pasted(job.tiles, slot.staging.data, workers) if job.tiles else slot.staging.data
+        views = self._runner.run(job.images, data, workers) if self._runner and job.images else []
+        fields = tree.map_leaves(functools.partial(self._array, views, workers), job.columns)
         return Batch(fields, job.samples, job.images.host_decoded if job.images else 0)
 
     def release(self) -> None:
         self._slots.clear()
-        if self._runner:
-            self._runner.release()
+        for each in self._runner, self._tiles, self._mosaics, self._masks:
+            if each:
+                each.release()
 
-    def _array(self, views: list[Any], column: Any) -> Any:
+    def _pasted(self, job: TileJob, files: Any, workers: Workers) -> Any:
+        assert self._tiles
+        (tiles,), (height, width), count = self._tiles.run(job.images, files, workers), job.size, len(job.pastes)
+        mosaics, fill = (
+            self._mosaics.take(count * height * rgb_pitch(width)),
+            np.tile(np.array(job.fill, np.uint8), width + 3),
+        )
+        rows = mosaics.reshape(count, height, -1), tiles.reshape(*tiles.shape[:2], -1)
+        on_all_threads([(paste, *rows, job.pastes, fill)], count, workers)
+        return mosaics
+
+    def _array(self, views: list[Any], workers: Workers, column: Any) -> Any:
         if isinstance(column, Output):
             array = views[column.view]
+        elif isinstance(column, Lookup):
+            size = math.prod(column.shape) * column.dtype.itemsize
+            array = self._masks.take(size).view(column.dtype).reshape(column.shape) if size else _aligned_empty(column)
+            make_masks(column, array, workers)
         elif isinstance(column, Noise):
             array = _aligned_empty(column)
             draw_noise(column.keys, array.transpose(*map(column.layout.index, "NHWC")))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpuloader.backends.cpu.levels import blend
 from gpuloader.core.jit import helper
 from gpuloader.plan.effects import BLUR_BITS
+from gpuloader.plan.warps import reflected
 
 Bytes = NDArray[np.uint8]
 i32 = np.int32
@@ -23,14 +24,6 @@ def sharpen(target: Bytes, source: Bytes, factor: np.float32) -> None:
             ring = i32(above[x]) + above[x + 1] + above[x + 2] + row[x] + row[x + 2] + below[x] + below[x + 1]
             smooth = np.uint16(ring + below[x + 2] + 5 * row[x + 1] + 6) // np.uint16(13)
             result[x] = blend(smooth, row[x + 1], factor)
-
-
-@helper
-def reflected(position: int, length: int, repeats: int = 0) -> int:
-    """Mirrors a position back inside. With `repeats` 1 the edge's own pixel is mirrored too."""
-    period = max(2 * (length - 1 + repeats), 1)
-    position %= period
-    return min(position, period - repeats - position)
 
 
 @helper

@@ -96,7 +96,7 @@ class PassRunner:
                 data, area = (scratch, areas[source]) if source else (files, _DECODED)
                 if (damaged := self._resample(job, data, area, settings, memory, starts, workers)) < len(job.headers):
                     return damaged
-            _on_all_threads([self._call(run, job, areas, scratch) for run in planar], len(job.headers), workers)
+            on_all_threads([self._call(run, job, areas, scratch) for run in planar], len(job.headers), workers)
         return len(job.headers)
 
     def _call(self, run: Planar, job: ImageJob, areas: dict[int, Area], scratch: Bytes) -> Call:
@@ -128,10 +128,10 @@ class PassRunner:
             bits, kind = output.reshape(-1).view(f"u{output.itemsize}"), OUTPUT_TYPES.index(output.dtype.name)
             images = view[: output.size].reshape(batch, 3, *records.size)
             calls.append((finish, bits, images, store.levels, *records.arrays(batch), layout, kind))
-        _on_all_threads(calls, batch, workers)
+        on_all_threads(calls, batch, workers)
 
 
-def _on_all_threads(calls: list[Call], count: int, workers: Workers) -> None:
+def on_all_threads(calls: list[Call], count: int, workers: Workers) -> None:
     """Every thread makes every call. A cursor for each call deals out its images."""
     if bound := [functools.partial(kernel, *arguments, np.zeros(1, np.int64)) for kernel, *arguments in calls]:
         workers.map(lambda own: [call() for call in own], [bound] * min(workers.threads, count))

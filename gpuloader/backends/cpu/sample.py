@@ -49,7 +49,7 @@ def _fixed(value: float) -> int:
 
 
 @helper
-def _in_fixed_point(entries: Map, height: int, width: int) -> bool:
+def in_fixed_point(entries: Map, height: int, width: int) -> bool:
     """Pillow steps through the source in 16.16 fixed point, unless the map keeps the axes or leaves that range."""
     (a, b, c, d, e, f, _, _), most = entries, 0.0
     for corner in range(4):
@@ -59,9 +59,28 @@ def _in_fixed_point(entries: Map, height: int, width: int) -> bool:
 
 
 @helper
+def nearest_position(across: float, down: float, move: float, fixed_point: bool, y: int, x: int) -> float:
+    """Where one row of a map leads a single pixel, as `_nearest` reaches it in steps."""
+    if fixed_point:
+        return float(_fixed(move + across * 0.5 + down * 0.5) + y * _fixed(down) + x * _fixed(across) >> 16)
+    start = move + down * 0.5 + across * 0.5
+    product = start + down * y + across * x
+    # The rounding of the steps can matter only close to a whole number, and sums of whole numbers are exact.
+    drift = (x + y + 4) * (abs(start) + abs(down * y) + abs(across * x)) * 2.0**-52
+    whole = start == np.floor(start) and across == np.floor(across) and down == np.floor(down)
+    if drift < 0.25 and (whole or np.floor(product - drift) == np.floor(product + drift)):
+        return product
+    for _ in range(y if down else 0):
+        start += down
+    for _ in range(x if across else 0):
+        start += across
+    return start
+
+
+@helper
 def _nearest(result: Bytes, packed: Words, height: int, width: int, entries: Map, colour: Colour) -> None:
     (_, rows, columns), (a, b, c, d, e, f, _, _) = result.shape, entries
-    fixed_point, fill = _in_fixed_point(entries, rows, columns), np.uint32(colour[0] | colour[1] << 8 | colour[2] << 16)
+    fixed_point, fill = in_fixed_point(entries, rows, columns), np.uint32(colour[0] | colour[1] << 8 | colour[2] << 16)
     left, top, right, down = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5), _fixed(a), _fixed(d)
     row_x, row_y = c + b * 0.5 + a * 0.5, f + e * 0.5 + d * 0.5
     for y in range(rows):

@@ -5,21 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.convolve import reflected
 from gpuloader.backends.cpu.effect import Area, image_at
 from gpuloader.backends.cpu.sample import colour_of, new_room, sample
 from gpuloader.core.jit import fetch_add, helper, i64, jit_nogil
-from gpuloader.plan.warps import AFFINE, CONSTANT, EDGE, PERSPECTIVE, SYMMETRIC
+from gpuloader.plan.warps import AFFINE, PERSPECTIVE, padded_position
 
 Bytes = NDArray[np.uint8]
-
-
-@helper
-def _source(position: int, length: int, kind: int) -> int:
-    """-1 for the fill."""
-    if kind == CONSTANT:
-        return position if 0 <= position < length else -1
-    return min(max(position, 0), length - 1) if kind == EDGE else reflected(position, length, i64(kind == SYMMETRIC))
 
 
 @helper
@@ -27,14 +18,14 @@ def _pad(result: Bytes, plane: Bytes, top: int, left: int, kind: int, fill: int)
     (height, width), columns = plane.shape, result.shape[1]
     first, end = min(max(-left, 0), columns), min(max(width - left, 0), columns)  # of the columns inside the image
     for y in range(len(result)):
-        from_y, target = _source(top + y, height, kind), result[y]
+        from_y, target = padded_position(top + y, height, kind), result[y]
         row, copied = plane[from_y], end - first if from_y >= 0 else 0
         inner, inner_source = target[first:], row[first + left :]
         for x in range(copied):
             inner[x] = inner_source[x]
         for index in range(columns - copied):
             x = index if index < first else index + copied
-            from_x = _source(left + x, width, kind)
+            from_x = padded_position(left + x, width, kind)
             target[x] = row[from_x] if min(from_y, from_x) >= 0 else fill
 
 

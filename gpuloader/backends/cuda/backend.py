@@ -19,6 +19,8 @@ from gpuloader.backends.cuda.allocator import RecyclingAllocator
 from gpuloader.backends.cuda.budget import plan_budget
 from gpuloader.backends.cuda.device import nearby_cores, on_gpu
 from gpuloader.backends.cuda.fields import Staged, stage_field
+from gpuloader.backends.cuda.lookup import stage_masks
+from gpuloader.backends.cuda.paste import MosaicRunner
 from gpuloader.backends.cuda.resident import Resident
 from gpuloader.backends.cuda.runner import PassRunner
 from gpuloader.backends.cuda.shortage import once, retrying
@@ -31,6 +33,7 @@ from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.job import ImageJob, Job
+from gpuloader.plan.lookup import Lookup
 
 
 class CudaBackend(Backend):
@@ -46,6 +49,7 @@ class CudaBackend(Backend):
         self._slots = Pool(functools.partial(Slot, budget.arena_bytes if budget else None, reclaim))
         # Loading kernels takes device memory too.
         self._runner = setup.passes and retrying(self._reclaim, PassRunner, setup.passes, setup.layout, gpu, budget)
+        self._mosaics = setup.tiles and retrying(self._reclaim, MosaicRunner, setup.tiles, gpu)
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[Slot]:
@@ -113,7 +117,7 @@ class CudaBackend(Backend):
         def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
             shape = shape[not self._batched :]
             if job.final:
-                array, address = self._allocator.allocate(len(arrays), shape, dtype, slot.stream)
+                array, address = self._allocator.allocate(job.first_field + len(arrays), shape, dtype, slot.stream)
             else:
                 array = cupy.empty(shape, dtype)
                 address = array.data.ptr
@@ -131,17 +135,26 @@ class CudaBackend(Backend):
         slot.staging.used = image_bytes  # an earlier try may have added records
         try:
             with slot.stream:
+                tiles = self._mosaics.stage(job.tiles, slot) if self._mosaics and job.tiles else None
                 staged = self._runner.stage(images, slot) if self._runner and images else None
-                columns = tree.map_leaves(functools.partial(stage_field, slot, self._resident, self._gpu), job.columns)
+                columns = tree.map_leaves(functools.partial(self._stage, slot), job.columns)
                 # From here on the staging buffer no longer moves.
                 if self._runner and staged:
-                    array = staged.job.array
+                    read = tiles.images if tiles else staged
+                    array = read.job.array
                     resident = None if array is None else self._resident.address(array, as_rgb_rows=True)
+                    if self._mosaics and tiles:
+                        resident = self._mosaics.enqueue(tiles, slot, resident)
                     self._runner.enqueue(staged, slot, resident, allocate)
                 fields = tree.map_leaves(write, columns)
         finally:
             # Also after an error: nothing may be dropped or reused while the device works on it.
             slot.wait()
-        if staged and (damaged := slot.staging.data[staged.verdicts].tobytes().find(1)) >= 0:
+        if staged and (damaged := slot.staging.data[read.verdicts].tobytes().find(1)) >= 0:
             raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
         return Batch(fields, job.samples, images.host_decoded if images else 0, arrays)
+
+    def _stage(self, slot: Slot, column: Any) -> Any:
+        if isinstance(column, Lookup):
+            return stage_masks(column, slot, self._gpu)
+        return stage_field(slot, self._resident, self._gpu, column)

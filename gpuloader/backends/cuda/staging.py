@@ -88,7 +88,8 @@ class Stager:
         self._shapes = np.array(shapes, worklist.SHAPE)
 
     def whole(self, job: ImageJob, buffer: ByteBuffer) -> Part:
-        return self._finish(job, 0, len(job.headers), 0, buffer)
+        start = 0 if job.array is None else buffer.extend(0)  # or else the images are on the device already
+        return self._finish(job, 0, len(job.headers), start, buffer)
 
     def part(self, job: ImageJob, first: int, end: int, buffer: ByteBuffer) -> Part:
         own, start = job.part(first, end), buffer.extend(0)

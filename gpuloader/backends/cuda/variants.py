@@ -14,6 +14,9 @@ from gpuloader.plan import effects
 from gpuloader.plan.combines import MAX_CHAINS
 from gpuloader.plan.effects import Kind
 from gpuloader.plan.filters import FILTERS, RANDOM
+from gpuloader.plan.lookup import AFFINE_MAP, NO_MAP, SEGMENT
+from gpuloader.plan.mask_planes import MASK_SOURCE
+from gpuloader.plan.mosaics import PASTE, TILES
 from gpuloader.plan.warps import WARP_KINDS
 
 KERNELS = Path(__file__).parents[2] / "kernels"
@@ -103,6 +106,22 @@ def gather(element_bytes: int) -> Variant:
 def noise(layout: str) -> Variant:
     constants = {"COPY_THREADS": COPY_THREADS, "LAYOUT": LAYOUTS.index(layout)}
     return specialised("noise", constants, (Address, np.int32, np.int32, Address), COPY_THREADS)
+
+
+@functools.cache
+def lookup(element_bytes: int) -> Variant:
+    constants = {"COPY_THREADS": COPY_THREADS, "NO_MAP": NO_MAP, "AFFINE_MAP": AFFINE_MAP}
+    parameters = (Address, np.int32, *(Address,) * 4, np.uint64, np.int32, np.int32, np.int64, Address)
+    structs: Structs = {SEGMENT: "Segment", MASK_SOURCE: "MaskSource"}
+    return with_element(specialised("lookup", constants, parameters, COPY_THREADS, structs), element_bytes)
+
+
+@functools.cache
+def paste() -> Variant:
+    parameters = Address, np.int32, np.int32, Address, np.uint32, np.int32, np.int32, Address
+    return specialised(
+        "paste", {"COPY_THREADS": COPY_THREADS, "TILES": TILES}, parameters, COPY_THREADS, {PASTE: "Paste"}
+    )
 
 
 @functools.cache

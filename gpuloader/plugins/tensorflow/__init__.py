@@ -5,9 +5,9 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.layouts import LAYOUTS
-from gpuloader.loader.plugin import batching_of
+from gpuloader.loader.plugin import batching_of, has_objects
 from gpuloader.pipeline import Pipeline
-from gpuloader.plugins._fields import DEFAULT
+from gpuloader.plugins._fields import DEFAULT, chosen_fields
 from gpuloader.plugins.tensorflow._dataset import LoaderDataset
 from gpuloader.plugins.tensorflow._device import resolve
 from gpuloader.plugins.tensorflow._feed import Feed
@@ -32,7 +32,8 @@ def dataset(
     Args:
         pipeline: What to load. The size given to `batch` is for one replica.
         fields: The names of the fields to yield, as a tuple. None yields the whole dict. If not given, it yields
-            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys.
+            (images, labels), and third "valid" with `pad=True`; or the whole batch, if that has no such keys or
+            has targets.
         context: The `tf.distribute.InputContext` from `distribute_datasets_from_function`. It makes each replica a
             rank, and a tuple's last field "valid" float32. None is for use without a strategy.
         device: "auto", "cpu", "cuda" or "cuda:N". Without a number, the GPU is that of the enclosing `tf.device`, or
@@ -50,7 +51,9 @@ def dataset(
         >>> images.shape
         TensorShape([16, 64, 64, 3])
     """
-    return LoaderDataset(Feed(pipeline, fields, resolve(device), _ranks(context, options), context is not None))
+    return LoaderDataset(
+        Feed(pipeline, chosen_fields(pipeline, fields), resolve(device), _ranks(context, options), context is not None)
+    )
 
 
 def op(pipeline: Pipeline, *, fields: Sequence[str] | None = DEFAULT, device: Any = "auto", **options: Any) -> LoaderOp:
@@ -74,11 +77,11 @@ def op(pipeline: Pipeline, *, fields: Sequence[str] | None = DEFAULT, device: An
         >>> next_batch().numpy().tolist(), next_batch().numpy().tolist()
         ([0, 1], [2, 3])
     """
-    return LoaderOp(Feed(pipeline, fields, resolve(device), [options]))
+    return LoaderOp(Feed(pipeline, chosen_fields(pipeline, fields), resolve(device), [options]))
 
 
 def input_fn(
-    pipeline: Pipeline, layout: str = "NHWC", *, pad: bool = False, **options: Any
+    pipeline: Pipeline, layout: str = "NHWC", *, pad: bool = False, max_objects: int | None = None, **options: Any
 ) -> Callable[..., LoaderDataset]:
     """Make an input function that batches a pipeline by `params["batch_size"]`, with static shapes.
 
@@ -86,6 +89,7 @@ def input_fn(
         pipeline: What to load. It must not have a `batch` stage.
         layout: The order of the images' axes: "NHWC", "NCHW" or "HWCN".
         pad: Whether to fill up a short last batch and add the field "valid", instead of dropping that batch.
+        max_objects: The objects that each sample is padded to, as in `batch`. A pipeline with boxes needs it.
         **options: The other arguments of `dataset` except `context`, such as `fields` and `seed`.
 
     Returns:
@@ -106,6 +110,9 @@ def input_fn(
             "marks the bad samples"
         )
 
+    if has_objects(pipeline) and max_objects is None:
+        raise ValueError("input_fn gives static shapes, but the number of objects varies; pass max_objects=100, say")
+
     def build(params: Mapping[str, Any], input_context: Any = None) -> LoaderDataset:
         """Make a `dataset` of the pipeline's batches.
 
@@ -122,7 +129,8 @@ def input_fn(
         """
         if "batch_size" not in params:
             raise ValueError(f"params has the keys {list(params)}; add 'batch_size', the size for each replica")
-        return dataset(pipeline.batch(params["batch_size"], not pad, pad, layout), context=input_context, **options)
+        batches = pipeline.batch(params["batch_size"], not pad, pad, layout, max_objects=max_objects)
+        return dataset(batches, context=input_context, **options)
 
     return build
 

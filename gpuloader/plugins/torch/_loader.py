@@ -11,10 +11,11 @@ from gpuloader.core.channels import is_channels_first
 from gpuloader.core.tree import Tree
 from gpuloader.loader.plugin import PluginLoader, batching_of, mixes, with_batching, without_mixing
 from gpuloader.pipeline import Pipeline
-from gpuloader.plugins._fields import DEFAULT, Fields, arrange, check_fields
+from gpuloader.plugins._fields import DEFAULT, Fields, arrange, check_fields, chosen_fields
 from gpuloader.plugins._torch_memory import TorchLoader
 from gpuloader.plugins._wrapper import Wrapper
 from gpuloader.plugins.torch._devices import DeviceChoice, as_tensor, place_in_job
+from gpuloader.plugins.torch._lists import as_lists, require_lists
 from gpuloader.plugins.torch._skipping import Skippable, Tickets, TicketTaker
 
 
@@ -30,7 +31,10 @@ class DataLoader(Wrapper, Skippable, torch.utils.data.IterableDataset[Any]):
             `batch` stage whose layout is not "HWCN".
         fields: The names of the fields to yield, as a tuple. A dict such as {"pixel_values": "image"} yields them under
             its keys, and None yields the whole dict. If not given, it yields (images, labels), and third "valid" with
-            `pad=True`; or the whole batch, if that has no such keys.
+            `pad=True`; or the whole batch, if that has no such keys, or has masks, boxes or other targets.
+        targets: "padded" yields objects as `batch` pads them. "list" yields (images, targets) as torchvision's
+            detection models take them: a list of (channels, height, width) tensors, and a list with a dict of each
+            sample's other fields. Neither has any padding.
         device: "auto", "cpu", "cuda" or "cuda:N", or such a `torch.device`. Without a number, the GPU is PyTorch's
             current one, or if that is GPU 0 and `LOCAL_RANK` is set, the one with that number.
         **options: The other arguments of `Loader`, such as `seed`. Unless given, `rank` and `world_size` come from
@@ -50,16 +54,20 @@ class DataLoader(Wrapper, Skippable, torch.utils.data.IterableDataset[Any]):
         channels_last: bool = False,
         *,
         fields: Fields = DEFAULT,
+        targets: str = "padded",
         device: Any = "auto",
         **options: Any,
     ) -> None:
-        self._fields, self._options = fields, options
+        self._fields, self._options = chosen_fields(pipeline, fields), options
         self._pipeline, self._axes = pipeline, None
         if checks.flag("channels_last", channels_last):
             self._pipeline, self._axes = _for_channels_last(pipeline)
         self._device, self._mixup_enabled = DeviceChoice(device), True
         self._build()
         check_fields(self._loader, fields)
+        self._lists = checks.choice("targets", targets, ("padded", "list")) == "list"
+        if self._lists:
+            require_lists(self._loader.definition, fields is not DEFAULT)
 
     @property
     def device(self) -> torch.device:
@@ -153,6 +161,9 @@ class DataLoader(Wrapper, Skippable, torch.utils.data.IterableDataset[Any]):
         batch = tree.map_leaves(as_tensor, batch)
         if axes := self._axes:
             batch = self._loader.definition.with_images(batch, lambda images: _channels_last(images, axes))
+        if self._lists:
+            definition = self._loader.definition
+            return as_lists(batch, definition, "NCHW" if self._axes else definition.batch_settings.layout)
         return arrange(batch, self._fields)
 
 

@@ -136,10 +136,12 @@ def _open(folder: str, description: str, listing: Listing) -> _Place:
 
     def table(paths: str, labels: Labels | None, classes: Classes | None, fields: Mapping[str, Field]) -> FileTable:
         if "::" in root or "\0/" in paths or "://" in paths:  # the root is no prefix of such paths
-            return file_table(description, locate(paths.split("\0")[1:], root), labels, classes, fields, notes)
-        return (UrlTable if is_url else FileTable)(
+            return file_table(description, locate(paths.split("\0")[1:], root), labels, classes, fields, notes, root)
+        files = (UrlTable if is_url else FileTable)(
             description, *pack_names(root, paths), labels, classes, fields, notes
         )
+        files.folder = root
+        return files
 
     return _Place(root, lambda name: read_list(remote.absolute(name, root)), table, not is_url)
 

@@ -77,7 +77,9 @@ def list_table(given: Any, root: str | None, wanted: Wanted) -> FileTable:
         taken = table.matching(str(wanted.image))
         if len(taken) != 1 or not (embedded := _embedded(table, taken[0])):
             paths, taken = read_paths(table, wanted.image, folder, lambda _: False, notes)
-            return file_table(description, paths, *read_targets(table, wanted, taken, paths.joined, notes), notes)
+            return file_table(
+                description, paths, *read_targets(table, wanted, taken, paths.joined, notes), notes, folder
+            )
         notes.understood.append(f"images: the column {table.names[taken[0]]!r}")
         # The path of stored bytes is only a name.
         listed = np.array(embedded.paths, object)
@@ -88,7 +90,7 @@ def list_table(given: Any, root: str | None, wanted: Wanted) -> FileTable:
     except ValueError as error:
         raise ValueError(f"image_table: {error}") from None
     if len(on_disk) == count:
-        return file_table(description, pack_paths(joined), *targets, notes)
+        return file_table(description, pack_paths(joined), *targets, notes, folder)
     images, places, lengths, _ = embedded
     return BytesTable(description, *pack_paths(joined), *targets, notes, images=images, places=places, lengths=lengths)
 

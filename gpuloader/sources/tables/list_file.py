@@ -31,7 +31,7 @@ def list_listed(path: str, root: str | None, wanted: Wanted, options: TextOption
         targets = read_targets(table, wanted, taken, paths.joined, notes)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return file_table(f"image_list({path!r})", paths, *targets, notes)
+    return file_table(f"image_list({path!r})", paths, *targets, notes, folder)
 
 
 def checked_root(call: str, root: str) -> str:

@@ -1,0 +1,140 @@
+"""Steps 2 to 5 of `BatchMaker.make`, for pipelines in which more than the one image is made or tracked."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuloader.backends.base import Backend, Batch, Slot
+from gpuloader.batch import mask_fields
+from gpuloader.batch.image_ops import ImageOps
+from gpuloader.batch.mosaics import Tiles
+from gpuloader.batch.reading import ImageReader, mosaic_images, past_damage
+from gpuloader.batch.target_fields import Delivery, TargetFields, Warn, present
+from gpuloader.codecs.conversion import Doubt
+from gpuloader.core import tree
+from gpuloader.core.columns import Rows, objects
+from gpuloader.core.rng import Draws
+from gpuloader.core.stopwatch import Stopwatch
+from gpuloader.core.targets import IMAGE, Targets
+from gpuloader.core.tree import Tree
+from gpuloader.core.workers import Workers
+from gpuloader.plan.job import Images, Job, TileJob, lower
+from gpuloader.plan.plan import Plan
+from gpuloader.plan.points import turned
+from gpuloader.plan.target_plan import TargetPlan
+
+
+class Run(NamedTuple):
+    """What one batch is made with."""
+
+    draws: Draws
+    slot: Slot
+    workers: Workers
+    watch: Stopwatch
+    warn: Warn
+    complete: Callable[[Tree, Sequence[Plan], dict[str, Any]], Tree]  # adds the images' outputs and the new fields
+    final: bool = True
+    tiles: Tiles | None = None
+
+
+class _Drawn(NamedTuple):
+    images: Images
+    plans: list[TargetPlan]
+    tiles: TargetPlan | None = None
+    pastes: Any = None
+
+
+class TargetSteps:
+    def __init__(self, ops: ImageOps, targets: Targets, backend: Backend, delivery: Delivery, root: str) -> None:
+        self._ops, self._targets, self._backend, self._delivery, self._root = ops, targets, backend, delivery, root
+        self._reader = ImageReader()
+
+    def make(self, columns: Tree, run: Run) -> Batch:
+        """Each second image is a job of its own, with the same plans."""
+        targets, passes = present(self._targets, columns), self._ops.first_passes
+        batch, drawn = past_damage(functools.partial(self._first, columns, targets, run), passes, run.slot)
+        for name in targets.of(IMAGE):
+            run.slot.staging.used = 0
+            with mask_fields.blamed_on_field(name, column := columns[name]):
+                attempt = functools.partial(self._second, name, self._with_files(column), drawn, batch, run)
+                made = past_damage(attempt, passes, run.slot)
+            arrays, host_decoded = [*batch.device_arrays, *made.device_arrays], batch.host_decoded + made.host_decoded
+            batch = Batch(batch.fields | {name: made.fields}, batch.images, host_decoded, arrays)
+        return batch
+
+    def _first(self, columns: Tree, targets: Targets, run: Run, damaged: list[int]) -> tuple[Batch, _Drawn]:
+        images, passes = self._read(tree.get(columns, "image"), run, damaged, run.warn), self._ops.passes
+        orientations, exif = (
+            images.headers["orientation"].astype(np.int64),
+            self._ops.first_passes.decode.exif_orientation,
+        )
+        fields = TargetFields(columns, targets, images.sizes, orientations, exif, self._root, run.workers, run.warn)
+        drawn = self._draw(images, TargetPlan(images.sizes, fields.objects), run)
+        job = self._job(images, drawn, run)
+        fields.warn_of_rows_left(columns, drawn.plans, run.warn)
+
+        views = [fields.columns(plan, self._delivery) for plan in drawn.plans]
+        moved, added = (
+            {name: passes.arranged([own[name] for own in each]) for name in each[0]}
+            for each in zip(*views, strict=True)
+        )
+        # Until it is made, a second image keeps its place as text, which stays on the host.
+        moved |= dict.fromkeys(targets.of(IMAGE), objects([""]))
+        own = functools.partial(_own_rows, job.samples)
+        if isinstance(columns, Mapping):
+            columns = {
+                name: moved[name] if name in moved else tree.map_leaves(own, each) for name, each in columns.items()
+            }
+        else:
+            columns = tree.map_leaves(own, columns)
+        job = job._replace(columns=run.complete(columns, drawn.plans, added))
+        run.watch.begin("decode")
+        return self._backend.run(job, run.slot, run.workers, run.watch), drawn
+
+    def _second(self, name: str, column: Any, drawn: _Drawn, batch: Batch, run: Run, damaged: list[int]) -> Batch:
+        def warn(place: int, doubt: Doubt) -> None:
+            run.warn(place, doubt._replace(text=f"has a field {name!r} that {doubt.text}"))
+
+        images, first = self._read(column, run, damaged, warn), drawn.images
+        own, theirs = (each.headers["orientation"].astype(np.int64) for each in (images, first))
+        images.headers["orientation"] = mask_fields.fitting_orientations(
+            turned(images.sizes, own), own, first.sizes, theirs
+        )
+        job = self._job(images._replace(sizes=first.sizes), drawn, run)._replace(first_field=len(batch.device_arrays))
+        run.watch.begin("decode")
+        return self._backend.run(job, run.slot, run.workers, run.watch)
+
+    def _read(self, column: Any, run: Run, damaged: list[int], warn: Warn) -> Images:
+        passes = self._ops.first_passes
+        return self._reader.read(column, passes, self._backend, run.slot, run.workers, run.watch, damaged, warn)
+
+    def _with_files(self, column: Any) -> Any:
+        values = column.array[column.rows] if isinstance(column, Rows) and column.dtype == object else column
+        if not (isinstance(values, np.ndarray) and values.dtype == object):
+            return column
+        return objects(mask_fields.file_or_value(value, self._root, place) for place, value in enumerate(values))
+
+    def _draw(self, images: Images, start: TargetPlan, run: Run) -> _Drawn:
+        if not (self._ops.tiling and run.tiles):
+            return _Drawn(images, self._ops.plans(start.started_anew, run.draws))
+        (ops, mosaic, _), (step, owners, numbers, keys) = self._ops.tiling, run.tiles
+        (tiles,) = ops.plans(start.started_anew, step.draws)
+        start, pastes = mosaic.arrange(tiles, keys, owners, numbers, step.rows)
+        return _Drawn(images, self._ops.plans(start.started_anew, run.draws), tiles, pastes)
+
+    def _job(self, images: Images, drawn: _Drawn, run: Run) -> Job:
+        passes, buffer, samples, tiles = self._ops.passes, run.slot.staging, len(run.draws.positions), None
+        if self._ops.tiling and drawn.tiles:
+            ops, mosaic, _ = self._ops.tiling
+            tiles = TileJob(lower(ops.passes, [drawn.tiles], images, buffer), drawn.pastes, mosaic.size, mosaic.fill)
+            images = mosaic_images(samples, mosaic.size)._replace(host_decoded=images.host_decoded)
+        return Job(passes.outputs, samples, lower(passes, drawn.plans, images, buffer), run.final, tiles)
+
+
+def _own_rows(samples: int, column: Any) -> Any:
+    """Without those of the partners in mosaics."""
+    if isinstance(column, Rows):
+        return Rows(column.array, column.rows[:samples])
+    return column[:samples] if isinstance(column, np.ndarray) else column

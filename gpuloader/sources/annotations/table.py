@@ -9,12 +9,14 @@ import numpy as np
 from gpuloader.codecs.host import stored_shape
 from gpuloader.core.annotations import FRACTIONS, Coordinates
 from gpuloader.core.columns import Files
+from gpuloader.core.digest import digest
 from gpuloader.core.elements import LazyFields
+from gpuloader.core.ragged import Ragged
 from gpuloader.core.targets import BOXES, KEYPOINTS, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.points import as_stored
-from gpuloader.sources.table import FileTable
+from gpuloader.sources.table import FileTable, UrlTable
 
 
 @dataclass(eq=False)
@@ -34,6 +36,16 @@ class AnnotatedTable(FileTable):
     def lazy_element(self, row: int) -> Tree:
         return self._lazy(row, exact=False)
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        parts: list[Any] = []
+        for name, own in sorted(self.fields.items()):
+            if isinstance(own, Ragged):
+                parts += name, own.values, own.starts
+            elif isinstance(own, FileField):
+                parts += name, own.table.fingerprint
+        return digest("annotated", self.names, *self._label_parts(), *parts)
+
     def _lazy(self, row: int, exact: bool) -> Tree:
         """Unless they must be `exact`, pixels count as in the annotations, which spares reading the image."""
         image = functools.cache(lambda: self.read(row))
@@ -49,6 +61,10 @@ class AnnotatedTable(FileTable):
         label = {} if self.labels is None else {"label": self.labels[row].copy()}
         lazy = {name: functools.partial(value, name) for name in self.fields}
         return LazyFields({"image": None} | label | lazy, image=image, **lazy)
+
+
+class AnnotatedUrlTable(AnnotatedTable, UrlTable):
+    """Its images lie in a store."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 from gpuloader import ops
 from gpuloader.ops.base import Op
 from gpuloader.ops.labels import OneHot
-from gpuloader.pipeline import containers, inputs, tables
+from gpuloader.pipeline import annotated, containers, inputs, tables
 
 
 def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
@@ -20,6 +20,7 @@ def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
 SOURCES = _by_name(
     *(inputs.image_folder, inputs.image_files, inputs.synthetic, inputs.range, inputs.from_tensor_slices),
     *(tables.image_list, containers.webdataset, containers.tfrecord, containers.parquet),
+    *(annotated.voc, annotated.yolo, annotated.image_pairs),
 )
 STAGES = (
     *("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "filter", "flat_map"),
@@ -58,9 +59,10 @@ def table(value: Any) -> dict[str, Any]:
 
 def call(function: Callable[..., Any], arguments: dict[str, Any], name: str = "") -> Any:
     parameters, name = inspect.signature(function).parameters, name or function.__name__
-    for key in arguments:
-        known(f"argument of {name}", key, parameters)
-    for key, parameter in parameters.items():
+    named = {key: parameter for key, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD}
+    for key in arguments if len(named) == len(parameters) else ():
+        known(f"argument of {name}", key, named)
+    for key, parameter in named.items():
         if parameter.default is parameter.empty and key not in arguments:
             raise ValueError(f"{name} needs a value for {key!r}")
     return function(**arguments)

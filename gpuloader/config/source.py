@@ -17,7 +17,9 @@ from gpuloader.sources.remote import absolute, parent
 
 # The argument that a data path stands in for.
 _DATA = {"image_folder": "root", "image_list": "path", "webdataset": "shards", "tfrecord": "files", "parquet": "files"}
-_DATA |= {"from_tensor_slices": "path", "image_table": "table"}
+_DATA |= {"from_tensor_slices": "path", "image_table": "table", "voc": "root", "yolo": "config"}
+# Sources with several paths, of which a data path could be any.
+_SEVERAL_PATHS = "coco", "image_pairs"
 
 
 def _range(stop: int, start: int = 0, step: int = 1) -> Pipeline:
@@ -54,11 +56,13 @@ _SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {
 
 def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str] | None) -> Pipeline:
     name = names.known("source", table.pop("name", ""), (*_SOURCES, "concat"))
+    if data is not None and name in _SEVERAL_PATHS:
+        raise ValueError(f"{name} takes several paths; drop the data path, and set each, as in source.images=PATH")
     if data is not None and name not in _DATA:
         raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
     if name == "concat":
         return names.call(lambda pipelines: _concat(pipelines, folder), table, name)  # type: ignore[no-any-return]
-    for key in {"paths", *_DATA.values()}.intersection(table):
+    for key in _path_keys(name, table, folder):
         table[key] = _located(table[key], folder)
     if table.get("label") is False:  # TOML has no None
         table["label"] = None
@@ -67,6 +71,15 @@ def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str
     elif name in _DATA and _DATA[name] not in table and set(table) <= set(inspect.signature(_SOURCES[name]).parameters):
         raise ValueError(f'there is no data path; pass --data PATH, or write {_DATA[name]} = "PATH"')
     return names.call(_SOURCES[name], table, name)  # type: ignore[no-any-return]
+
+
+def _path_keys(name: str, table: dict[str, Any], folder: str) -> set[str]:
+    if name == "image_pairs":
+        return table.keys() - {"unmatched"}
+    keys = {"paths", "annotations", "images", *_DATA.values()}.intersection(table)
+    # An image set is a path or a name.
+    listed = table.get("image_set")
+    return keys | {"image_set"} if isinstance(listed, str) and os.path.isfile(absolute(listed, folder)) else keys
 
 
 def _concat(listed: Any, folder: str) -> Pipeline:

@@ -13,12 +13,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import gpuloader as gl
 from gpuloader.batch.host_ops import HostOps
+from gpuloader.cli.check_targets import TargetFindings
 from gpuloader.cli.understood import label_summary
 from gpuloader.codecs.host import format_of
 from gpuloader.core.rng import Draws
 from gpuloader.errors import UnusableImageError, printable
 from gpuloader.loader.autotune import thread_budget
-from gpuloader.pipeline.arguments import start
+from gpuloader.sources.annotations.table import AnnotatedTable
 from gpuloader.sources.table import FileTable
 
 _BASELINE = "baseline JPEG"
@@ -32,11 +33,13 @@ class Findings:
     sizes: NDArray[np.int32]  # each row's height, width and bytes
     formats: Counter[str] = field(default_factory=Counter)
     bad: dict[int, str] = field(default_factory=dict)
+    targets: TargetFindings | None = None
 
     def report(self) -> str:
         good = np.ones(self.table.length, bool)
         good[list(self.bad)] = False
         lines = [f"bad: {self.table.name(row)}: {cause}" for row, cause in sorted(self.bad.items())]
+        lines += self.targets.report() if self.targets else []
         lines.append(f"{self.table.description}: {len(good):,} images, {len(self.bad):,} bad")
         if good.any():
             heights, widths, lengths = self.sizes[good].T
@@ -55,16 +58,20 @@ def _spread(values: NDArray[np.int32]) -> str:
 
 
 def check_images(table: FileTable) -> Findings:
-    ops = start(table).map(gl.decode())._definition.ops
+    # Not the table's own pipeline, whose ops would also want its targets.
+    ops = gl.image_files(["any.jpg"]).map(gl.decode())._definition.ops
     assert ops
     threads = max(thread_budget(None), _LEAST_THREADS)
     decoder, findings = HostOps(ops), Findings(table, np.zeros((table.length, 3), np.int32))
+    findings.targets = TargetFindings(table) if isinstance(table, AnnotatedTable) else None
 
     def examine(row: int) -> str | None:
         """The image's format, unless it is bad."""
         try:
             data = table.read(row)
             batch, _ = decoder.apply([data], Draws(0, 0, np.array([row])))
+            if findings.targets:
+                findings.targets.examine(row, data)
         except UnusableImageError as error:
             findings.bad[row] = error.cause
             return None

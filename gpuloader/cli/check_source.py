@@ -10,6 +10,7 @@ from typing import Any
 import gpuloader as gl
 from gpuloader.config import names
 from gpuloader.config.overrides import setting_value
+from gpuloader.pipeline import annotated
 from gpuloader.sources import remote, urls
 from gpuloader.sources.extensions import EXTENSIONS
 from gpuloader.sources.shards.format import MissingFieldError
@@ -26,6 +27,7 @@ _SHARDS: dict[re.Pattern[str], Callable[..., gl.Pipeline]] = {
     TfRecord.file_names: gl.tfrecord,
 }
 _ANY_SHARD = re.compile("|".join(pattern.pattern for pattern in _SHARDS), re.IGNORECASE)
+_VOC_FOLDERS = "Annotations", "JPEGImages"
 _IMAGES = "image/encoded", "image", "img", "jpg"
 _LABELS = "cls", "image/class/label", "label", "labels", "fine_label"
 
@@ -63,6 +65,10 @@ def _pipeline(paths: list[str], options: dict[str, Any]) -> gl.Pipeline:
         if options:
             raise ValueError(f"a config says how its data set is read; write {next(iter(options))} in its [source]")
         return gl.load_config(only)
+    if only.lower().endswith((".yaml", ".yml")):
+        return _call(annotated.yolo, only, options)
+    if only and "label" not in options and all(os.path.isdir(os.path.join(only, name)) for name in _VOC_FOLDERS):
+        return _call(annotated.voc, only, options)
     link = urls.split(only).link if remote.is_url(only) else only
     if link.lower().endswith(_LISTS):
         return _call(gl.image_list, only, options)

@@ -1,0 +1,117 @@
+"""`gpuloader check` on data sets with boxes and masks, and those in configs."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import gpuloader as gl
+from gpuloader.cli import app
+from gpuloader.cli.check import check_images
+from gpuloader.cli.understood import understood
+from gpuloader.config import source
+from gpuloader.core.annotations import Coordinates
+from gpuloader.core.ragged import Ragged, starts_of
+from gpuloader.core.targets import Targets
+from gpuloader.sources.annotations.table import AnnotatedTable
+from gpuloader.sources.table import pack
+from support.skips import public_data
+
+
+def check(*arguments):
+    return CliRunner().invoke(app, ["check", *map(str, arguments)])
+
+
+def save(path, size=(40, 20), orientation=1):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.new("L", size).save(path, exif=exif)
+
+
+def config(folder, text):
+    (folder / "set.toml").write_text(f"[source]\n{text}")
+    return folder / "set.toml"
+
+
+def test_boxes_are_compared_with_the_picture_that_they_were_drawn_on(tmp_path):
+    # By name: the orientation of an image that is stored 40 wide and 20 high, its annotated size, and its boxes.
+    rows = {
+        "plain": (1, (20, 40), [[0, 0, 40, 20], [5, 5, 5, 9], [30, 0, 41, 9], [40, 0, 50, 9], [9, 9, 12, 3]]),
+        "stored": (6, (20, 40), [[0, 0, 40, 20]]),
+        "upright": (6, (40, 20), [[0, 0, 20, 40], [0, 0, 40, 20]]),
+        "unknown": (6, (0, 0), [[0, 0, 40, 20]]),
+        "shares": (6, (-1, -1), [[-0.001, 0, 1.001, 1], [0, 0, 1, 1.5]]),
+        "swapped": (1, (40, 20), []),
+        "missing": (1, (9, 9), [[0, 0, 0, 0]]),
+    }
+    for name, (orientation, _, _) in list(rows.items())[:-1]:
+        save(tmp_path / f"{name}.jpg", orientation=orientation)
+    _, sizes, boxes = zip(*rows.values(), strict=True)
+    starts = starts_of(list(map(len, boxes)))
+    fields = {
+        "boxes": Coordinates(np.float32([box for own in boxes for box in own]), starts, np.array(sizes)),
+        "labels": Ragged(np.array([1] * 9 + [4] * 3), starts),
+        "crowd": Ragged(np.zeros(12, bool), starts),
+    }
+    targets = Targets({"boxes": "boxes", "labels": "per_object", "crowd": "per_object"})
+    paths = pack(f"{tmp_path}/", (f"{name}.jpg" for name in rows))
+    table = AnnotatedTable("coco()", *paths, None, ("", "cat", "", "eel", "dog"), fields, targets=targets)
+    assert list(understood(table))[1:6] == [
+        "objects: 12, at most 5 in an image; 1 images have none",
+        "classes: 3, with labels from 1 to 4: cat 9, dog 3, eel 0",
+        *("  1 = cat: 9", "  3 = eel: 0", "  4 = dog: 3"),
+    ]
+    assert check_images(table).report().replace(f"{tmp_path}/", "").splitlines()[:10] == [
+        "bad: missing.jpg: No such file or directory",
+        "doubtful: plain.jpg: box 2 (5, 5, 5, 9) has no area",
+        "doubtful: plain.jpg: box 3 (30, 0, 41, 9) reaches outside the image, which is 40 wide and 20 high",
+        "doubtful: plain.jpg: box 4 (40, 0, 50, 9) lies outside the image, which is 40 wide and 20 high",
+        "doubtful: plain.jpg: box 5 (9, 9, 12, 3) has no area",
+        "doubtful: upright.jpg: box 2 (0, 0, 40, 20) reaches outside the image, which is 20 wide and 40 high",
+        "doubtful: shares.jpg: box 2 (0, 0, 20, 60) reaches outside the image, which is 20 wide and 40 high",
+        "doubtful: swapped.jpg: it is annotated as 20 wide and 40 high, but is 40 wide and 20 high",
+        "boxes with no area: 2; boxes outside their image: 4; annotated sizes that do not fit: 1",
+        "coco(): 7 images, 1 bad",
+    ]
+
+
+def test_masks_and_second_images_are_decoded_and_measured(tmp_path):
+    for name in "abcde":
+        save(tmp_path / f"x/{name}.jpg", orientation=6 if name == "a" else 1)
+        save(tmp_path / f"m/{name}_mask.png", (20, 40) if name in "ab" else (40, 20))
+        save(tmp_path / f"y/{name}.jpg")
+    (tmp_path / "m/c_mask.png").write_bytes((tmp_path / "m/c_mask.png").read_bytes()[:-24])
+    (tmp_path / "y/d.jpg").write_bytes(b"")
+    save(tmp_path / "x/lone.jpg")
+    keys = 'name = "image_pairs"\nimages = "x"\nmask = "m/*_mask.png"\nafter = "y"\nunmatched = "skip"'
+    result = check(config(tmp_path, keys))
+    assert result.exit_code == 1
+    for part in (
+        "  x/lone.jpg: it lacks a partner\n",
+        "bad: x/b.jpg: its mask m/b_mask.png is 20 wide and 40 high, but the image is 40 wide and 20 high\n",
+        "bad: x/c.jpg: its mask m/c_mask.png: ",
+        "bad: x/d.jpg: its after y/d.jpg: the file is empty\n",
+        "5 images, 3 bad\n",
+    ):
+        assert part in result.stdout.replace(f"{tmp_path}/", "")
+
+
+def test_real_data_sets_are_taken_from_a_config_or_as_they_are(tmp_path):
+    (tmp_path / "dense").symlink_to(root := public_data("dense"))
+    (tmp_path / "two.txt").write_text("BloodImage_00000\nBloodImage_00001")
+    result = check(config(tmp_path, 'name = "voc"\nroot = "dense/voc"\nimage_set = "two.txt"'))
+    cells = sum((root / f"voc/Annotations/BloodImage_0000{at}.xml").read_text().count(">RBC<") for at in (0, 1))
+    assert (result.exit_code, f"  1 = RBC: {cells}\n" in result.stdout, "2 images, 0 bad" in result.stdout) == (0, 1, 1)
+    for path in config(tmp_path, 'name = "yolo"\nconfig = "dense/yolo/config.yaml"'), root / "yolo/config.yaml":
+        assert "boxes with no area: 0; boxes outside their image: 0;" in check(path).stdout
+    assert "voc(" in check(root / "voc").stdout
+    assert gl.load_config(config(tmp_path, 'name = "voc"'), data=root / "voc").cardinality == 12
+
+
+def test_coco_s_paths_count_from_the_config(tmp_path, monkeypatch):
+    monkeypatch.setitem(source._SOURCES, "coco", lambda annotations, images: (annotations, images))
+    path = config(tmp_path, 'name = "coco"\nannotations = "a.json"\nimages = "train"')
+    assert gl.load_config(path) == (f"{tmp_path}/a.json", f"{tmp_path}/train")
+    with pytest.raises(ValueError, match=r"takes several paths; .* source\.images=PATH"):
+        gl.load_config(path, data="elsewhere")

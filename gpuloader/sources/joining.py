@@ -1,7 +1,5 @@
-"""Whether data sets fit together, and which number each class gets when they are joined."""
+"""Whether data sets fit together, and the source that joins them."""
 
-import logging
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +7,16 @@ import numpy as np
 
 from gpuloader.core import tree
 from gpuloader.core.columns import Positions
+from gpuloader.core.targets import PER_OBJECT
 from gpuloader.core.tree import Spec, Tree
+from gpuloader.sources.annotations.coco import listed
+from gpuloader.sources.annotations.table import AnnotatedTable
 from gpuloader.sources.base import Source
 from gpuloader.sources.fields import Labels, MultiHot
 from gpuloader.sources.joined import Joined, JoinedFiles, Origins
+from gpuloader.sources.joined_classes import Classes, joined_classes, joined_object_labels, new_numbers
+from gpuloader.sources.joined_targets import OBJECT_LABELS, JoinedAnnotated
 from gpuloader.sources.table import FileTable
-
-Classes = tuple[str, ...]
 
 _NUMBERS, _SEVERAL, _VECTORS = "one class for each image", "several classes for each image", "float labels"
 
@@ -32,10 +33,32 @@ def join(description: str, inputs: Sequence[tuple[Source, Positions]]) -> Source
                 f"concat cannot join the image files of {tables[0].description} with the elements of "
                 f"{source.description}; pass only sources of files, or only arrays and sequences"
             )
+    _require_like_targets(tables)
     _require_like_labels(tables)
-    fields, classes = _fields(tables), _classes(tables)
-    labels = [_labels(table, rows, classes) for table, (_, rows) in zip(tables, inputs, strict=True)]
-    return JoinedFiles(description, Origins.of(inputs), _chained(labels), classes, fields)
+    fields, origins = _fields(tables), Origins.of(inputs)
+    chosen = [(table, rows) for table, (_, rows) in zip(tables, inputs, strict=True)]
+    if tables[0].targets.kinds.get(OBJECT_LABELS) == PER_OBJECT:
+        object_labels, categories = joined_object_labels(chosen)
+        classes = listed(categories)
+    else:
+        object_labels, categories = None, {}
+        classes = joined_classes([table.classes for table in tables if table.classes and table.labels is not None])
+    labels = _chained([_labels(table, rows, classes) for table, rows in chosen])
+    if any(isinstance(table, AnnotatedTable) for table in tables):
+        return JoinedAnnotated(description, origins, labels, classes, fields, object_labels, categories)
+    return JoinedFiles(description, origins, labels, classes, fields)
+
+
+def _require_like_targets(tables: Sequence[FileTable]) -> None:
+    told = {"kinds": "the targets", "flip_pairs": "keypoints that flip as", "mask_fills": "masks that are filled with"}
+    for table in tables:
+        for part, words in told.items():
+            first, own = getattr(tables[0].targets, part), getattr(table.targets, part)
+            if own != first:
+                raise ValueError(
+                    f"concat needs the same targets, but {tables[0].description} has {words} {first} and "
+                    f"{table.description} has {own}; join only data sets of one format, opened in the same way"
+                )
 
 
 def _spec(sources: Sequence[Source]) -> Tree | None:
@@ -109,32 +132,10 @@ def _require_like_labels(tables: Sequence[FileTable]) -> None:
             )
 
 
-def _key(name: str) -> str:
-    """macOS spells accents in folder names otherwise than most lists do."""
-    return unicodedata.normalize("NFC", name)
-
-
-def _classes(tables: Sequence[FileTable]) -> Classes | None:
-    """The first list that has all the names, or else all of them sorted as class folders are."""
-    lists = [table.classes for table in tables if table.classes and table.labels is not None]
-    if not lists:
-        return None
-    names = {_key(name): name for classes in reversed(lists) for name in classes}
-    spellings: dict[str, str] = {}
-    for key in names:
-        other = spellings.setdefault(key.strip().casefold(), key)
-        if other != key and not any({key, other} <= set(map(_key, classes)) for classes in lists):
-            logging.getLogger("gpuloader").warning(
-                f"gpuloader: concat keeps {key!r} and {other!r} as two classes; if they are one, spell them alike"
-            )
-    complete = (classes for classes in lists if len(set(map(_key, classes))) == len(names))
-    return next(complete, None) or tuple(sorted(names.values()))
-
-
 def _labels(table: FileTable, rows: Positions, classes: Classes | None) -> Any:
-    labels, numbers = table.labels, _new_numbers(table, classes)
-    if labels is None:
+    if (labels := table.labels) is None:
         return None
+    numbers = new_numbers(table.classes, classes)
     if isinstance(labels, MultiHot):
         counts = np.diff(labels.starts)[rows]
         starts = np.concatenate([[0], np.cumsum(counts)])
@@ -156,21 +157,6 @@ def _labels(table: FileTable, rows: Positions, classes: Classes | None) -> Any:
             f"{len(numbers)} names; name all its classes with classes=[...]"
         )
     return np.where(values < 0, values, numbers[np.maximum(values, 0)])
-
-
-def _new_numbers(table: FileTable, classes: Classes | None) -> Positions | None:
-    """For each of the table's classes. None if they stay."""
-    if not (classes and table.classes) or tuple(table.classes) == tuple(classes):
-        return None
-    for names in table.classes, classes:
-        if len(set(keys := list(map(_key, names)))) < len(keys):
-            twice = next(key for key in keys if keys.count(key) > 1)
-            raise ValueError(
-                f"concat joins classes by name, but two classes are named {twice!r}; give every class a name of its "
-                "own, or every source the same list of names"
-            )
-    numbers = {_key(name): number for number, name in enumerate(classes)}
-    return np.array([numbers[_key(name)] for name in table.classes], np.int64)
 
 
 def _chained(parts: Sequence[Any]) -> Labels | None:

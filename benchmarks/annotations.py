@@ -11,7 +11,7 @@ from typing import Any
 
 # A program opens its file once, so each timing has its own process. The sample first loads the reader's code.
 _TIMED = """
-import contextlib, logging, sys, time, numpy, psutil
+import contextlib, logging, os, resource, sys, time, psutil
 from gpuloader.pipeline.coco import coco
 from pycocotools.coco import COCO
 logging.disable(logging.WARNING)  # the listed files do not exist
@@ -21,7 +21,10 @@ with contextlib.redirect_stdout(None):
     read(sample)
     before, began = psutil.Process().memory_info().rss, time.perf_counter()
     result = read(path)
-print(time.perf_counter() - began, psutil.Process().memory_info().rss - before)
+seconds, held = time.perf_counter() - began, psutil.Process().memory_info().rss - before
+maps = [each for each in psutil.Process().memory_maps() if each.path.startswith(os.environ["GPULOADER_CACHE"])]
+mapped = sum(each.size - each.rss for each in maps)
+print(seconds, held, mapped, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
 """
 # In this order, since the first run of each leaves its cache to the second.
 _CASES = {
@@ -54,7 +57,7 @@ def _write(path: Path, sample: dict[str, Any], images: int) -> None:
 def _round(sample: Path, path: Path) -> list[list[float]]:
     with tempfile.TemporaryDirectory() as cache:
         options: Any = {"cwd": Path(__file__).parents[1], "env": os.environ | {"GPULOADER_CACHE": cache}}
-        commands = ([sys.executable, "-c", _TIMED, reader, sample, path] for reader in _CASES.values())
+        commands = ([sys.executable, "-c", _TIMED, reader, str(sample), str(path)] for reader in _CASES.values())
         return [list(map(float, subprocess.check_output(command, **options).split())) for command in commands]
 
 
@@ -64,9 +67,13 @@ def annotations(rounds: int, sample: Path, images: int = 118_287) -> str:
         _write(path := Path(folder, "instances.json"), json.loads(sample.read_bytes()), images)
         size, by_round = path.stat().st_size, [_round(sample.resolve(), path) for _ in range(rounds)]
     results = [list(map(statistics.median, zip(*runs, strict=True))) for runs in zip(*by_round, strict=True)]
-    their_seconds, their_bytes = results[0]
-    lines = [f"| Opening {size / 1e6:,.0f} MB of COCO's JSON | Time | Memory held |", "|---|--:|--:|"]
-    for name, (seconds, held) in zip(_CASES, results, strict=True):
+    their_seconds, their_bytes = results[0][:2]
+    lines = [
+        f"| Opening {size / 1e6:,.0f} MB of JSON | Time | Memory held | Mapped, not yet read | Peak |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for name, (seconds, held, mapped, peak) in zip(_CASES, results, strict=True):
         time = f"{seconds:.2f} s ({seconds / their_seconds:.2f}x)"
-        lines.append(f"| {name} | {time} | {held / 1e6:,.0f} MB ({held / max(their_bytes, 1):.2f}x) |")
+        memory = f"{held / 1e6:,.0f} MB ({held / max(their_bytes, 1):.2f}x)"
+        lines.append(f"| {name} | {time} | {memory} | {mapped / 1e6:,.0f} MB | {peak / 1e6:,.0f} MB |")
     return "\n".join(lines)

@@ -22,7 +22,7 @@ MODES: dict[str, tuple[np.dtype[Any], int]] = {
 Decoded = tuple[NDArray[Any], list[Doubt]]
 
 _UNSIGNED, _SIGNED = 1, 2  # TIFF's sample formats
-_LEVEL_STEPS = {"L;2": 85, "L;4": 17}  # by which Pillow stretches such pixels to 8 bits
+_LEVEL_STEPS = {"1": 255, "L;2": 85, "L;4": 17}  # by which Pillow stretches such pixels to 8 bits
 
 _DEEP_COLOUR = Doubt(
     "16-bit colour",

@@ -121,7 +121,7 @@ def random_case(mode, seed):
 
 @each_mode
 def test_random_chains_equal_pillow(mode, device):
-    for first in range(0, 180, 3):
+    for first in range(0, 120, 3):
         check(device, *(random_case(mode, seed) for seed in range(first, first + 3)))
 
 

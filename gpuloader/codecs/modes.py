@@ -112,7 +112,7 @@ def _numbers(image: Image.Image, stored: _Stored) -> NDArray[Any]:
     """The values in a gray file, also where Pillow shows others."""
     values = np.asarray(image)
     if stored.white > 255:  # Pillow stretches them to 65535
-        return np.rint(values * (stored.white / 65535)).astype(np.uint16)
+        return np.array(np.rint(values * (stored.white / 65535)), np.uint16)
     if tags := getattr(image, "tag_v2", None):  # Pillow has no unsigned 32-bit mode, and no signed 8-bit one
         kind = tags.get(ExifTags.Base.BitsPerSample, (1,))[0], tags.get(ExifTags.Base.SampleFormat, (_UNSIGNED,))[0]
         return values.view({(32, _UNSIGNED): np.uint32, (8, _SIGNED): np.int8}.get(kind, values.dtype))

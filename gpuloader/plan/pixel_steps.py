@@ -78,7 +78,7 @@ class Chain:
 
     def _crop(self, crop: Cropping) -> None:
         views = self.views
-        inside = ((crop.corners >= 0) & (crop.corners + crop.sizes <= views["extent"])).all(axis=1)
+        inside = np.all((crop.corners >= 0) & (crop.corners + crop.sizes <= views["extent"]), axis=1)
         views["start"] += (crop.corners * views["strides"]).sum(axis=1) * inside
         views["extent"][inside] = crop.sizes[inside]
         self._step(~inside, crop.sizes, PADDING_MODES.index(crop.padding.mode), moves(crop.corners, crop.padding.fill))

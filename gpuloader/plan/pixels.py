@@ -89,7 +89,7 @@ def _sizes(images: list[NDArray[Any]]) -> Pairs:
 
 
 def _upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
-    pixels = np.require(image, requirements="CA").view(f"u{image.itemsize * image.shape[2]}")[:, :, 0]
+    pixels = np.require(image, requirements=("C", "A")).view(f"u{image.itemsize * image.shape[2]}")[:, :, 0]
     down, across = 1 - 2 * MIRRORED[orientation]
     return (pixels.T if orientation >= FIRST_TRANSPOSED else pixels)[::down, ::across]
 

@@ -63,6 +63,8 @@ from gpuloader.ops.timm_auto_augment import timm_auto_augment
 from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
+from gpuloader.pipeline.annotated import image_pairs, voc, yolo
+from gpuloader.pipeline.coco import coco
 from gpuloader.pipeline.concat import concat
 from gpuloader.pipeline.containers import parquet, tfrecord, webdataset
 from gpuloader.pipeline.inputs import (
@@ -89,6 +91,7 @@ __all__ = [
     "auto_augment",
     "center_crop",
     "central_crop",
+    "coco",
     "color_jitter",
     "concat",
     "decode",
@@ -101,6 +104,7 @@ __all__ = [
     "image_files",
     "image_folder",
     "image_list",
+    "image_pairs",
     "image_table",
     "letterbox",
     "load_config",
@@ -147,5 +151,7 @@ __all__ = [
     "timm_rand_augment",
     "trivial_augment",
     "views",
+    "voc",
     "webdataset",
+    "yolo",
 ]

@@ -11,6 +11,7 @@
 // These build on each other, in this order.
 // clang-format off
 #include "plane.cuh"
+#include "padding.cuh"
 #include "sample.cuh"
 #include "pixel.cuh"
 // clang-format on
@@ -56,11 +57,6 @@ __device__ __forceinline__ u32 fill_of(const Step& step) {
 }
 
 // Along one axis. CONSTANT leaves a position outside.
-__device__ __forceinline__ int padded(int position, int length, int kind) {
-  if (kind == CONSTANT) return position;
-  return kind == EDGE ? min(max(position, 0), length - 1) : reflected(position, length, kind == SYMMETRIC);
-}
-
 __device__ __forceinline__ u32 pad(const Element* memory, const Step& step, int y, int x) {
   y = padded(y + (int)step.map[5], step.extent[0], step.kind);
   x = padded(x + (int)step.map[2], step.extent[1], step.kind);

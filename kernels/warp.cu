@@ -12,14 +12,9 @@
 // These build on each other, in this order.
 // clang-format off
 #include "plane.cuh"
+#include "padding.cuh"
 #include "sample.cuh"
 // clang-format on
-
-// Along one axis. CONSTANT leaves a position outside.
-__device__ __forceinline__ int padded(int position, int length) {
-  if (KIND == CONSTANT) return position;
-  return KIND == EDGE ? min(max(position, 0), length - 1) : reflected(position, length, KIND == SYMMETRIC);
-}
 
 extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
     warp(const Warp* __restrict__ warps, const Frame* __restrict__ sources, const Frame* __restrict__ frames,
@@ -41,7 +36,8 @@ extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
       const Spot spot = KIND == AFFINE ? affine(own.map, own.filter, fixed_point, y, x) : perspective(own.map, y, x);
       sample(pixel, red, spot, own.filter);
     } else {
-      const int row = padded(y + (int)own.map[5], red.height), column = padded(x + (int)own.map[2], red.width);
+      const int row = padded(y + (int)own.map[5], red.height, KIND),
+                column = padded(x + (int)own.map[2], red.width, KIND);
       const bool inside = row >= 0 && row < red.height && column >= 0 && column < red.width;
 #pragma unroll
       for (int channel = 0; channel < 3; channel++) {

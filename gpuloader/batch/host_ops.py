@@ -52,7 +52,7 @@ def image_call(ops: ImageOps) -> Call:
     return Call(functools.partial(_on_image, HostOps(ops)), ops.random, AUTOTUNE)
 
 
-def element_call(ops: ImageOps, targets: Targets, folder: str) -> Call:
+def element_call(ops: ImageOps, targets: Targets, folder: str | None) -> Call:
     """On a whole element, since its targets move with the image."""
     _require_no_mosaic(ops)
     if ops.passes.has_views:
@@ -61,7 +61,7 @@ def element_call(ops: ImageOps, targets: Targets, folder: str) -> Call:
 
 
 class _OnElement:
-    def __init__(self, ops: ImageOps, targets: Targets, folder: str) -> None:
+    def __init__(self, ops: ImageOps, targets: Targets, folder: str | None) -> None:
         self._passes, self._targets = ops.passes, targets
         self._backend = CpuBackend(Setup(ops.passes, "NHWC", 1, range(1, 2)))
         self._steps = TargetSteps(ops, targets, self._backend, Delivery(), folder)

@@ -37,12 +37,14 @@ def blamed_on_field(name: str, column: Any, place: int | None = None) -> Iterato
         raise UnusableImageError(at, cause, error.replaceable) from error.__cause__
 
 
-def file_or_value(value: Any, root: str, place: int) -> Any:
+def file_or_value(value: Any, folder: str | None, place: int) -> Any:
     """Text is a path, which counts from where those of the images do."""
     if not isinstance(value, str | os.PathLike):
         return value
+    if folder is None and not (os.path.isabs(value) or remote.is_url(os.fspath(value))):
+        raise ValueError(f"concat joins lists of several folders, so the path {value!r} is ambiguous; make it absolute")
     try:
-        return read_file(remote.absolute(os.fspath(value), root))
+        return read_file(remote.absolute(os.fspath(value), folder or ""))
     except UnusableImageError as error:
         raise UnusableImageError(place, error.cause) from None
 
@@ -52,7 +54,7 @@ def mask_type(given: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.uint8) if given == np.bool_ else given.newbyteorder("=")
 
 
-def read_masks(name: str, column: Any, root: str, workers: Workers) -> tuple[list[NDArray[Any]], Indexes]:
+def read_masks(name: str, column: Any, folder: str | None, workers: Workers) -> tuple[list[NDArray[Any]], Indexes]:
     """Each sample's (height, width) values, and the EXIF orientation of its own."""
     values = column.rows if isinstance(column, Files) else on_host(column)
 
@@ -61,7 +63,7 @@ def read_masks(name: str, column: Any, root: str, workers: Workers) -> tuple[lis
             value = (
                 column.table.read(values[place])
                 if isinstance(column, Files)
-                else file_or_value(values[place], root, place)
+                else file_or_value(values[place], folder, place)
             )
             if isinstance(value, bytes | bytearray):
                 return decode_mask(bytes(value), place)

@@ -54,13 +54,13 @@ class TargetFields:
         upright: Pairs,
         orientations: Indexes,
         own_exif: bool,
-        root: str,
+        folder: str | None,
         workers: Workers,
         warn: Warn,
     ) -> None:
         self._targets, self._upright, self._masks = targets, upright, {}
         for name in targets.of(MASK):
-            masks, own = mask_fields.read_masks(name, columns[name], root, workers)
+            masks, own = mask_fields.read_masks(name, columns[name], folder, workers)
             with mask_fields.blamed_on_field(name, columns[name]):
                 sizes = np.array([mask.shape for mask in masks])
                 fitting = mask_fields.fitting_orientations(sizes, own * own_exif, upright, orientations)
@@ -146,11 +146,11 @@ class TargetFields:
             raise UnusableImageError(int(owners[0]), cause, replaceable=False)
 
 
-def without_ops(columns: Tree, targets: Targets, max_objects: int | None, root: str, workers: Workers) -> Tree:
+def without_ops(columns: Tree, targets: Targets, max_objects: int | None, folder: str | None, workers: Workers) -> Tree:
     """For a batch whose images no op touches, or whose ops have run on the host."""
     fields: dict[str, Any] = {}
     for name in targets.of(MASK):
-        fields[name] = stack(*mask_fields.read_masks(name, columns[name], root, workers)[0])
+        fields[name] = stack(*mask_fields.read_masks(name, columns[name], folder, workers)[0])
     values = {name: ragged(name, targets.kinds[name], columns[name]) for name in targets.of(*OBJECT_KINDS)}
     if not values:
         return columns | fields

@@ -47,8 +47,10 @@ class _Drawn(NamedTuple):
 
 
 class TargetSteps:
-    def __init__(self, ops: ImageOps, targets: Targets, backend: Backend, delivery: Delivery, root: str) -> None:
-        self._ops, self._targets, self._backend, self._delivery, self._root = ops, targets, backend, delivery, root
+    def __init__(
+        self, ops: ImageOps, targets: Targets, backend: Backend, delivery: Delivery, folder: str | None
+    ) -> None:
+        self._ops, self._targets, self._backend, self._delivery, self._folder = ops, targets, backend, delivery, folder
         self._reader = ImageReader()
 
     def make(self, columns: Tree, run: Run) -> Batch:
@@ -70,7 +72,7 @@ class TargetSteps:
             images.headers["orientation"].astype(np.int64),
             self._ops.first_passes.decode.exif_orientation,
         )
-        fields = TargetFields(columns, targets, images.sizes, orientations, exif, self._root, run.workers, run.warn)
+        fields = TargetFields(columns, targets, images.sizes, orientations, exif, self._folder, run.workers, run.warn)
         drawn = self._draw(images, TargetPlan(images.sizes, fields.objects), run)
         job = self._job(images, drawn, run)
         fields.warn_of_rows_left(columns, drawn.plans, run.warn)
@@ -114,7 +116,7 @@ class TargetSteps:
         values = column.array[column.rows] if isinstance(column, Rows) and column.dtype == object else column
         if not (isinstance(values, np.ndarray) and values.dtype == object):
             return column
-        return objects(mask_fields.file_or_value(value, self._root, place) for place, value in enumerate(values))
+        return objects(mask_fields.file_or_value(value, self._folder, place) for place, value in enumerate(values))
 
     def _draw(self, images: Images, start: TargetPlan, run: Run) -> _Drawn:
         if not (self._ops.tiling and run.tiles):

@@ -30,7 +30,7 @@ def has_16_bit_channels(image: Image.Image) -> bool:
 
 def to_rgb(image: Image.Image, deep: bool, conversion: Conversion) -> tuple[NDArray[np.uint8], list[Doubt]]:
     """`deep` is what `has_16_bit_channels` said."""
-    alpha, doubt = _alpha(image), None
+    alpha, doubt = alpha_of(image), None
     image.info.pop("transparency", None)  # it changes no colour, but Pillow would warn of it
     if not conversion.as_pillow and (image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")):
         # Pillow would clip 16-bit gray to white. It reads 16-bit colour by the high byte, as here.
@@ -51,7 +51,7 @@ def to_rgb(image: Image.Image, deep: bool, conversion: Conversion) -> tuple[NDAr
     return np.asarray(rgb), doubts
 
 
-def _alpha(image: Image.Image) -> Image.Image | None:
+def alpha_of(image: Image.Image) -> Image.Image | None:
     """None if every pixel is opaque."""
     try:
         if not image.has_transparency_data:

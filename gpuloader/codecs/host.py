@@ -5,7 +5,7 @@ import errno
 import io
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ _ADVICE = {
 
 
 class HostImage(NamedTuple):
-    pixels: NDArray[np.uint8]  # RGB as stored, (height, width, 3)
+    pixels: NDArray[Any]  # as stored, (height, width, channels)
     orientation: int
     doubts: list[Doubt]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from gpuloader.codecs import png_metadata
-from gpuloader.codecs.conversion import Doubt, _alpha, has_16_bit_channels
+from gpuloader.codecs.conversion import Doubt, alpha_of, has_16_bit_channels
 from gpuloader.codecs.host import MAX_PIXELS, HostImage, blamed_on, open_image, orientation_of
 
 # The type of a value, and the number of channels.
@@ -92,11 +92,11 @@ def _rgba(image: Image.Image, stored: _Stored) -> Decoded:
         gray, doubts = (np.asarray(image) >> 8).astype(np.uint8), [_DEEP_GRAY]  # Pillow would clip it to white
     else:
         gray, doubts = _fitted(_numbers(image, stored), "RGBA")
-    return np.dstack([gray, gray, gray, np.asarray(_alpha(image) or np.full_like(gray, 255))]), doubts
+    return np.dstack([gray, gray, gray, np.asarray(alpha_of(image) or np.full_like(gray, 255))]), doubts
 
 
 def _one_channel(image: Image.Image, stored: _Stored, mode: str) -> Decoded:
-    doubts = [_TRANSPARENCY] if _alpha(image) else []
+    doubts = [_TRANSPARENCY] if alpha_of(image) else []
     image.info.pop("transparency", None)  # it changes no value, but Pillow would warn of it
     if image.mode[0] in "IF" or image.mode == "L":
         values = _numbers(image, stored)

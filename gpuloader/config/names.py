@@ -10,7 +10,7 @@ from typing import Any
 from gpuloader import ops
 from gpuloader.ops.base import Op
 from gpuloader.ops.labels import OneHot
-from gpuloader.pipeline import annotated, containers, inputs, tables
+from gpuloader.pipeline import annotated, coco, containers, inputs, tables
 
 
 def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
@@ -20,7 +20,7 @@ def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
 SOURCES = _by_name(
     *(inputs.image_folder, inputs.image_files, inputs.synthetic, inputs.range, inputs.from_tensor_slices),
     *(tables.image_list, containers.webdataset, containers.tfrecord, containers.parquet),
-    *(annotated.voc, annotated.yolo, annotated.image_pairs),
+    *(coco.coco, annotated.voc, annotated.yolo, annotated.image_pairs),
 )
 STAGES = (
     *("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "filter", "flat_map"),

@@ -1,6 +1,7 @@
 """The call that starts a pipeline from others."""
 
 import math
+from dataclasses import replace
 
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.order.base import Positions, Variation
@@ -28,7 +29,13 @@ def concat(*pipelines: Pipeline) -> Pipeline:
     if not pipelines:
         raise ValueError("concat() has no pipelines; pass some, as in gl.concat(first, second)")
     inputs = [_rows(pipeline, number) for number, pipeline in enumerate(pipelines, 1)]
-    return start(join(f"concat({', '.join(map(repr, pipelines))})", inputs))
+    targets = pipelines[0]._definition.targets
+    joined = start(source := join(f"concat({', '.join(map(repr, pipelines))})", inputs))
+    if any(pipeline._definition.targets != targets for pipeline in pipelines):
+        raise ValueError("concat's pipelines differ in their targets(); write gl.concat(a, b).targets(...)")
+    folders = {each.folder for each, _ in inputs}
+    source.folder = folders.pop() if len(folders) == 1 else None
+    return Pipeline(replace(joined._definition, targets=targets))
 
 
 def _rows(pipeline: Pipeline, number: int) -> tuple[Source, Positions]:

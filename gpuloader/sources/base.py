@@ -19,7 +19,7 @@ class Source(ABC):
     spec: Tree | None = None  # of one element; None if only reading tells
     classes: tuple[str, ...] | None = None
     targets = Targets()
-    folder = ""  # what a relative path in a target counts from
+    folder: str | None = ""  # what a relative path in a target counts from; None if its parts differ in that
     parallel = AUTOTUNE  # how many elements may be read at once
 
     @abstractmethod

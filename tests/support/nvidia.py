@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 
 from gpuloader.backends.cuda import variants
+from gpuloader.backends.cuda.pixels import pixel_variants
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES
 from gpuloader.plan.effects import Kind
 from gpuloader.plan.filters import FILTERS, RANDOM
@@ -33,6 +34,9 @@ def all_variants(tuning):
         *map(variants.gather, variants.GATHER_ELEMENTS),
         *map(variants.noise, LAYOUTS),
         variants.levels(),
+        *map(variants.lookup, (1, 2, 4, 8)),
+        variants.paste(),
+        *pixel_variants(),
         *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.BOX_BLUR], [Kind.SHIFT])),
         *(variants.finish(layout, dtype) for layout in LAYOUTS for dtype in OUTPUT_TYPES),
     ]

@@ -30,7 +30,9 @@ def _row(values: Floats, images: Any, at: tuple[int, int, int], levels: Floats, 
 
 
 @helper
-def _cast(values: Floats, bits: NDArray[np.uint32], spare: Floats, spare_bits: NDArray[np.uint32], kind: int) -> None:
+def cast_row(
+    values: Floats, bits: NDArray[np.uint32], spare: Floats, spare_bits: NDArray[np.uint32], kind: int
+) -> None:
     """To the nearest, ties to even. Each array of bits is a view of the floats before it, and takes the result."""
     if kind == UINT8:
         for x in range(len(values)):
@@ -83,7 +85,7 @@ def finish(
                     values[x] = others[x] * other + values[x] * own
                 for x in range(mixing.left, mixing.right):
                     values[x] = others[x]
-            _cast(values, bits, others, other_bits, kind)
+            cast_row(values, bits, others, other_bits, kind)
             if layout == NCHW:
                 target = output[((place * 3 + channel) * height + y) * width :]
                 for x in range(width):

@@ -8,8 +8,8 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.finish import FLOAT16, FLOAT32, UINT8, _cast
-from gpuloader.backends.cpu.pixels_steps import Doubles, Floats, View, apply_step, u64, view_of
+from gpuloader.backends.cpu.finish import FLOAT16, FLOAT32, UINT8, cast_row
+from gpuloader.backends.cpu.pixel_steps import Doubles, Floats, View, apply_step, u64, view_of
 from gpuloader.core.jit import fetch_add, helper, i64, jit_nogil
 from gpuloader.core.workers import Workers
 from gpuloader.plan.pixels import FLOATS, RGBA, SHORTS, UNCHANGED, Pixels
@@ -72,8 +72,8 @@ def _finish(rows: Floats, bits: Words, canvas: Any, channel: int, width: int, mo
         for x in range(width):
             value = (values[x] / scale - mean) / std
             values[x] = value if value == value else np.float32(np.nan)
-    _cast(values, bits[0], rows[1], bits[1], kind)
-    for x in range(width if kind == FLOAT16 else 0):  # `_cast` takes a NaN for infinity
+    cast_row(values, bits[0], rows[1], bits[1], kind)
+    for x in range(width if kind == FLOAT16 else 0):  # `cast_row` takes a NaN for infinity
         bits[1, x] = bits[1, x] if values[x] == values[x] else 0x7E00
     return 0 if kind == FLOAT32 else 1
 

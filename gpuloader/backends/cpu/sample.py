@@ -44,7 +44,7 @@ def _pack(packed: Words, image: Bytes) -> None:
 
 
 @helper
-def _fixed(value: float) -> int:
+def to_fixed(value: float) -> int:
     return int(np.floor(value * 65536.0 + 0.5))
 
 
@@ -62,7 +62,7 @@ def in_fixed_point(entries: Map, height: int, width: int) -> bool:
 def nearest_position(across: float, down: float, move: float, fixed_point: bool, y: int, x: int) -> float:
     """Where one row of a map leads a single pixel, as `_nearest` reaches it in steps."""
     if fixed_point:
-        return float(_fixed(move + across * 0.5 + down * 0.5) + y * _fixed(down) + x * _fixed(across) >> 16)
+        return float(to_fixed(move + across * 0.5 + down * 0.5) + y * to_fixed(down) + x * to_fixed(across) >> 16)
     start = move + down * 0.5 + across * 0.5
     product = start + down * y + across * x
     # The rounding of the steps can matter only close to a whole number, and sums of whole numbers are exact.
@@ -81,10 +81,10 @@ def nearest_position(across: float, down: float, move: float, fixed_point: bool,
 def _nearest(result: Bytes, packed: Words, height: int, width: int, entries: Map, colour: Colour) -> None:
     (_, rows, columns), (a, b, c, d, e, f, _, _) = result.shape, entries
     fixed_point, fill = in_fixed_point(entries, rows, columns), np.uint32(colour[0] | colour[1] << 8 | colour[2] << 16)
-    left, top, right, down = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5), _fixed(a), _fixed(d)
+    left, top, right, down = to_fixed(c + a * 0.5 + b * 0.5), to_fixed(f + d * 0.5 + e * 0.5), to_fixed(a), to_fixed(d)
     row_x, row_y = c + b * 0.5 + a * 0.5, f + e * 0.5 + d * 0.5
     for y in range(rows):
-        first_x, first_y, summed_x, summed_y = left + y * _fixed(b), top + y * _fixed(e), row_x, row_y
+        first_x, first_y, summed_x, summed_y = left + y * to_fixed(b), top + y * to_fixed(e), row_x, row_y
         for x in range(columns):
             if fixed_point:
                 from_x, from_y = first_x + x * right >> 16, first_y + x * down >> 16
@@ -104,14 +104,14 @@ def _level(word: np.uint32, shift: int) -> Any:
 
 
 @helper
-def _cubic(first: float, second: float, third: float, fourth: float, part: float) -> float:
+def cubic(first: float, second: float, third: float, fourth: float, part: float) -> float:
     square, cube = 2 * (first - second) + third - fourth, -first + second - third + fourth
     return second + part * (-first + third + part * (square + part * cube))
 
 
 @helper
 def _cubic_row(taps: Words, first: int, x: int, shift: int, part: float) -> float:
-    return _cubic(
+    return cubic(
         _level(taps[first, x], shift),
         _level(taps[first + 1, x], shift),
         _level(taps[first + 2, x], shift),
@@ -136,7 +136,7 @@ def _interpolate_row(result: Bytes, taps: Words, parts: NDArray[np.float64], shi
             result[x] = level if inside[x] else fill
         return
     for x in range(len(result)):
-        value = _cubic(
+        value = cubic(
             _cubic_row(taps, 0, x, shift, across[x]),
             _cubic_row(taps, 4, x, shift, across[x]),
             _cubic_row(taps, 8, x, shift, across[x]),

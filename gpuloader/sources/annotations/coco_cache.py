@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from gpuloader.core import cache
 from gpuloader.core.digest import digest
-from gpuloader.sources.shards.index import _outwait_tick, probed
+from gpuloader.sources.shards.index import outwait_tick, probed
 from gpuloader.sources.stored import Stored
 
 _VERSION = 1
@@ -40,7 +40,7 @@ def cached(file: Stored, options: object, parse: Callable[[], Contents]) -> Cont
     path = cache.folder("shards") / key  # there it is evicted once it is no longer used
     if found := _load(path):
         return found
-    _outwait_tick(file)
+    outwait_tick(file)
     with cache.locked(f"coco-{key[:2]}"):  # ranks that start together parse it once
         return _load(path) or _save(path, parse())
 

@@ -82,12 +82,12 @@ def index_shard(kind: Format, shard: Stored, on_scan: Callable[[], None] = lambd
     if found := _load(path):
         return found
     on_scan()
-    _outwait_tick(shard)
+    outwait_tick(shard)
     with cache.locked(f"index-{key[:2]}"):  # ranks that start together scan it once
         return _load(path) or _save(path, _arrays(kind, kind.scan(shard)))
 
 
-def _outwait_tick(shard: Stored) -> None:
+def outwait_tick(shard: Stored) -> None:
     """A second write within one tick of the file system's clock would leave the version as it is."""
     if not remote.is_url(shard.location):
         changed = os.stat(shard.location).st_ctime

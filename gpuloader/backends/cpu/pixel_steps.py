@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.sample import _cubic, _fixed, _in_fixed_point
-from gpuloader.backends.cpu.warp import _source
+from gpuloader.backends.cpu.sample import cubic, in_fixed_point, to_fixed
 from gpuloader.core.jit import helper, i64
 from gpuloader.plan.filters import BILINEAR, NEAREST
 from gpuloader.plan.pixel_steps import ACROSS, DOWN
 from gpuloader.plan.pixels import FLOATS, RGBA
-from gpuloader.plan.warps import AFFINE, PERSPECTIVE
+from gpuloader.plan.warps import AFFINE, PERSPECTIVE, padded_position
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -41,9 +40,9 @@ def _pad(result: Floats, plane: Floats, view: View, step: Any, fill: np.float32)
     (start, down, across, height, width), kind, columns = view, i64(step.kind), i64(step["size"][1])
     top, left = int(step["map"][5]), int(step["map"][2])
     for y in range(step["size"][0]):
-        from_y = _source(top + y, height, kind)
+        from_y = padded_position(top + y, height, kind)
         for x in range(columns):
-            from_x = left + x if 0 <= left + x < width else _source(left + x, width, kind)
+            from_x = left + x if 0 <= left + x < width else padded_position(left + x, width, kind)
             inside = min(from_y, from_x) >= 0
             result[u64(y * columns + x)] = plane[u64(start + from_y * down + from_x * across)] if inside else fill
 
@@ -96,7 +95,7 @@ def _interpolated(plane: Floats, view: View, y: float, x: float, kind: int, mode
         value = upper + (lower - upper) * down
     else:
         above = _along_row(plane, view, top - 1, left, across, kind)
-        value = _cubic(above, upper, lower, _along_row(plane, view, top + 2, left, across, kind), down)
+        value = cubic(above, upper, lower, _along_row(plane, view, top + 2, left, across, kind), down)
     # Pillow cuts off a byte's fraction. I;16 gets the result of F, rounded.
     return _stored(np.floor(value) if mode == RGBA else np.float64(np.float32(value)), mode)
 
@@ -107,11 +106,11 @@ def _warp(result: Floats, plane: Floats, view: View, step: Any, fill: np.float32
     a, b, c, d, e, f, g, h = entries = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
     rows, columns, perspective = i64(step["size"][0]), i64(step["size"][1]), step.kind == PERSPECTIVE
     walks = kind == NEAREST and not perspective  # Pillow then adds up steps, and their rounding decides ties
-    fixed_point = walks and _in_fixed_point(entries, rows, columns)
+    fixed_point = walks and in_fixed_point(entries, rows, columns)
     row_x, row_y, unit = c + b * 0.5 + a * 0.5, f + e * 0.5 + d * 0.5, 1.0
     if fixed_point:  # sums of these whole numbers are exact
-        row_x, row_y, unit = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5), 1 / 65536
-        a, b, d, e = _fixed(a), _fixed(b), _fixed(d), _fixed(e)
+        row_x, row_y, unit = to_fixed(c + a * 0.5 + b * 0.5), to_fixed(f + d * 0.5 + e * 0.5), 1 / 65536
+        a, b, d, e = to_fixed(a), to_fixed(b), to_fixed(d), to_fixed(e)
     for y in range(rows):
         summed_x, summed_y = row_x, row_y
         for x in range(columns):

@@ -56,7 +56,6 @@ __device__ __forceinline__ u32 fill_of(const Step& step) {
   return pixel;
 }
 
-// Along one axis. CONSTANT leaves a position outside.
 __device__ __forceinline__ u32 pad(const Element* memory, const Step& step, int y, int x) {
   y = padded(y + (int)step.map[5], step.extent[0], step.kind);
   x = padded(x + (int)step.map[2], step.extent[1], step.kind);
@@ -97,8 +96,7 @@ __device__ __forceinline__ Spot spot_of(const Step& step, int y, int x) {
   const double* map = step.map;
   if (step.kind == AFFINE)
     return affine(map, step.filter, step.filter == NEAREST && in_fixed_point(map, step.size[0], step.size[1]), y, x);
-  const double depth = mapped(map[6], map[7], 1, y, x);
-  return {mapped(map[3], map[4], map[5], y, x) / depth, mapped(map[0], map[1], map[2], y, x) / depth};
+  return perspective(map, y, x);
 }
 
 __device__ __forceinline__ u32 warp(const Element* memory, const Step& step, const Spot spot) {

@@ -11,9 +11,9 @@ struct Place {
     return index < (i64)count * pixels;
   }
 
-  __device__ __forceinline__ i64 address(int channel) const {
-    return LAYOUT == NHWC   ? 3 * ((i64)image * pixels + pixel) + channel
-           : LAYOUT == NCHW ? (i64)(3 * image + channel) * pixels + pixel
-                            : (i64)(3 * pixel + channel) * count + image;
+  __device__ __forceinline__ i64 address(int channel, int channels = 3) const {
+    return LAYOUT == NHWC   ? channels * ((i64)image * pixels + pixel) + channel
+           : LAYOUT == NCHW ? (i64)(channels * image + channel) * pixels + pixel
+                            : (i64)(channels * pixel + channel) * count + image;
   }
 };

@@ -38,7 +38,9 @@ def test_every_released_call_keeps_its_parameters():
     """Further ones may follow them."""
     today = {call: ", ".join(parameters) + ", " for call, parameters in signatures().items()}
     for call, released in RELEASED["signatures"].items():
-        assert not released or today[call].startswith(f"{released}, "), call
+        named = released.removesuffix(", **options")  # further ones can only stand before that
+        assert not released or today[call].startswith(f"{named}, "), call
+        assert named == released or today[call].endswith("**options, "), call
     assert set(RELEASED["signatures"]) <= set(today)
 
 

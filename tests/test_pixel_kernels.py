@@ -14,15 +14,15 @@ from gpuloader.backends.cpu.pixels import make_pixels
 from gpuloader.backends.cuda.device import on_gpu
 from gpuloader.backends.cuda.pixels import stage_pixels
 from gpuloader.backends.cuda.slot import Slot
-from gpuloader.codecs import modes
-from gpuloader.codecs.modes import MODES, decode_in_mode
-from gpuloader.core.layouts import FLOAT_TYPES, LAYOUTS
+from gpuloader.codecs import host
+from gpuloader.codecs.modes import decode_in_mode
+from gpuloader.core.layouts import FLOAT_TYPES, LAYOUTS, MODES, PIXEL_MODES
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.ops.maps import rotated
 from gpuloader.plan.filters import BICUBIC, BILINEAR, FILTERS
 from gpuloader.plan.geometry import Cropping, Flipping, Resizing, Warping
-from gpuloader.plan.pixels import PIXEL_MODES, Output, lower_pixels
+from gpuloader.plan.pixels import PixelFormat, lower_pixels
 from gpuloader.plan.points import turned
 from gpuloader.plan.warps import BLACK, NO_WARP, PADDING_MODES, Padding, warps
 from support import pillow_modes
@@ -112,7 +112,7 @@ def random_case(mode, seed):
     for _ in range(seed % 5):
         transforms.append(random_transform(rng, sizes))
         sizes = transforms[-1].sizes
-    output = Output(LAYOUTS[seed % 3], tuple((sizes.max(axis=0) + rng.integers(0, 3, 2)).tolist()))
+    output = PixelFormat(LAYOUTS[seed % 3], tuple((sizes.max(axis=0) + rng.integers(0, 3, 2)).tolist()))
     if rng.random() < 0.5:
         mean, std = map(tuple, rng.uniform(0.1, 0.9, (2, MODES[mode][1])))
         output = output._replace(mean=mean, std=std, dtype=str(rng.choice(FLOAT_TYPES)))
@@ -134,13 +134,13 @@ def test_every_colour_and_alpha_is_premultiplied_as_in_pillow(device):
     colours, alphas = np.mgrid[:256, :256].astype(np.uint8)
     image = np.dstack([colours, ~colours, colours, alphas])
     move = Warping(np.array([(256, 257)]), warps(np.array([(1.0, 0, -1, 0, 1, 0)]), BILINEAR, (9, 9, 9)))
-    check(device, ([image], np.ones(1, int), [move], Output("NHWC", (256, 257))))
+    check(device, ([image], np.ones(1, int), [move], PixelFormat("NHWC", (256, 257))))
 
 
 def test_a_nearest_warp_past_the_range_of_fixed_point(device):
     image = np.arange(80_000, dtype=np.float32).reshape(2, -1, 1)
     shear = Warping(np.array([(3, 50)]), warps(np.array([(0.1, 0.3, 39_990.3, 0.02, 0.1, 0.2)]), 0, (5, 5, 5)))
-    check(device, ([image], np.ones(1, int), [shear], Output("NHWC", (3, 50))))
+    check(device, ([image], np.ones(1, int), [shear], PixelFormat("NHWC", (3, 50))))
 
 
 @pytest.mark.emulator
@@ -151,7 +151,7 @@ def test_launches_do_not_grow_with_the_batch_and_only_the_crop_is_uploaded():
         transforms.append(Flipping(8 * pairs, np.ones(count, bool), 1))
         cupy.emulation.log.clear()
         images = [np.zeros((300, 300, 1), np.uint16)] * count
-        made("cuda", lower_pixels(images, pairs[:, 0], transforms, Output("NCHW", (8, 8))))
+        made("cuda", lower_pixels(images, pairs[:, 0], transforms, PixelFormat("NCHW", (8, 8))))
         (kind, uploaded), *rest = cupy.emulation.log
         assert kind == "upload" and uploaded < 3000 * count
         assert [name for kind, name in rest if kind == "launch"] == ["pixel_step", "pixel_step", "pixel_store"]
@@ -160,7 +160,9 @@ def test_launches_do_not_grow_with_the_batch_and_only_the_crop_is_uploaded():
 def test_a_size_past_the_limit_blames_its_image():
     resize = Resizing(np.array([(4, 4), (20_000, 20_000)]), np.full(2, BILINEAR))
     with pytest.raises(UnusableImageError, match="20000 high and 20000 wide, more than") as caught:
-        lower_pixels([np.zeros((2, 2, 4), np.uint8)] * 2, np.ones(2, int), [resize], Output("NHWC", (20_000, 20_000)))
+        lower_pixels(
+            [np.zeros((2, 2, 4), np.uint8)] * 2, np.ones(2, int), [resize], PixelFormat("NHWC", (20_000, 20_000))
+        )
     assert caught.value.place == 1
 
 
@@ -237,7 +239,7 @@ def test_the_orientation_is_read_also_behind_large_metadata(mode):
 
 @each_mode
 def test_bad_files_are_blamed(mode, monkeypatch):
-    monkeypatch.setattr(modes, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(host, "MAX_PIXELS", 1000)
     cut, large = (saved(np.random.default_rng(0).integers(0, 9999, (side, 30), np.uint16), "PNG") for side in (30, 40))
     for data, cause in (b"", "empty"), (b"text", "not an image"), (cut[:500], "truncated"), (large, "limit"):
         with pytest.raises(UnusableImageError, match=cause) as caught:

@@ -83,13 +83,15 @@ class Definition:
 
     @property
     def tracks_geometry(self) -> bool:
-        """Whether the ops do more than make the one image, which `TargetSteps` then sees to."""
+        """Whether the ops do anything but make the one RGB or gray image, which `TargetSteps` then sees to."""
         ops = self.ops
-        return bool(ops and (self.targets or ops.tiling or ops.pad_to or self.batch_settings.to_original))
+        wanted = self.targets or self.batch_settings.to_original
+        return bool(ops and (wanted or ops.tiling or ops.pad_to or not ops.passes.as_rgb))
 
     @property
     def delivery(self) -> Delivery:
-        return Delivery(bool(self.batching), self.batch_settings.max_objects, self.batch_settings.to_original)
+        batching = self.batch_settings
+        return Delivery(bool(self.batching), batching.max_objects, batching.to_original, batching.layout)
 
     @property
     def input_spec(self) -> Tree | None:
@@ -119,8 +121,12 @@ class Definition:
             least = most = min(self.depth, _MOST_THREADS)
         passes, size = self.ops.passes if self.ops else None, batching.size if self.batching else None
         tiles = self.ops.tiling.ops.passes if self.ops and self.ops.tiling else None
-        if cap and (tiles or (passes and self.targets.of(MASK, MASKS))):
-            raise ValueError("max_memory cannot split the work of masks or mosaic(); drop it, and lower prefetch()")
+        if cap and passes and (tiles or self.targets.of(MASK, MASKS) or not passes.as_rgb):
+            raise ValueError(
+                'max_memory cannot split the work of masks, of mosaic() or of the modes "RGBA", "I;16" and "F"; '
+                "drop it, and lower prefetch() instead"
+            )
+        passes = passes if passes and passes.as_rgb else None
         return Setup(passes, batching.layout, size, range(least, most + 1), cap, tiles)
 
     def with_images(self, batch: Tree, function: Callable[[Any], Any]) -> Tree:

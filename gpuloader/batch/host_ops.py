@@ -49,6 +49,8 @@ class HostOps:
 
 
 def image_call(ops: ImageOps) -> Call:
+    if not ops.passes.as_rgb:  # a bare image is an element too
+        return Call(_OnElement(ops, Targets(), ""), ops.random, AUTOTUNE)
     return Call(functools.partial(_on_image, HostOps(ops)), ops.random, AUTOTUNE)
 
 
@@ -63,7 +65,7 @@ def element_call(ops: ImageOps, targets: Targets, folder: str | None) -> Call:
 class _OnElement:
     def __init__(self, ops: ImageOps, targets: Targets, folder: str | None) -> None:
         self._passes, self._targets = ops.passes, targets
-        self._backend = CpuBackend(Setup(ops.passes, "NHWC", 1, range(1, 2)))
+        self._backend = CpuBackend(Setup(ops.passes if ops.passes.as_rgb else None, "NHWC", 1, range(1, 2)))
         self._steps = TargetSteps(ops, targets, self._backend, Delivery(), folder)
 
     def __call__(self, element: Tree, draw: Draw) -> Tree:
@@ -71,7 +73,7 @@ class _OnElement:
         columns = {"image": objects([tree.get(element, "image")])} | {name: objects([element[name]]) for name in names}
         with self._backend.slot() as slot:
             run = Run(draws, slot, Inline(), Stopwatch(), warn_of_current_sample, self._completed)
-            made = {name: value[0] for name, value in self._steps.make(columns, run).fields.items()}
+            made = tree.map_leaves(lambda one: one[0], self._steps.make(columns, run).fields)
         return {**element, **made} if names else tree.put(element, "image", made["image"])
 
     def _completed(self, columns: Tree, *_: Any) -> Tree:

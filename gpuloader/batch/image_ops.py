@@ -43,13 +43,16 @@ class ImageOps:
         if self.pad_to:
             raise ValueError(f"{op} follows batch(pad_to={self.pad_to}), and would change the padding; put it before")
         passes = replace(op.declare(replace(self.passes, view=view)), decoded=True, view=0)
+        last = passes.stores[view]
+        if not passes.as_rgb and (passes.effects or last.erasures or last.mixed_classes or isinstance(op, Mosaic)):
+            raise ValueError(f'{op} takes the modes "RGB" and "L", but {last.mode!r} has only geometry and normalize()')
         if not isinstance(op, Mosaic):
             views = (*self.views[:view], (*self.views[view], (op, salt)), *self.views[view + 1 :])
             return replace(self, passes=passes, views=views)
         if self.tiling:
             raise ValueError("the images are mosaics already; keep one mosaic()")
-        tiling = Tiling(replace(self, passes=passes), op, salt)
-        return ImageOps(PassList(decoded=True).with_store(size=op.size), tiling=tiling)
+        tiling = Tiling(replace(self, passes=passes.with_store(mode="RGB")), op, salt)
+        return ImageOps(PassList(decoded=True).with_store(size=op.size, mode=last.mode), tiling=tiling)
 
     @property
     def first_passes(self) -> PassList:

@@ -10,10 +10,12 @@ from gpuloader.backends.base import DAMAGED_SCAN, Backend, Slot
 from gpuloader.codecs.conversion import Conversion, Doubt
 from gpuloader.codecs.host import accepts_damage, decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
+from gpuloader.codecs.modes import decode_in_mode
 from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.channels import is_channels_first, is_rgb_planes
 from gpuloader.core.columns import Files, Rows, on_host
 from gpuloader.core.jit import i64, jit
+from gpuloader.core.layouts import MODES
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
@@ -48,25 +50,34 @@ class ImageReader:
         watch.begin("read")
         buffer, oriented = slot.staging, passes.decode.exif_orientation
         pixels: dict[int, NDArray[np.uint8]] = {}
+        mode = passes.decode.mode
         if isinstance(column, Files):
             extents, headers = self._files.read(column, buffer, workers, oriented)
-        elif isinstance(column, Rows) and column.dtype == np.uint8 and column.shape[3:] == (3,):
+        elif isinstance(column, Rows) and mode == "RGB" and column.dtype == np.uint8 and column.shape[3:] == (3,):
             return _rgb_images(column, backend, buffer)
         else:
-            extents = _append(on_host(column), passes.decode.wanted, buffer, pixels)
+            extents = _append(on_host(column), passes.decode.wanted, mode, buffer, pixels)
             headers = parse_headers(buffer.data, extents, oriented)
         watch.begin("plan")
         if damaged:
             headers[damaged] = 0
+        if mode != "RGB":  # of these, the kernels decode only gray JPEGs to L
+            headers[(headers["components"] > 1) | (mode != "L")] = 0
         sizes, all_baseline = _upright_sizes(headers)
         if all_baseline:
             return Images(extents, headers, sizes, {})
 
-        conversion = Conversion(passes.decode.as_pillow, passes.decode.background)
+        conversion = Conversion(passes.decode.as_pillow, passes.decode.background, mode == "L")
 
         def decode(place: int) -> list[Doubt]:
             start, length, _ = extents[place].item()
-            pixels[place], orientation, doubts = decode_on_host(buffer.data[start : start + length], place, conversion)
+            file = buffer.data[start : start + length]
+            image = (
+                decode_on_host(file, place, conversion)
+                if passes.as_rgb
+                else decode_in_mode(file.tobytes(), place, mode)
+            )
+            pixels[place], orientation, doubts = image
             headers["orientation"][place] = orientation if oriented else 1
             return doubts
 
@@ -116,11 +127,15 @@ def _rgb_at(start: int, rows: NDArray[np.int64], size: Size, array: NDArray[np.u
     return Images(extents, headers, _upright_sizes(headers)[0], {}, array=array)
 
 
-def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, NDArray[np.uint8]]) -> NDArray[Any]:
+def _append(
+    images: Any, decodes: bool, mode: str, buffer: ByteBuffer, pixels: dict[int, NDArray[np.uint8]]
+) -> NDArray[Any]:
     extents = np.zeros(len(images), EXTENT)
     for place, image in enumerate(images):
         array = np.frombuffer(image, np.uint8) if isinstance(image, bytes | bytearray) else np.asarray(image)
-        if array.dtype == np.uint8 and array.shape[2:] == (3,) and array.size:
+        if mode != "RGB" and array.ndim > 1:
+            pixels[place] = _in_mode(place, array, mode)
+        elif array.dtype == np.uint8 and array.shape[2:] == (3,) and array.size:
             pixels[place] = array
         elif array.dtype == np.uint8 and is_rgb_planes(array.shape):
             pixels[place] = array.transpose(1, 2, 0)
@@ -137,13 +152,27 @@ def _append(images: Any, decodes: bool, buffer: ByteBuffer, pixels: dict[int, ND
     return extents
 
 
+def _in_mode(place: int, array: NDArray[Any], mode: str) -> NDArray[Any]:
+    (dtype, channels), planes = MODES[mode], np.atleast_3d(array)
+    fits = np.can_cast(array.dtype, dtype, "same_kind" if mode == "F" else "safe")
+    if not (fits and planes.shape[2:] == (channels,) and array.size):
+        cause = (
+            f"its image is {array.dtype} of shape {array.shape}; for {mode!r} pass {dtype} (height, width, {channels})"
+        )
+        raise UnusableImageError(place, cause)
+    return np.broadcast_to(planes.astype(dtype, copy=False), (*planes.shape[:2], 3 if mode == "L" else channels))
+
+
 def _no_image(place: int, image: Any, array: NDArray[Any]) -> UnusableImageError:
     found = f"the text {image!r:.80}" if isinstance(image, str) else f"{array.dtype} of shape {array.shape}"
     advice = "pass encoded bytes or uint8 (height, width, 3), and normalize only after your functions"
     if isinstance(image, Mapping):
         found, advice = "a dict", 'return the image itself, as in lambda image: transform(image=image)["image"]'
     elif array.dtype == np.uint8 and array.ndim == 2:
-        advice = "ops take three channels, so write gl.grayscale(), or Grayscale(3) in torchvision"
+        advice = "ops take three channels, so write gl.grayscale(), or Grayscale(3) in torchvision; "
+        advice += 'or for one channel, put gl.decode(mode="L") before them'
+    elif array.ndim == 2 or array.shape[2:] in ((1,), (4,)):
+        advice = 'put gl.decode(mode=...) before the ops, with "L", "RGBA", "I;16" or "F"'
     elif array.dtype.kind == "f" and is_channels_first(array.shape):
         found += ", channels-first as from ToTensor"
         advice = 'ops take uint8, so put them first, or write gl.normalize() and batch(..., layout="NCHW") in its place'

@@ -26,11 +26,12 @@ Warn = Callable[[int, Doubt], None]
 
 
 class Delivery(NamedTuple):
-    """What `batch` says of the targets."""
+    """What `batch` asks for."""
 
     batched: bool = False
     max_objects: int | None = None
     to_original: bool = False
+    layout: str = "NHWC"
 
 
 def present(targets: Targets, fields: Tree) -> Targets:

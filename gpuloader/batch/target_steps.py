@@ -14,13 +14,15 @@ from gpuloader.batch.reading import ImageReader, mosaic_images, past_damage
 from gpuloader.batch.target_fields import Delivery, TargetFields, Warn, present
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.core import tree
-from gpuloader.core.columns import Rows, objects
+from gpuloader.core.columns import Output, Rows, objects
 from gpuloader.core.rng import Draws
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.targets import IMAGE, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
-from gpuloader.plan.job import Images, Job, TileJob, lower
+from gpuloader.plan.job import Images, Job, TileJob, common_size, lower
+from gpuloader.plan.passes import Store
+from gpuloader.plan.pixels import PixelFormat, Pixels, lower_pixels
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.points import turned
 from gpuloader.plan.target_plan import TargetPlan
@@ -91,9 +93,12 @@ class TargetSteps:
             }
         else:
             columns = tree.map_leaves(own, columns)
-        job = job._replace(columns=run.complete(columns, drawn.plans, added))
-        run.watch.begin("decode")
-        return self._backend.run(job, run.slot, run.workers, run.watch), drawn
+        outputs = tree.leaves(job.columns)
+        columns = run.complete(columns, drawn.plans, added)
+        job = job._replace(
+            columns=tree.map_leaves(lambda each: outputs[each.view] if isinstance(each, Output) else each, columns)
+        )
+        return self._run(job, images, run), drawn
 
     def _second(self, name: str, column: Any, drawn: _Drawn, batch: Batch, run: Run, damaged: list[int]) -> Batch:
         def warn(place: int, doubt: Doubt) -> None:
@@ -105,8 +110,11 @@ class TargetSteps:
             turned(images.sizes, own), own, first.sizes, theirs
         )
         job = self._job(images._replace(sizes=first.sizes), drawn, run)._replace(first_field=len(batch.device_arrays))
+        return self._run(job, images, run)
+
+    def _run(self, job: Job, images: Images, run: Run) -> Batch:
         run.watch.begin("decode")
-        return self._backend.run(job, run.slot, run.workers, run.watch)
+        return self._backend.run(job, run.slot, run.workers, run.watch)._replace(host_decoded=images.host_decoded)
 
     def _read(self, column: Any, run: Run, damaged: list[int], warn: Warn) -> Images:
         passes = self._ops.first_passes
@@ -128,11 +136,21 @@ class TargetSteps:
 
     def _job(self, images: Images, drawn: _Drawn, run: Run) -> Job:
         passes, buffer, samples, tiles = self._ops.passes, run.slot.staging, len(run.draws.positions), None
+        if not passes.as_rgb:
+            views = [self._pixels(images, plan, store) for plan, store in zip(drawn.plans, passes.stores, strict=True)]
+            return Job(passes.arranged(views), samples, final=run.final)
         if self._ops.tiling and drawn.tiles:
             ops, mosaic, _ = self._ops.tiling
             tiles = TileJob(lower(ops.passes, [drawn.tiles], images, buffer), drawn.pastes, mosaic.size, mosaic.fill)
-            images = mosaic_images(samples, mosaic.size)._replace(host_decoded=images.host_decoded)
+            images = mosaic_images(samples, mosaic.size)
         return Job(passes.outputs, samples, lower(passes, drawn.plans, images, buffer), run.final, tiles)
+
+    def _pixels(self, images: Images, plan: TargetPlan, store: Store) -> Pixels:
+        output = PixelFormat(self._delivery.layout, common_size(plan))
+        if own := store.normalization:
+            output = output._replace(mean=own.mean, std=own.std, dtype=own.dtype, scale=own.white)
+        arrays = [images.pixels[place] for place in range(len(images.sizes))]
+        return lower_pixels(arrays, images.headers["orientation"], plan.transforms, output)
 
 
 def _own_rows(samples: int, column: Any) -> Any:

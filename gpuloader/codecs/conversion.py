@@ -9,7 +9,10 @@ from PIL import Image
 
 _DARK = 64  # 14 bits or fewer in 16 stay below this level
 _DARK_FLOAT = 16
-_RESCALE = "save such files with 8 bits a channel, or decode and scale them to uint8 in a function of your own"
+_RESCALE = (
+    'save such files with 8 bits a channel, or keep the values of gray ones with decode(mode="I;16") or "F", or decode '
+    "and scale them to uint8 in a function of your own"
+)
 
 
 class Doubt(NamedTuple):
@@ -20,6 +23,7 @@ class Doubt(NamedTuple):
 class Conversion(NamedTuple):
     as_pillow: bool = False  # for a script's own loader: nothing is scaled or mended
     background: tuple[int, int, int] | None = None
+    gray: bool = False  # then each channel gets the level of mode L
 
 
 def has_16_bit_channels(image: Image.Image) -> bool:
@@ -48,7 +52,7 @@ def to_rgb(image: Image.Image, deep: bool, conversion: Conversion) -> tuple[NDAr
         rgb = Image.alpha_composite(Image.new("RGBA", rgb.size, conversion.background), above).convert("RGB")
     elif alpha:
         doubts.append(_hidden_colours(conversion))
-    return np.asarray(rgb), doubts
+    return np.asarray(rgb.convert("L").convert("RGB") if conversion.gray else rgb), doubts
 
 
 def alpha_of(image: Image.Image) -> Image.Image | None:

@@ -4,8 +4,8 @@ import contextlib
 import errno
 import io
 import os
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from gpuloader.codecs.conversion import Conversion, Doubt, has_16_bit_channels, 
 from gpuloader.errors import UnusableImageError
 
 MAX_PIXELS = 1 << 28
+
+Facts = TypeVar("Facts")
 
 _PLUGIN = "register a Pillow plugin that reads it"
 _ADVICE = {
@@ -61,13 +63,39 @@ def format_of(data: bytes) -> str:
 
 
 def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion) -> HostImage:
-    with blamed_on(place, data := file.tobytes()):
+    def convert(image: Image.Image, deep: bool) -> tuple[NDArray[Any], list[Doubt]]:
+        return to_rgb(image, deep, conversion)
+
+    return decode_with(file.tobytes(), place, has_16_bit_channels, convert, conversion.as_pillow)
+
+
+def decode_with(
+    data: bytes,
+    place: int,
+    inspect: Callable[[Image.Image], Facts],
+    convert: Callable[[Image.Image, Facts], tuple[NDArray[Any], list[Doubt]]],
+    as_pillow: bool = False,
+) -> HostImage:
+    """`inspect` finds what Pillow tells only before an image is loaded, and `convert` then makes the pixels."""
+
+    def decode(data: bytes, info: dict[str, str | bytes]) -> HostImage:
+        with open_image(data) as image:
+            if image.height * image.width > MAX_PIXELS:
+                raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
+            facts = inspect(image)
+            image.load()
+            for key, value in info.items():
+                image.info.setdefault(key, value)
+            pixels, doubts = convert(image, facts)
+            return HostImage(pixels, orientation_of(image), doubts)
+
+    with blamed_on(place, data):
         try:
-            return _decode(data, {}, conversion)
+            return decode(data, {})
         except ValueError as error:
-            if conversion.as_pillow or not png_metadata.is_too_large(data, error):
+            if as_pillow or not png_metadata.is_too_large(data, error):
                 raise
-        return _decode(*png_metadata.split(data), conversion)
+        return decode(*png_metadata.split(data))
 
 
 @contextlib.contextmanager
@@ -83,18 +111,6 @@ def blamed_on(place: int, data: bytes) -> Iterator[None]:
         if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # as it imports a plugin
             raise
         raise UnusableImageError(place, str(error) or type(error).__name__) from error
-
-
-def _decode(data: bytes, info: dict[str, str | bytes], conversion: Conversion) -> HostImage:
-    with open_image(data) as image:
-        if image.height * image.width > MAX_PIXELS:
-            raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
-        deep = has_16_bit_channels(image)
-        image.load()
-        for key, value in info.items():
-            image.info.setdefault(key, value)
-        pixels, doubts = to_rgb(image, deep, conversion)
-        return HostImage(pixels, orientation_of(image), doubts)
 
 
 def _unidentified(start: bytes) -> str:

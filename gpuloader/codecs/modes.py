@@ -1,23 +1,15 @@
 """Decodes a file to RGBA, I;16 or F. Values are kept, and where the mode cannot hold them there is a doubt."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from gpuloader.codecs import png_metadata
 from gpuloader.codecs.conversion import Doubt, alpha_of, has_16_bit_channels
-from gpuloader.codecs.host import MAX_PIXELS, HostImage, blamed_on, open_image, orientation_of
-
-# The type of a value, and the number of channels.
-MODES: dict[str, tuple[np.dtype[Any], int]] = {
-    "RGB": (np.dtype(np.uint8), 3),
-    "L": (np.dtype(np.uint8), 1),
-    "RGBA": (np.dtype(np.uint8), 4),
-    "I;16": (np.dtype(np.uint16), 1),
-    "F": (np.dtype(np.float32), 1),
-}
+from gpuloader.codecs.host import HostImage, decode_with
+from gpuloader.core.layouts import MODES
 
 Decoded = tuple[NDArray[Any], list[Doubt]]
 
@@ -44,28 +36,15 @@ class _Stored(NamedTuple):
 
 def decode_in_mode(data: bytes, place: int, mode: str) -> HostImage:
     """The pixels are as stored, of shape (height, width, channels), in the type that MODES gives."""
-    with blamed_on(place, data):
-        try:
-            return _decode(data, {}, mode)
-        except ValueError as error:
-            if not png_metadata.is_too_large(data, error):
-                raise
-        return _decode(*png_metadata.split(data), mode)
+    return decode_with(data, place, _stored, functools.partial(_convert, mode))
 
 
-def _decode(data: bytes, info: dict[str, str | bytes], mode: str) -> HostImage:
-    with open_image(data) as image:
-        if image.height * image.width > MAX_PIXELS:
-            raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
-        stored = _stored(image)
-        image.load()
-        for key, value in info.items():
-            image.info.setdefault(key, value)
-        _match_transparency(image, stored)
-        pixels, doubts = _rgba(image, stored) if mode == "RGBA" else _one_channel(image, stored, mode)
-        if stored.deep and image.mode[0] not in "IF":
-            doubts.append(_DEEP_COLOUR)
-        return HostImage(pixels.reshape(image.height, image.width, -1), orientation_of(image), doubts)
+def _convert(mode: str, image: Image.Image, stored: _Stored) -> Decoded:
+    _match_transparency(image, stored)
+    pixels, doubts = _rgba(image, stored) if mode == "RGBA" else _one_channel(image, stored, mode)
+    if stored.deep and image.mode[0] not in "IF":
+        doubts.append(_DEEP_COLOUR)
+    return pixels.reshape(image.height, image.width, -1), doubts
 
 
 def _stored(image: Image.Image) -> _Stored:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpuloader.core import checks
+from gpuloader.core.layouts import MODES, PIXEL_MODES
 from gpuloader.ops.base import Op
 from gpuloader.ops.fill import Fill, colour
 from gpuloader.plan.passes import Decode, PassList
@@ -14,16 +15,18 @@ class DecodeOp(Op):
     name = "decode"
     exif_orientation: bool
     background: Colour | None = None
+    mode: str = "RGB"
     as_pillow: bool = False  # only from_dataloader, which has to match a script's Pillow
 
     def declare(self, passes: PassList) -> PassList:
         if passes.decoded:
             raise ValueError("the images are already decoded; remove the second decode()")
-        return passes.with_pass(0, Decode(True, self.exif_orientation, self.as_pillow, self.background))
+        decoding = Decode(True, self.exif_orientation, self.as_pillow, self.background, self.mode)
+        return passes.with_pass(0, decoding).with_store(mode=self.mode)
 
 
-def decode(exif_orientation: bool = True, background: Fill = None) -> Op:
-    """Turn the bytes of an encoded file into uint8 RGB pixels of shape (height, width, 3).
+def decode(exif_orientation: bool = True, background: Fill = None, mode: str = "RGB") -> Op:
+    """Turn the bytes of an encoded file into pixels of shape (height, width, channels), by default uint8 RGB.
 
     It equals Pillow's `exif_transpose(image).convert("RGB")` byte for byte, apart from 16-bit grayscale, which is
     scaled to 8 bits where Pillow clips it. The format is detected from the content. A file that cannot be decoded
@@ -34,6 +37,9 @@ def decode(exif_orientation: bool = True, background: Fill = None) -> Op:
         exif_orientation: Whether to turn each image upright, as its EXIF orientation says.
         background: The colour that shows through transparent pixels, as with Pillow's `alpha_composite`: one level from
             0 to 255, or three for red, green and blue. None drops alpha, which shows the colours stored under them.
+        mode: One of Pillow's modes. "L" is one channel of uint8, "RGBA" four, "I;16" one of uint16 and "F" one of
+            float32. The last three keep a file's values, and take geometry and `normalize` but no colour op. With any
+            but "RGB", the images may also be arrays of that type.
 
     Example:
         >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode())
@@ -41,4 +47,6 @@ def decode(exif_orientation: bool = True, background: Fill = None) -> Op:
         (None, None, 3)
     """
     behind = None if background is None else colour("decode's background", background)
-    return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation), behind)
+    if (mode := checks.choice("decode's mode", mode, MODES)) in PIXEL_MODES and behind:
+        raise ValueError(f'decode\'s background needs the mode "RGB" or "L", not {mode!r}; drop one of the two')
+    return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation), behind, mode)

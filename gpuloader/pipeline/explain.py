@@ -70,6 +70,9 @@ def _kernels(definition: Definition) -> list[tuple[str, str]]:
 
 
 def _image_kernels(passes: PassList, layout: str) -> list[tuple[str, str]]:
+    if not passes.as_rgb:
+        stores = [("pixel_store", ", ".join(_store_steps(each, layout))) for each in passes.stores]
+        return [("pixel_step", "once for each warp or padding, and twice for each resize"), *stores]
     kernels = list(_DECODER_KERNELS) if passes.decode.wanted else []
     for number, each in enumerate(passes.passes):
         if isinstance(each, Resample):

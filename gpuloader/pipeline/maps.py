@@ -20,6 +20,7 @@ from gpuloader.core.targets import BOXES, KEYPOINTS, KINDS
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.ops.base import Op
 from gpuloader.ops.crops import CentralCrop
+from gpuloader.ops.decode import DecodeOp
 from gpuloader.ops.labels import MixUp, OneHot
 from gpuloader.ops.mosaic import Mosaic
 from gpuloader.ops.views import Views
@@ -95,6 +96,8 @@ def with_op(definition: Definition, op: Op | OneHot) -> Definition:
             raise ValueError(
                 f"{op} follows a function on batches, past which targets and mosaics cannot go; put it before"
             )
+        if batching and isinstance(op, DecodeOp) and op.mode != "RGB":
+            raise ValueError(f"{op} follows a function on batches; put it before batch()")
         if isinstance(op, Mosaic):
             _require_tileable(definition, op)
         if batching and (before := batching.calls[-1].ops):
@@ -193,6 +196,8 @@ def no_ops(definition: Definition, op: Op | str) -> ImageOps:
     if isinstance(definition.source, FileTable):
         return ImageOps(PassList())
     image = tree.get(definition.input_spec, "image")
+    if isinstance(op, DecodeOp) and op.mode != "RGB" and isinstance(image, Spec) and len(image.shape) > 1:
+        return ImageOps(PassList(decoded=None).with_store(size=image.shape[:2]))
     if isinstance(image, Spec) and (image.dtype == object or (image.dtype == np.uint8 and len(image.shape) == 1)):
         return ImageOps(PassList(decoded=None))
     if ops := rgb_ops(image):
@@ -202,5 +207,6 @@ def no_ops(definition: Definition, op: Op | str) -> ImageOps:
     found = f"{image.dtype} of shape {image.shape}" if isinstance(image, Spec) else tree.skeleton(image)
     raise ValueError(
         f"{op} takes no images of {found}, as {definition.source.description} gives; "
-        "pass uint8 of (height, width, 3) or channels-first (3, height, width), or drop the op"
+        "pass uint8 of (height, width, 3) or channels-first (3, height, width), or drop the op; for other pixels, "
+        'put gl.decode(mode="L"), "RGBA", "I;16" or "F" first'
     )

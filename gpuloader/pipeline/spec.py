@@ -53,7 +53,7 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
         return Spec((batch, *each.shape), each.dtype) if definition.batching else each
 
     def laid_out(image: Spec) -> Spec:
-        axes = axes_to(layout, image.shape[1:])
+        axes = axes_to(layout, () if passes else image.shape[1:])
         return Spec(tuple(image.shape[axis] for axis in axes), image.dtype) if definition.batching else image
 
     if has_class_numbers(spec, definition, 0):
@@ -69,7 +69,9 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
     if trace:
         added["index"] = Spec((), _INT)
     if passes:
-        images = [laid_out(batched(Spec((*(each.size or (None, None)), 3), each.dtype))) for each in passes.stores]
+        images = [
+            laid_out(batched(Spec((*(each.size or (None, None)), each.channels), each.dtype))) for each in passes.stores
+        ]
         spec = target_spec.with_second_images(definition, tree.put(spec, "image", passes.arranged(images)))
         traced = {"crop": Spec((4,), _INT), "flipped": Spec((), _BOOL)} if trace else {}
         added |= {name: passes.arranged([each] * len(passes.stores)) for name, each in traced.items()}

@@ -93,7 +93,7 @@ def lower(passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteB
     axes = np.empty((len(passes.sizing), len(headers), 2), AXIS)
     effects = np.empty((len(passes.effects), len(headers)), EFFECT)
     for plan, path, store in zip(plans, passes.paths, passes.stores, strict=True):
-        stores.append(StoreRecords(store.size or _common_size(plan), plan.erasures, plan.mix))
+        stores.append(StoreRecords(store.size or common_size(plan), plan.erasures, plan.mix))
         for number, record in zip(path, plan.records, strict=True):
             if isinstance(record, list):
                 lower_resample(axes[rows[number]], record, passes.passes[number].reads, headers)
@@ -119,7 +119,7 @@ def stage_pixels(job: ImageJob, passes: PassList, place: int, image: NDArray[np.
     job.extents[place], job.headers["width"][place] = (start, buffer.used - start, 0), pixels.shape[1]
 
 
-def _common_size(plan: Plan) -> Size:
+def common_size(plan: Plan) -> Size:
     height, width = plan.size
     if len(others := np.flatnonzero((plan.sizes != (height, width)).any(axis=1))):
         raise plan.refuse(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.core.columns import Output
-from gpuloader.core.layouts import output_type
+from gpuloader.core.layouts import MODES, PIXEL_MODES, output_type
 from gpuloader.core.tree import Tree
 from gpuloader.plan.combines import NO_COMBINE
 from gpuloader.plan.effects import Kind
@@ -25,6 +25,10 @@ Size = tuple[int, int]
 class Normalization:
     levels: bytes  # for each channel and byte, its float32 value before the cast
     dtype: str
+    # The same as numbers, for modes whose values are no bytes.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    white: float | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Decode:
     exif_orientation: bool = True
     as_pillow: bool = False  # also where that clips 16-bit gray, accepts damage or refuses large metadata
     background: tuple[int, int, int] | None = None
+    mode: str = "RGB"
     reads = -1
 
 
@@ -82,10 +87,15 @@ class Store:
     normalization: Normalization | None = None
     erasures: int = 0
     mixed_classes: int = 0
+    mode: str = "RGB"
+
+    @functools.cached_property
+    def channels(self) -> int:
+        return MODES[self.mode][1]
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        return output_type(self.normalization.dtype if self.normalization else "uint8")
+        return output_type(self.normalization.dtype) if self.normalization else MODES[self.mode][0]
 
     @functools.cached_property
     def levels(self) -> NDArray[np.float32]:
@@ -181,6 +191,11 @@ class PassList:
         return replace(self, passes=(*self.passes, added)).with_store(reads=len(self.passes))
 
     @functools.cached_property
+    def as_rgb(self) -> bool:
+        """If not, the passes only tell the sizes, and `plan/pixels.py` lowers the plan's transforms."""
+        return self.store.mode not in PIXEL_MODES
+
+    @functools.cached_property
     def decode(self) -> Decode:
         assert isinstance(self.passes[0], Decode)
         return self.passes[0]
@@ -245,7 +260,7 @@ class PassList:
     def fused(self) -> bool:
         """Whether the last Resample does the Store's work too. If not, it writes uint8 NCHW for a further kernel."""
         return isinstance(self.last, Resample) and not (
-            self.has_views or self.store.erasures or self.store.mixed_classes
+            self.has_views or self.store.erasures or self.store.mixed_classes or self.store.channels == 1
         )
 
     @functools.cached_property

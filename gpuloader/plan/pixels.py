@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.codecs.modes import MODES
-from gpuloader.core.layouts import OUTPUT_TYPES, output_type
+from gpuloader.core.layouts import MODES, OUTPUT_TYPES, PIXEL_MODES, output_type
 from gpuloader.plan.axes import FIRST_TRANSPOSED, MIRRORED
 from gpuloader.plan.geometry import Cropping, Transform
 from gpuloader.plan.pixel_steps import ACROSS, DOWN, STEP, Chain, Steps, require_within_limit
@@ -15,7 +14,6 @@ from gpuloader.plan.pixel_taps import tap_tables
 from gpuloader.plan.warps import needed_for_padding
 from gpuloader.plan.windows import Pairs
 
-PIXEL_MODES = ("RGBA", "I;16", "F")
 RGBA, SHORTS, FLOATS = range(len(PIXEL_MODES))
 SCALES = (255, 65535, 1)  # the value that normalizes as 1
 UNCHANGED = -1  # in place of one of OUTPUT_TYPES
@@ -33,7 +31,7 @@ CANVAS = np.dtype(
 )
 
 
-class Output(NamedTuple):
+class PixelFormat(NamedTuple):
     """Without a `dtype` the values stay as they are. With one they become (value / scale - mean) / std."""
 
     layout: str
@@ -41,6 +39,7 @@ class Output(NamedTuple):
     mean: tuple[float, ...] = (0.0,)  # one for each channel, or one for all
     std: tuple[float, ...] = (1.0,)
     dtype: str | None = None  # one of FLOAT_TYPES
+    scale: float | None = None  # None is the mode's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +56,7 @@ class Pixels:
 
 
 def lower_pixels(
-    images: list[NDArray[Any]], orientations: NDArray[Any], transforms: list[Transform], output: Output
+    images: list[NDArray[Any]], orientations: NDArray[Any], transforms: list[Transform], output: PixelFormat
 ) -> Pixels:
     """`images` are as stored, (height, width, channels) and all of one mode. They are read when the batch is made."""
     dtype, channels = images[0].dtype, images[0].shape[2]
@@ -111,8 +110,10 @@ def _add_taps(steps: Steps, mode: int) -> NDArray[np.float64]:
     return taps
 
 
-def _canvas(output: Output, shape: tuple[int, ...], mode: int) -> NDArray[Any]:
+def _canvas(output: PixelFormat, shape: tuple[int, ...], mode: int) -> NDArray[Any]:
     strides = [np.prod(shape[output.layout.index(axis) + 1 :], dtype=np.int64) for axis in "NWC"]
     kind = OUTPUT_TYPES.index(output.dtype) if output.dtype else UNCHANGED
     count = shape[output.layout.index("N")]
-    return np.array([(*strides, count, *output.canvas, kind, output.mean, output.std, SCALES[mode])], CANVAS)
+    return np.array(
+        [(*strides, count, *output.canvas, kind, output.mean, output.std, output.scale or SCALES[mode])], CANVAS
+    )

@@ -36,6 +36,7 @@ def all_variants(tuning):
         variants.levels(),
         *map(variants.lookup, (1, 2, 4, 8)),
         variants.paste(),
+        variants.finish("NCHW", "float32", 1),
         *pixel_variants(),
         *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.BOX_BLUR], [Kind.SHIFT])),
         *(variants.finish(layout, dtype) for layout in LAYOUTS for dtype in OUTPUT_TYPES),

@@ -13,6 +13,7 @@ from gpuloader.backends.base import Backend, Batch, Setup
 from gpuloader.backends.cpu.batch_memory import BatchMemory
 from gpuloader.backends.cpu.lookup import make_masks
 from gpuloader.backends.cpu.paste import paste
+from gpuloader.backends.cpu.pixels import make_pixels
 from gpuloader.backends.cpu.runner import PassRunner, on_all_threads
 from gpuloader.core import tree
 from gpuloader.core.byte_buffer import ALIGNMENT, ByteBuffer, aligned_bytes
@@ -23,6 +24,7 @@ from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
 from gpuloader.plan.job import Job, TileJob
 from gpuloader.plan.lookup import Lookup
+from gpuloader.plan.pixels import Pixels
 from gpuloader.plan.rgb import rgb_pitch
 
 
@@ -36,7 +38,7 @@ class CpuBackend(Backend):
         self.depths, self._batched, self._slots = setup.depths, setup.batch_size is not None, Pool(_Slot)
         self._runner = setup.passes and PassRunner(setup.passes, setup.layout, self.depths[-1] + 2)
         self._tiles = setup.tiles and PassRunner(setup.tiles, "NHWC", self.depths[-1])
-        self._mosaics, self._masks = BatchMemory(self.depths[-1]), BatchMemory(self.depths[-1] + 2)
+        self._mosaics, self._fields = BatchMemory(self.depths[-1]), BatchMemory(self.depths[-1] + 2)
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[_Slot]:
@@ -53,7 +55,7 @@ class CpuBackend(Backend):
 
     def release(self) -> None:
         self._slots.clear()
-        for each in self._runner, self._tiles, self._mosaics, self._masks:
+        for each in self._runner, self._tiles, self._mosaics, self._fields:
             if each:
                 each.release()
 
@@ -71,10 +73,13 @@ class CpuBackend(Backend):
     def _array(self, views: list[Any], workers: Workers, column: Any) -> Any:
         if isinstance(column, Output):
             array = views[column.view]
-        elif isinstance(column, Lookup):
+        elif isinstance(column, Lookup | Pixels):
             size = math.prod(column.shape) * column.dtype.itemsize
-            array = self._masks.take(size).view(column.dtype).reshape(column.shape) if size else _aligned_empty(column)
-            make_masks(column, array, workers)
+            array = self._fields.take(size).view(column.dtype).reshape(column.shape) if size else _aligned_empty(column)
+            if isinstance(column, Lookup):
+                make_masks(column, array, workers)
+            else:
+                make_pixels(column, array, workers)
         elif isinstance(column, Noise):
             array = _aligned_empty(column)
             draw_noise(column.keys, array.transpose(*map(column.layout.index, "NHWC")))

@@ -67,14 +67,15 @@ def finish(
     values, others = np.empty(width, np.float32), np.empty(width, np.float32)
     bits, other_bits = values.view(np.uint32), others.view(np.uint32)
     results, mixed = bits if kind == FLOAT32 else other_bits, mixing.other != 0
+    channels = len(output) // (count * height * width)  # a gray image delivers only its first
     # A task is a stretch of the output: an image, or in HWCN one row of all images.
     tasks, rows = (height, count) if layout == HWCN else (count, height)
     while True:
         task = fetch_add(cursor, 0, 1)
         if task >= tasks:
             return
-        for row in range(3 * rows):
-            outer, channel = (row % rows, row // rows) if layout == NCHW else (row // 3, row % 3)
+        for row in range(channels * rows):
+            outer, channel = (row % rows, row // rows) if layout == NCHW else (row // channels, row % channels)
             place, y = (outer, task) if layout == HWCN else (task, outer)
             _row(values, images, (place, channel, y), levels, erasures, normals)
             if mixed or mixing.top <= y < mixing.bottom:
@@ -87,11 +88,13 @@ def finish(
                     values[x] = others[x]
             cast_row(values, bits, others, other_bits, kind)
             if layout == NCHW:
-                target = output[((place * 3 + channel) * height + y) * width :]
+                target = output[((place * channels + channel) * height + y) * width :]
                 for x in range(width):
                     target[x] = results[x]
             else:
                 step = count if layout == HWCN else 1
-                first = (y * width * 3 + channel) * step + (place if layout == HWCN else place * height * width * 3)
+                first = (y * width * channels + channel) * step + place * (
+                    1 if layout == HWCN else len(output) // count
+                )
                 for x in range(width):
-                    output[np.uint64(first + 3 * step * x)] = results[x]
+                    output[np.uint64(first + channels * step * x)] = results[x]

@@ -42,7 +42,7 @@ class PassRunner:
         """The images of each view."""
         runs, batch, scratch, outputs = self._runs, len(job.headers), self._scratches.take(), []
         for store, records, memory in zip(self._passes.stores, job.stores, self._memories, strict=True):
-            shape = image_shape(self._layout, batch, *records.size)
+            shape = image_shape(self._layout, batch, *records.size, store.channels)
             outputs.append(memory.take(math.prod(shape) * store.dtype.itemsize).view(store.dtype).reshape(shape))
         scratch.used = 0
         if self._passes.fused:
@@ -126,7 +126,7 @@ class PassRunner:
         batch, layout, calls = len(job.headers), LAYOUTS.index(self._layout), []
         for store, records, view, output in zip(self._passes.stores, job.stores, views, outputs, strict=True):
             bits, kind = output.reshape(-1).view(f"u{output.itemsize}"), OUTPUT_TYPES.index(output.dtype.name)
-            images = view[: output.size].reshape(batch, 3, *records.size)
+            images = view[: 3 * batch * math.prod(records.size)].reshape(batch, 3, *records.size)
             calls.append((finish, bits, images, store.levels, *records.arrays(batch), layout, kind))
         on_all_threads(calls, batch, workers)
 

@@ -21,6 +21,7 @@ from gpuloader.backends.cuda.device import nearby_cores, on_gpu
 from gpuloader.backends.cuda.fields import Staged, stage_field
 from gpuloader.backends.cuda.lookup import stage_masks
 from gpuloader.backends.cuda.paste import MosaicRunner
+from gpuloader.backends.cuda.pixels import stage_pixels
 from gpuloader.backends.cuda.resident import Resident
 from gpuloader.backends.cuda.runner import PassRunner
 from gpuloader.backends.cuda.shortage import once, retrying
@@ -34,6 +35,7 @@ from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.job import ImageJob, Job
 from gpuloader.plan.lookup import Lookup
+from gpuloader.plan.pixels import Pixels
 
 
 class CudaBackend(Backend):
@@ -157,4 +159,6 @@ class CudaBackend(Backend):
     def _stage(self, slot: Slot, column: Any) -> Any:
         if isinstance(column, Lookup):
             return stage_masks(column, slot, self._gpu)
+        if isinstance(column, Pixels):
+            return stage_pixels(column, slot, self._gpu)
         return stage_field(slot, self._resident, self._gpu, column)

@@ -20,7 +20,9 @@ def finish_on_host(
 ) -> ImageJob:
     """Afterwards these places hold RGB pixels of the final size, which each pass up to the Store only copies."""
     ((size, _, _),) = job.stores
-    runner = PassRunner(passes.with_store(normalization=None, erasures=0, mixed_classes=0), "NHWC", spares=0)
+    runner = PassRunner(
+        passes.with_store(normalization=None, erasures=0, mixed_classes=0, mode="RGB"), "NHWC", spares=0
+    )
     as_bytes = job._replace(stores=[StoreRecords(size, [])])
 
     def finish(place: int) -> Any:

@@ -10,9 +10,9 @@ from gpuloader.backends.cuda.fields import Staged
 from gpuloader.backends.cuda.launch import compile_kernel
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.variants import COPY_THREADS, Address, Variant, specialised, with_element
-from gpuloader.core.layouts import OUTPUT_TYPES
+from gpuloader.core.layouts import OUTPUT_TYPES, PIXEL_MODES
 from gpuloader.plan.pixel_steps import STEP, STEP_KINDS, Steps
-from gpuloader.plan.pixels import CANVAS, PIXEL_MODES, SHORTS, UNCHANGED, Pixels
+from gpuloader.plan.pixels import CANVAS, SHORTS, UNCHANGED, Pixels
 
 _MOST_GRID_Y = 65_535
 _CONSTANTS = {

@@ -71,11 +71,13 @@ class PassRunner:
     def enqueue(self, staged: StagedImages, slot: Slot, resident: int | None, allocate: Allocate) -> None:
         """`allocate` is called for each view in turn. `resident` is the images' address, if they are on the device."""
         passes, batch, fused = self._passes, len(staged.job.headers), self._passes.fused
-        shapes = [_image_shape(self._layout, batch, *records.size) for records in staged.job.stores]
+        shapes = [
+            _image_shape(self._layout, batch, *records.size, passes.store.channels) for records in staged.job.stores
+        ]
         # For each pass that a Store reads: the address of the batch's first image, and the bytes to the next.
         stored: dict[int, tuple[int, int]] = {}
         for store, shape in () if fused else zip(passes.stores, shapes, strict=True):
-            size = math.prod(shape)
+            size = 3 * math.prod(shape) // store.channels
             stored[store.reads] = slot.hold(f"view of pass {store.reads}", size), size // batch
 
         for part in staged.parts:

@@ -148,9 +148,9 @@ def combine(chains: int, in_turn: bool) -> Variant:
 
 
 @functools.cache
-def finish(layout: str, dtype: str) -> Variant:
+def finish(layout: str, dtype: str, channels: int = 3) -> Variant:
     constants = {name.upper(): index for index, name in enumerate(OUTPUT_TYPES)}
-    constants |= {"OUTPUT_TYPE": OUTPUT_TYPES.index(dtype), "LAYOUT": LAYOUTS.index(layout)}
+    constants |= {"OUTPUT_TYPE": OUTPUT_TYPES.index(dtype), "CHANNELS": channels, "LAYOUT": LAYOUTS.index(layout)}
     constants |= {"COPY_THREADS": COPY_THREADS, "NORMAL_BITS": effects.NORMAL_BITS, "FLIP": effects.FLIP}
     parameters = (Address, *(np.int32,) * 3, Address, Address, np.int32, *(Address,) * 3)
     variant = specialised("finish", constants, parameters, COPY_THREADS)

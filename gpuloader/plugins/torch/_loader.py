@@ -32,11 +32,11 @@ class DataLoader(Wrapper, Skippable, torch.utils.data.IterableDataset[Any]):
         fields: The names of the fields to yield, as a tuple. A dict such as {"pixel_values": "image"} yields them under
             its keys, and None yields the whole dict. If not given, it yields (images, labels), and third "valid" with
             `pad=True`; or the whole batch, if that has no such keys, or has masks, boxes or other targets.
+        device: "auto", "cpu", "cuda" or "cuda:N", or such a `torch.device`. Without a number, the GPU is PyTorch's
+            current one, or if that is GPU 0 and `LOCAL_RANK` is set, the one with that number.
         targets: "padded" yields objects as `batch` pads them. "list" yields (images, targets) as torchvision's
             detection models take them: a list of (channels, height, width) tensors, and a list with a dict of each
             sample's other fields. Neither has any padding.
-        device: "auto", "cpu", "cuda" or "cuda:N", or such a `torch.device`. Without a number, the GPU is PyTorch's
-            current one, or if that is GPU 0 and `LOCAL_RANK` is set, the one with that number.
         **options: The other arguments of `Loader`, such as `seed`. Unless given, `rank` and `world_size` come from
             `torch.distributed` or torchrun. `world_size=1` loads all the data on this rank.
 
@@ -54,8 +54,8 @@ class DataLoader(Wrapper, Skippable, torch.utils.data.IterableDataset[Any]):
         channels_last: bool = False,
         *,
         fields: Fields = DEFAULT,
-        targets: str = "padded",
         device: Any = "auto",
+        targets: str = "padded",
         **options: Any,
     ) -> None:
         self._fields, self._options = chosen_fields(pipeline, fields), options

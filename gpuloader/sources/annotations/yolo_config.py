@@ -3,8 +3,6 @@
 import os
 from typing import Any, NamedTuple
 
-import yaml  # type: ignore[import-untyped, unused-ignore]
-
 from gpuloader.core.targets import FlipPairs
 from gpuloader.sources.annotations.matching import local_path, read_text
 from gpuloader.sources.column import quoted
@@ -28,6 +26,8 @@ def read_config(given: str, split: str, notes: Notes) -> Config:
     if not os.path.isfile(path):
         raise FileNotFoundError(f"yolo's config {given!r} is no file; pass the data set's YAML, such as data.yaml")
     text = read_text(path).expandtabs(2)
+    import yaml  # here, so that no other pipeline waits for it
+
     try:
         # The second keeps all as text, since a class may be called "no" or "010".
         document, texts = _keyed(yaml.safe_load(text)), _keyed(yaml.load(text, yaml.BaseLoader))

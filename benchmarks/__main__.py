@@ -8,11 +8,13 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import footprint
+from benchmarks.annotations import annotations
 from benchmarks.chart import draw_chart
 from benchmarks.compare import Result, compare, compare_one_line, table
 from benchmarks.containers import containers
+from benchmarks.dense import make_dense
 from benchmarks.host_work import host_work
-from benchmarks.job import Job
+from benchmarks.job import DENSE_SIZES, Job
 from benchmarks.lists import lists
 from benchmarks.photos import make_photos
 from gpuloader.backends.devices import choose_device
@@ -24,8 +26,11 @@ _TITLES = {
     "deit": "DeiT recipe",
     "dino": "DINO recipe, 10 views of each image",
     "resnet": "Training recipe feeding a ResNet-50",
+    "ssd": "SSD recipe",
+    "ssd-crop": "SSD recipe without the zoom out",
+    "segmentation": "Semantic segmentation recipe",
 }
-_PARTS = (*_TITLES, "one-line", "containers", "lists", "host", "startup", "memory")
+_PARTS = (*_TITLES, "one-line", "containers", "lists", "annotations", "host", "startup", "memory")
 
 
 def _machine(gpu: bool, threads: int) -> str:
@@ -42,6 +47,11 @@ def _compare(part: str, options: argparse.Namespace, gpu: bool) -> list[Result]:
     job = Job(options.folder, part != "eval", gpu, options.threads, options.batch or (256 if gpu else 64))
     if part in ("deit", "dino"):
         job = dataclasses.replace(job, recipe=part, batch=job.batch // (4 if part == "dino" else 1))
+    if part in DENSE_SIZES:
+        with tempfile.TemporaryDirectory() as folder:
+            make_dense(options.coco, Path(folder))
+            job = dataclasses.replace(job, folder=folder, recipe=part, batch=job.batch // 2)
+            return compare(job, options.seconds, options.rounds)
     if part != "photos":
         return compare(job, options.seconds, options.rounds, training=part == "resnet")
     with tempfile.TemporaryDirectory() as folder:
@@ -53,9 +63,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("folder", type=os.path.abspath)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument(
+        "--coco", type=Path, help="holds annotations/ and train2017/; default: dense/coco beside folder"
+    )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--batch", type=int, help="default: 64, or 256 on a GPU; photos take an eighth, DINO a quarter")
+    parser.add_argument("--batch", type=int, help="default: 64, or 256 on a GPU; some parts take a share of it")
     parser.add_argument("--seconds", type=float, default=4.0, help="of each run")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
@@ -64,6 +77,11 @@ def main() -> None:
     device, machine, comparisons = "cuda" if gpu else "cpu", _machine(gpu, options.threads), {}
 
     print(machine)
+    options.coco = options.coco or Path(options.folder).parent / "dense/coco"
+    instances = options.coco / "annotations/instances_train2017.json"
+    if not instances.exists() and (lacking := {*DENSE_SIZES, "annotations"}.intersection(options.parts)):
+        print(f"\n{', '.join(sorted(lacking))}: not measured, since there is no {instances}; pass --coco")
+        options.parts = set(options.parts) - lacking
     for part in (part for part in _TITLES if part in options.parts):
         if part == "resnet" and not gpu:
             print(f"\n{_TITLES[part]}: not measured, since it needs a GPU")
@@ -78,6 +96,8 @@ def main() -> None:
         print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
     if "lists" in options.parts:
         print(f"\nOpening a list\n\n{lists(options.rounds)}", flush=True)
+    if "annotations" in options.parts:
+        print(f"\nOpening COCO's annotations\n\n{annotations(min(options.rounds, 3), instances)}", flush=True)
     if "host" in options.parts:
         print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads, gpu=gpu)}", flush=True)
     if "startup" in options.parts:

@@ -7,6 +7,9 @@ from typing import Any, Protocol
 
 SIZE, EVAL_RESIZE = 224, 256
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# The side of each dense recipe's images. "ssd-crop" is SSD without the zoom out, as in NVIDIA's implementation.
+DENSE_SIZES = {"ssd": 300, "ssd-crop": 300, "segmentation": 480}
+ZOOM_FILL, SHORTER_SIDES = (123, 117, 104), (260, 1040)
 # Size, scale, and the chances of blur and of solarize.
 DINO_VIEWS = ((224, (0.4, 1.0), 1.0, 0.0), (224, (0.4, 1.0), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0.0)] * 8)
 
@@ -23,7 +26,7 @@ class Job:
     gpu: bool
     threads: int
     batch: int
-    recipe: str = "imagenet"  # or, for training, the name of a preset
+    recipe: str = "imagenet"  # or, for training, the name of a preset, or of a dense recipe
 
     def files(self) -> tuple[list[str], list[int]]:
         """Paths and labels. A small folder is listed many times over, so that no loader pays for short epochs."""

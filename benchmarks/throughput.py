@@ -4,14 +4,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.job import SIZE, Job
+from benchmarks.job import DENSE_SIZES, SIZE, Job
 
 
 def require_shape(batch: Any, job: Job) -> None:
     images = batch[0] if isinstance(batch, tuple) else batch  # of the views
     if not isinstance(images, list):
+        side = DENSE_SIZES.get(job.recipe, SIZE)
         shape = images.shape() if callable(images.shape) else images.shape
-        assert sorted(shape) == sorted([job.batch, 3, SIZE, SIZE]), f"the loader gave {shape}"
+        assert sorted(shape) == sorted([job.batch, 3, side, side]), f"the loader gave {shape}"
 
 
 def count_images(batches: Iterator[Any], job: Job, seconds: float) -> tuple[int, float]:

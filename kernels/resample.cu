@@ -2,6 +2,7 @@
 //
 // In:      `planes` from the IDCT, or `pixels` (RGB from the host decoder or an earlier pass, which after an
 //          effect is PLANAR); `taps`; `table`, the bits of the normalized value for each channel and byte.
+//          FILL is the colour of the padding. Sums start from it, and add how each pixel differs from it.
 // Out:     `output`, in LAYOUT, as Element: `count` images of a batch of `batch`.
 // Threads: a block makes one tile, a warp wide and TILE_ROWS high. It streams the tile's source through shared
 //          memory in chunks, so that any scale fits, and each source pixel is converted once. A chunk is large
@@ -34,7 +35,7 @@ struct Span {
 // One axis's part of `taps`.
 struct Taps {
   const int* values;
-  u32 length;
+  u32 length, most;
 
   __device__ __forceinline__ const int* of(u32 output) const { return values + min(output, length - 1); }
 
@@ -45,7 +46,19 @@ struct Taps {
 
   // The next tap's weight lies `length` further on.
   __device__ __forceinline__ const int* weight(u32 output, u32 tap) const { return of(output) + (2 + tap) * length; }
+
+  // What an output's sum starts from.
+  __device__ __forceinline__ int start(u32 output, int fill) const {
+    return FILL ? HALF + fill * __ldg(weight(output, most - 1)) : HALF;
+  }
 };
+
+__device__ __forceinline__ int fill_of(int channel) { return FILL >> 8 * channel & 255; }
+
+// Of a byte of one of a thread's words in the vertical pass.
+__device__ __forceinline__ int channel_of(int word, int k) {
+  return LAYOUT == NCHW ? word : (threadIdx.x % ROW_THREADS + (ROW_THREADS * word + k) % 3) % 3;
+}
 
 // The source of a warp's outputs, given each lane's. It starts at a multiple of 4, as loads do.
 __device__ __forceinline__ Span reach(const Span own, int last_lane) {
@@ -86,7 +99,7 @@ __device__ __forceinline__ void narrow(Narrowed& narrowed, Chunk& chunk, const L
   const bool busy = rows.start + first_row < rows.end;
   int sums[CHUNK_ROWS_A_THREAD][3];
 #pragma unroll
-  for (int i = 0; i < 3 * CHUNK_ROWS_A_THREAD; i++) sums[i / 3][i % 3] = HALF;
+  for (int i = 0; i < 3 * CHUNK_ROWS_A_THREAD; i++) sums[i / 3][i % 3] = taps.start(output, fill_of(i % 3));
   int x = all_columns.start;
 #pragma unroll 1
   do {
@@ -102,7 +115,8 @@ __device__ __forceinline__ void narrow(Narrowed& narrowed, Chunk& chunk, const L
       for (int i = 0; i < CHUNK_ROWS_A_THREAD; i++) {
         const u32 pixel = chunk[first_row + i][column - x];
 #pragma unroll
-        for (int channel = 0; channel < 3; channel++) sums[i][channel] += byte_of(pixel, channel) * weight;
+        for (int channel = 0; channel < 3; channel++)
+          sums[i][channel] += (byte_of(pixel, channel) - fill_of(channel)) * weight;
       }
     }
     __syncthreads();
@@ -123,12 +137,15 @@ __device__ __forceinline__ int row_word(int index) { return index * ROW_THREADS 
 __device__ __forceinline__ void sum_tile(Sums& sums, Chunk& chunk, Narrowed& narrowed, const Frame& frame,
                                          const u8* source, const int* taps, int top, int left) {
   const int lane = threadIdx.x % WARP;
-  const Taps vertical = {in_registers(taps + frame.taps[0]), (u32)frame.axes[0].output_length};
-  const Taps horizontal = {in_registers(taps + frame.taps[1]), (u32)frame.axes[1].output_length};
+  const Taps vertical = {in_registers(taps + frame.taps[0]), (u32)frame.axes[0].output_length,
+                         (u32)frame.axes[0].max_taps};
+  const Taps horizontal = {in_registers(taps + frame.taps[1]), (u32)frame.axes[1].output_length,
+                           (u32)frame.axes[1].max_taps};
   const Span own_columns = horizontal.span(left + lane), all_columns = reach(own_columns, WARP - 1);
   const Span all_rows = reach(vertical.span(top + lane), TILE_ROWS - 1);
 #pragma unroll
-  for (int i = 0; i < 12 * TILE_ROWS_A_THREAD; i++) sums[i / 12][i / 4 % 3][i % 4] = HALF;
+  for (int i = 0; i < 12 * TILE_ROWS_A_THREAD; i++)
+    sums[i / 12][i / 4 % 3][i % 4] = vertical.start(top + tile_row(i / 12), fill_of(channel_of(i / 4 % 3, i % 4)));
 #pragma unroll 1
   for (int y = all_rows.start; y < all_rows.end && all_columns.start < all_columns.end; y += CHUNK_ROWS) {
     const Span rows = {y, min(y + CHUNK_ROWS, all_rows.end)};
@@ -147,7 +164,7 @@ __device__ __forceinline__ void sum_tile(Sums& sums, Chunk& chunk, Narrowed& nar
         for (int word = 0; word < 3; word++) {
           const u32 bytes = narrowed[row - y][row_word(word)];
 #pragma unroll
-          for (int k = 0; k < 4; k++) sums[i][word][k] += byte_of(bytes, k) * weight;
+          for (int k = 0; k < 4; k++) sums[i][word][k] += (byte_of(bytes, k) - fill_of(channel_of(word, k))) * weight;
         }
       }
     }
@@ -174,7 +191,7 @@ __device__ __forceinline__ void store_tile(Element* output, const Sums& sums, co
       Quad quad;
 #pragma unroll
       for (int k = 0; k < 4; k++) {
-        const int channel = LAYOUT == NCHW ? word : (threadIdx.x % ROW_THREADS + (ROW_THREADS * word + k) % 3) % 3;
+        const int channel = channel_of(word, k);
         quad.values[k] = NORMALIZED ? (levels + 256 * channel)[rounded(sums[i][word][k])] : rounded(sums[i][word][k]);
       }
       Element* target = output + (((LAYOUT == NCHW ? word * height : 0) + y) * pitch + x);

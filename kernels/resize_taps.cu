@@ -6,7 +6,8 @@
 //
 // In:      the two axes of each frame. FILTER is the pass's filter, or -1 if each image has bilinear or bicubic.
 // Out:     `taps`, for each axis of length n: n starts, n counts, then n weights for each tap. Starts and ends
-//          rise or fall steadily, also through padding, which has zero weights.
+//          rise or fall steadily, also through padding, which has zero weights. If FILLED, the last tap's
+//          place has the sum of all weights, with those of the padding.
 // Threads: grid y is the image, grid z the axis, and a thread takes one output position.
 // Bound:   by float64 division; it is the shortest of the kernels.
 
@@ -26,6 +27,8 @@ extern "C" __global__ void __launch_bounds__(TAPS_THREADS)
   const int output = blockIdx.x * TAPS_THREADS + threadIdx.x, length = axis.output_length;
   if (output >= length) return;
   taps += frames[blockIdx.y].taps[blockIdx.z] + output;
+  int* const all_weights = taps + (i64)(1 + axis.max_taps) * length;
+  if (FILLED) *all_weights = 1 << WEIGHT_BITS;
   if (axis.output_high == 0) {
     taps[0] = taps[length] = 0;
     return;
@@ -45,15 +48,22 @@ extern "C" __global__ void __launch_bounds__(TAPS_THREADS)
     for (int i = first; i < end; i++) total += filter(kind, (i - centre + 0.5) * shrink);
   }
 
+  const auto fixed = [&](int pixel) {
+    const double weight = weighted ? filter(kind, (pixel - centre + 0.5) * shrink) / total : 1;
+    return (int)((weight < 0 ? -0.5 : 0.5) + weight * (1 << WEIGHT_BITS));
+  };
+  if (FILLED) {
+    int sum = 0;
+    for (int i = first; i < end; i++) sum += fixed(i);
+    *all_weights = sum;
+  }
+
   // Black pixels count towards the total, but need no tap.
   first = min(max(first, axis.source_low), axis.source_high);
   end = min(max(end, axis.source_low), axis.source_high);
   const bool mirrored = axis.source_step < 0;
   taps[0] = mirrored ? axis.source_start + 1 - end : axis.source_start + first;
   taps[length] = end - first;
-  for (int i = first; i < end; i++) {
-    const double weight = weighted ? filter(kind, (i - centre + 0.5) * shrink) / total : 1;
-    const int fixed = (int)((weight < 0 ? -0.5 : 0.5) + weight * (1 << WEIGHT_BITS));
-    taps[(i64)(2 + (mirrored ? end - 1 - i : i - first)) * length] = shown == output ? fixed : 0;
-  }
+  for (int i = first; i < end; i++)
+    taps[(i64)(2 + (mirrored ? end - 1 - i : i - first)) * length] = shown == output ? fixed(i) : 0;
 }

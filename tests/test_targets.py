@@ -264,3 +264,22 @@ def test_a_bad_target_makes_a_bad_sample_whose_substitute_brings_its_own(change,
     result = unpadded(first(pipeline, on_error="replace"), 3)
     assert result["id"] != 3
     assert_alike(result, replayed(samples[result["id"]], [gl.random_flip(1)]))
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW", "HWCN"])
+def test_a_zoom_out_and_the_resize_after_it_share_one_pass(layout, device):
+    samples, fill = only("boxes", [sample(seed, (70, 90), 1) for seed in range(6)]), (9, 80, 200)
+    zoom, small = (
+        gl.random_zoom_out(fill, (1, 5), 0.9),
+        gl.random_resized_crop((40, 75), (0.01, 0.4), interpolation="bicubic"),
+    )
+    for ops, passes in (
+        ([zoom, gl.random_iou_crop(), gl.random_flip(), gl.resize((40, 75), "lanczos")], 1),
+        ([zoom, small], 1),
+        ([gl.pad(3), zoom, gl.resize((40, 75), "nearest"), gl.center_crop(60)], 3),
+        ([zoom, gl.random_zoom_out(70), gl.center_crop(99)], 3),
+    ):
+        pipeline = pipeline_of(samples).map(*ops).batch(6, layout=layout)
+        assert pipeline.explain().count("resize_taps") == passes
+        for place, image in enumerate(first(pipeline, device)["image"].transpose(*map(layout.index, "NHWC"))):
+            assert_same(image, replayed(samples[place], ops, 0, place)["image"], ops)

@@ -2,6 +2,8 @@
 
 import importlib.util
 
+from benchmarks.job import DENSE_SIZES
+
 # Name: the module here, and the package that it needs.
 CPU = {
     "gpuloader": ("ours", "gpuloader"),
@@ -20,6 +22,11 @@ RECIPES = {
     "DALI": ("dali_recipes", "nvidia.dali"),
     "PyTorch DataLoader": ("torch_recipes", "timm"),
 }
+DENSE = {
+    "gpuloader": ("ours_dense", "gpuloader"),
+    "DALI": ("dali_dense", "nvidia.dali"),
+    "PyTorch DataLoader": ("torch_dense", "torchvision"),
+}
 
 
 def installed(gpu: bool, recipe: str) -> dict[str, str]:
@@ -27,5 +34,5 @@ def installed(gpu: bool, recipe: str) -> dict[str, str]:
         parts = package.split(".")
         return all(importlib.util.find_spec(".".join(parts[: end + 1])) for end in range(len(parts)))
 
-    peers = RECIPES if recipe != "imagenet" else GPU if gpu else CPU
+    peers = DENSE if recipe in DENSE_SIZES else RECIPES if recipe != "imagenet" else GPU if gpu else CPU
     return {name: module for name, (module, package) in peers.items() if found(package)}

@@ -56,7 +56,7 @@ class Mosaic(Op):
         corners = np.where(alone, (size - fitted) // 2, centres[owners] - before_centre * fitted)
         first, end = np.maximum(corners, 0), np.minimum(corners + fitted, size)
         tiles.resize(fitted, draw_filters(self.interpolation, keys[owners]))
-        tiles.crop(first - corners, end - first)
+        tiles.crop(first - corners, end - first, padding=None)
 
         pastes, shown = np.zeros((len(keys), TILES, 5), np.int32), np.full((len(keys), TILES), -1)
         pastes[owners, quarters], shown[owners, quarters] = np.column_stack([np.arange(len(owners)), first, end]), rows

@@ -29,10 +29,10 @@ class RandomResizedCrop(Op):
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)
-        return passes.crop(None).resize(self.size, self.interpolation)
+        return passes.crop(None, padding=None).resize(self.size, self.interpolation)
 
     def edit(self, plan: Plan, keys: Keys) -> None:
-        plan.crop(*_draw_boxes(plan.sizes, self.scale, self.ratio, keys))
+        plan.crop(*_draw_boxes(plan.sizes, self.scale, self.ratio, keys), padding=None)
         plan.resize(plan.for_all(self.size), draw_filters(self.interpolation, keys))
 
 

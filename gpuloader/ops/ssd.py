@@ -15,7 +15,7 @@ from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.points import Floats
 from gpuloader.plan.target_plan import TargetPlan
-from gpuloader.plan.warps import Colour, Padding
+from gpuloader.plan.warps import Colour
 from gpuloader.plan.windows import Pairs
 
 Pair = tuple[float, float]
@@ -36,7 +36,7 @@ class RandomIouCrop(Op):
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)
-        return passes.crop(None)
+        return passes.crop(None, padding=None)
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         assert isinstance(plan, TargetPlan)
@@ -45,7 +45,7 @@ class RandomIouCrop(Op):
         corners, sizes, cropped = drawn[:, :2].copy(), drawn[:, 2:4].copy(), drawn[:, 4] > 0
         centres = (boxes[:, [1, 0]] + boxes[:, [3, 2]]) / 2 - corners[owners]
         lost = ((centres <= 0) | (centres >= sizes[owners])).any(axis=1)
-        plan.crop(corners, sizes)
+        plan.crop(corners, sizes, padding=None)
         boxes[lost & (cropped if plan.active is None else cropped & plan.active)[owners]] = 0
         plan.drawn.append(drawn)
 
@@ -136,14 +136,14 @@ class RandomZoomOut(Op):
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)
-        return passes.crop(None, Padding(fill=self.fill))
+        return passes.surround(self.fill)
 
     def edit(self, plan: Plan, keys: Keys) -> None:
         draws = uniforms(keys, 4)
         factors = np.where(draws[0] < self.p, np.interp(draws[1], (0, 1), self.side_range), 1)
         growth = (plan.sizes * factors[:, None]).astype(np.int64) - plan.sizes
         before = np.ascontiguousarray(growth * draws[2:].T, np.int64)
-        plan.crop(-before, plan.sizes + growth, Padding(fill=self.fill))
+        plan.surround(-before, plan.sizes + growth, self.fill)
         plan.drawn.append(np.hstack([before[:, ::-1], (growth - before)[:, ::-1]]))
 
 

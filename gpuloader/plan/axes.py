@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuloader.core.jit import helper, jit
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.filters import BICUBIC, NEAREST, SUPPORTS
+from gpuloader.plan.passes import Resample, Warp
 from gpuloader.plan.windows import Windows, whole
 
 WEIGHT_BITS = 22
@@ -35,10 +36,12 @@ MIRRORED = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1,
 FIRST_TRANSPOSED = 5
 
 
-def lower_resample(axes: NDArray[Any], windows: list[Windows], reads: int, headers: NDArray[Any]) -> None:
-    """Fill `axes`, of shape (batch, 2), from a plan's entry for a pass that `reads` that one."""
+def lower_resample(axes: NDArray[Any], windows: list[Windows], own: Resample | Warp, headers: NDArray[Any]) -> None:
+    """Fill `axes`, of shape (batch, 2), from a plan's entry for this pass."""
     outputs = windows[1] if windows[1:] else whole(np.ascontiguousarray(windows[0]["length"]))
-    too_large = _lower(axes, windows[0], outputs, headers, reads == 0)
+    too_large = _lower(axes, windows[0], outputs, headers, own.reads == 0)
+    if isinstance(own, Resample) and own.filled:
+        axes["max_taps"] += 1  # the last holds the weight of the fill
     if too_large >= 0:
         height, width = outputs[too_large]["extent"]
         cause = f"it would be {height} high and {width} wide, more than {MAX_PASS_PIXELS:,} pixels"

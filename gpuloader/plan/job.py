@@ -96,11 +96,11 @@ def lower(passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteB
         stores.append(StoreRecords(store.size or common_size(plan), plan.erasures, plan.mix))
         for number, record in zip(path, plan.records, strict=True):
             if isinstance(record, list):
-                lower_resample(axes[rows[number]], record, passes.passes[number].reads, headers)
+                lower_resample(axes[rows[number]], record, passes.sizing[number], headers)
             elif isinstance(record, Entry):
                 by_pass[number] = record.records
                 if number in passes.sizing:  # a Warp's axes only hold its sizes
-                    lower_resample(axes[rows[number]], [whole(record.sizes)], passes.passes[number].reads, headers)
+                    lower_resample(axes[rows[number]], [whole(record.sizes)], passes.sizing[number], headers)
             else:
                 effects[rows[number]] = record
     regions = find_regions(headers, axes, passes.first_rows)

@@ -5,7 +5,7 @@ Each pass reads earlier ones, by their numbers. They specialise the kernels; wha
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from gpuloader.core.layouts import MODES, PIXEL_MODES, output_type
 from gpuloader.core.tree import Tree
 from gpuloader.plan.combines import NO_COMBINE
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.warps import BLACK, NO_WARP, Padding
+from gpuloader.plan.warps import BLACK, NO_WARP, Colour, Padding
 
 Size = tuple[int, int]
 
@@ -45,10 +45,19 @@ class Decode:
 
 @dataclass(frozen=True)
 class Resample:
-    """A window, at most one resize, and a window. Resizes round, so two of them cannot share a pass."""
+    """A window, at most one resize, and a window. Resizes round, so two of them cannot share a pass.
+
+    A window shows black outside the image, unless the first has a `fill`. Then no other padding shares the pass.
+    """
 
     reads: int
     filter: str | None = None
+    fill: Colour = BLACK.fill
+    padded: bool = field(default=False, compare=False)  # whether a window may reach outside
+
+    @property
+    def filled(self) -> bool:
+        return self.fill != BLACK.fill
 
 
 @dataclass(frozen=True)
@@ -138,24 +147,40 @@ class PassList:
         before, after = self.stores[: self.view], self.stores[self.view + 1 :]
         return replace(self, stores=(*before, replace(self.store, **changes), *after))
 
-    def crop(self, size: Size | None, padding: Padding = BLACK) -> "PassList":
-        """A window joins the last Resample, or after another pass opens a new one. Windows pad only with black."""
-        if padding != BLACK:
+    def crop(self, size: Size | None, padding: Padding | None = BLACK) -> "PassList":
+        """A window joins the last Resample, or after another pass opens a new one. Windows pad only with black.
+
+        A `padding` of None promises that the crop stays inside the image.
+        """
+        if padding and padding != BLACK:
             return self.warp(size, padding.mode)
-        joined = self if isinstance(self.last, Resample) else self._then(Resample(self.store.reads))
-        return joined.with_store(size=size)
+        if not isinstance(last := self.last, Resample) or (padding and last.filled):
+            return self._then(Resample(self.store.reads, padded=bool(padding))).with_store(size=size)
+        return self.with_pass(self.store.reads, replace(last, padded=last.padded or bool(padding))).with_store(
+            size=size
+        )
+
+    def surround(self, fill: Colour) -> "PassList":
+        """Padding for a resize to shrink. Unlike a Warp, it never makes the large picture."""
+        if fill == BLACK.fill:
+            return self.crop(None)
+        joins = isinstance(self.last, Resample) and not (self.last.filter or self.last.padded)
+        passes = self if joins else self._then(Resample(self.store.reads))
+        return passes.with_pass(passes.store.reads, Resample(passes.last.reads, None, fill, True)).with_store(size=None)
 
     def pad_to(self) -> "PassList":
         return self.crop(None).with_store(erasures=self.store.erasures + 2 * bool(self.store.normalization))
 
     def resize(self, size: Size | None, filter_name: str) -> "PassList":
         if isinstance(self.last, Resample) and not self.last.filter:
-            return self.with_pass(self.store.reads, Resample(self.last.reads, filter_name)).with_store(size=size)
+            return self.with_pass(self.store.reads, replace(self.last, filter=filter_name)).with_store(size=size)
         return self._then(Resample(self.store.reads, filter_name)).with_store(size=size)
 
     def flip(self) -> "PassList":
         """After an effect it is one too, which takes one launch and not two."""
-        return self.effect(frozenset([Kind.AFFINE])) if isinstance(self.last, Effect) else self.crop(self.store.size)
+        return (
+            self.effect(frozenset([Kind.AFFINE])) if isinstance(self.last, Effect) else self.crop(self.store.size, None)
+        )
 
     def warp(self, size: Size | None, kind: str) -> "PassList":
         return self._then(Warp(self.store.reads, kind)).with_store(size=size)
@@ -182,7 +207,7 @@ class PassList:
             reads = shared
             for each in self.passes[shared + 1 :]:
                 assert isinstance(each, Resample)
-                passes.append(Resample(reads, each.filter))
+                passes.append(replace(each, reads=reads))
                 reads = len(passes) - 1
             stores.append(replace(self.store, reads=reads))
         return replace(self, passes=tuple(passes), stores=tuple(stores), has_views=True)

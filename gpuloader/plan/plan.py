@@ -14,7 +14,7 @@ from gpuloader.errors import UnusableImageError
 from gpuloader.plan.combines import NO_COMBINE
 from gpuloader.plan.effects import EFFECT, ERASURE, NO_MIX, Effects, Kind, effects
 from gpuloader.plan.trace import Trace
-from gpuloader.plan.warps import BLACK, NO_WARP, Padding, Warps, moves, needed_for_padding
+from gpuloader.plan.warps import BLACK, NO_WARP, Colour, Padding, Warps, moves, needed_for_padding
 from gpuloader.plan.windows import Pairs, Windows, crop, flip, whole
 
 Flags = NDArray[np.bool_]
@@ -48,6 +48,8 @@ class Plan:
         self.relabel: Callable[[NDArray[Any]], NDArray[Any]] | None = None
         self.drawn: list[NDArray[Any]] = []  # from each op that has `traced` values: (batch, values)
         self._trace = Trace(windows)
+        self._padded: list[Windows] | None = None  # the entry of the last Resample that may pad
+        self._filled: list[Windows] | None = None  # and of the last that has a fill
 
     @property
     def size(self) -> tuple[int, int]:
@@ -58,10 +60,10 @@ class Plan:
     def for_all(self, pair: tuple[int, int]) -> Pairs:
         return _repeated(pair, len(self.sizes))
 
-    def crop(self, corners: Pairs, sizes: Pairs, padding: Padding = BLACK) -> None:
+    def crop(self, corners: Pairs, sizes: Pairs, padding: Padding | None = BLACK) -> None:
         corners, sizes = self._if_active(corners, 0), self._if_active(sizes, self.sizes)
-        if padding == BLACK:
-            self._crop(self._open_resample()[-1], corners, sizes)
+        if padding is None or padding == BLACK:
+            self._crop((self._padded_resample() if padding else self._open_resample())[-1], corners, sizes)
             return
         if isinstance(self.records[-1], list):  # so that only what the Warp reads is decoded
             first, end = needed_for_padding(corners, sizes, self.sizes)
@@ -70,11 +72,20 @@ class Plan:
         self.records.append(Entry(moves(corners, padding.fill), sizes))
         self._crop(whole(self.sizes), corners, sizes)  # these windows are only for the trace
 
+    def surround(self, corners: Pairs, sizes: Pairs, fill: Colour) -> None:
+        if fill == BLACK.fill:
+            record = self._padded_resample()
+        else:
+            if len(record := self._open_resample()) == 2 or record is self._padded:
+                self.records.append(record := [whole(self.sizes)])
+            self._padded = self._filled = record
+        self._crop(record[-1], self._if_active(corners, 0), self._if_active(sizes, self.sizes))
+
     def pad_to(self, multiple: int) -> None:
         """Give all images the size of the largest, rounded up. After `normalize`, two erasures make the rest 0."""
         (heights, widths), self.unpadded = self.sizes.T, self.sizes
         canvas = np.tile(-(-self.sizes.max(axis=0) // multiple) * multiple, (len(heights), 1))
-        self._crop(self._open_resample()[-1], np.zeros_like(canvas), canvas)
+        self._crop(self._padded_resample()[-1], np.zeros_like(canvas), canvas)
         if self.normalized:
             below, right = np.zeros((2, len(canvas)), ERASURE)
             below["top"], (below["bottom"], below["right"]) = heights, canvas.T
@@ -143,6 +154,12 @@ class Plan:
         if self.active is None:
             return values
         return np.where(self.active[:, None] if values.ndim == 2 else self.active, values, others)
+
+    def _padded_resample(self) -> list[Windows]:
+        if not isinstance(record := self.records[-1], list) or record is self._filled:
+            self.records.append(record := [whole(self.sizes)])
+        self._padded = record
+        return record
 
     def _open_resample(self) -> list[Windows]:
         if not isinstance(record := self.records[-1], list):

@@ -9,7 +9,7 @@ from gpuloader.plan.effects import Effects, Kind
 from gpuloader.plan.geometry import Cropping, Flipping, Resizing, Transform, Warping, taken
 from gpuloader.plan.objects import Objects
 from gpuloader.plan.plan import HORIZONTAL, Flags, Plan
-from gpuloader.plan.warps import BLACK, NO_WARP, Padding, Warps
+from gpuloader.plan.warps import BLACK, NO_WARP, Colour, Padding, Warps
 from gpuloader.plan.windows import Pairs
 
 
@@ -29,9 +29,13 @@ class TargetPlan(Plan):
             return self._transforms
         return [*self._of_tiles, *(taken(each, self.owners) for each in self._transforms)]
 
-    def crop(self, corners: Pairs, sizes: Pairs, padding: Padding = BLACK) -> None:
+    def crop(self, corners: Pairs, sizes: Pairs, padding: Padding | None = BLACK) -> None:
         super().crop(corners, sizes, padding)
-        self._follow(Cropping(self.sizes, self._if_active(corners, 0), padding))
+        self._follow(Cropping(self.sizes, self._if_active(corners, 0), padding or BLACK))
+
+    def surround(self, corners: Pairs, sizes: Pairs, fill: Colour) -> None:
+        super().surround(corners, sizes, fill)
+        self._follow(Cropping(self.sizes, self._if_active(corners, 0), Padding(fill=fill)))
 
     def resize(self, sizes: Pairs, filters: ArrayLike) -> None:
         super().resize(sizes, filters)

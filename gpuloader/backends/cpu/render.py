@@ -26,6 +26,7 @@ class Settings(NamedTuple):
 
     rows: NDArray[np.int64]  # of each pass, in the job's axes
     ends: NDArray[np.bool_]  # whether it ends its run
+    fills: NDArray[np.int64]  # its padding, with red in the lowest byte
     layout: int
     group: int  # images that are stored together
     table: Bytes
@@ -47,7 +48,7 @@ def render(
     `data` holds the files, or if there is an `area`, the CHW images that it lists. `starts` has each result's place
     in `output`, by run and image.
     """
-    (extents, headers, regions, all_axes), (rows, ends, layout, group, table) = records, settings
+    (extents, headers, regions, all_axes), (rows, ends, fills, layout, group, table) = records, settings
     batch, last = len(headers), all_axes[rows[-1], 0]
     image_bytes = last[0].output_length * row_bytes(last)
     while True:
@@ -76,7 +77,7 @@ def render(
             for index in range(len(rows)):
                 axes = all_axes[rows[index], place]
                 image = work.images[(place - first) * image_bytes :]
-                resample(work, image, axes, header, region, pixels, strides)
+                resample(work, image, axes, header, region, pixels, strides, fills[index])
                 pixels, strides = image, (row_bytes(axes), 1, row_bytes(axes) // 3)
                 if ends[index] and place + 1 == first + count:
                     height, width = i64(axes[0].output_length), i64(axes[1].output_length)

@@ -22,8 +22,21 @@ _SIDE = 16  # of the squares of bytes that are transposed
 
 
 @traced
-def _weigh(result: Memory, at: Value, source: Memory, origin: Value, stride: Value, taps: Memory, own: Value) -> None:
-    """One output of COLUMN bytes, from the taps at `own`. Source pixel p is at origin + p * stride."""
+def _weigh(
+    result: Memory,
+    at: Value,
+    source: Memory,
+    origin: Value,
+    stride: Value,
+    taps: Memory,
+    own: Value,
+    fills: Value,
+    outside: Value,
+) -> None:
+    """One output of COLUMN bytes, from the taps at `own`. Source pixel p is at origin + p * stride.
+
+    Each third of the output adds its byte of `fills`, with the weight `outside`.
+    """
     start, end = origin + taps[own] * stride, own + 2 + taps[own + 1]
 
     def add_tap(state: list[Value]) -> tuple[list[Value], Value]:
@@ -31,15 +44,16 @@ def _weigh(result: Memory, at: Value, source: Memory, origin: Value, stride: Val
         sums = [total + source.load(position + i * BAND, BAND).to(32) * taps[tap] for i, total in enumerate(sums)]
         return [position + stride, tap + 1, *sums], tap + 1 < end
 
-    half = at.like(1 << WEIGHT_BITS - 1).to(32).split(32).pick([0] * BAND)
-    for i, total in enumerate(do_while([start, own + 2, half, half, half], add_tap)[2:]):
+    firsts = [(fills >> 8 * i & 255) * outside + (1 << WEIGHT_BITS - 1) for i in range(3)]
+    sums = [each.to(32).split(32).pick([0] * BAND) for each in firsts]
+    for i, total in enumerate(do_while([start, own + 2, *sums], add_tap)[2:]):
         result.store(at + i * BAND, (total >> WEIGHT_BITS).clamp(0, 255).to(8))
 
 
 @traced
-def _transpose(result: Memory, at: Value, stride: Value, columns: Memory, start: Value) -> None:
-    """One channel of _SIDE columns becomes BAND rows, `stride` apart."""
-    squares = transpose([columns.load(start + i * COLUMN, BAND) for i in range(_SIDE)], 8)
+def _transpose(result: Memory, at: Value, stride: Value, source: Memory, start: Value, step: Value) -> None:
+    """_SIDE lines of BAND bytes, `step` apart, become BAND lines, `stride` apart."""
+    squares = transpose([source.load(start + step * i, BAND) for i in range(_SIDE)], 8)
     for row in range(BAND):
         first = row // _SIDE * _SIDE
         result.store(at + stride * row, squares[row % _SIDE].pick(range(first, first + _SIDE)))
@@ -59,17 +73,48 @@ def _convert_turned(work: Any, header: Any, region: Any, axes: NDArray[Any], ban
         for channel in range(3):
             for part in range(0, BAND, _SIDE):
                 at = stored_band * BAND * COLUMN + channel * BAND + part
-                _transpose(work.columns, at, COLUMN, work.tile, part * COLUMN + channel * BAND)
+                _transpose(work.columns, at, COLUMN, work.tile, part * COLUMN + channel * BAND, COLUMN)
 
 
 @helper
 def _gather(columns: Bytes, pixels: Bytes, strides: tuple[int, int, int], axes: NDArray[Any], band: int) -> None:
     first, end = max(band * BAND, axes[0].read_start), min((band + 1) * BAND, axes[0].read_end)
-    for x in range(axes[1].read_start, axes[1].read_end):
-        for channel in range(3):
-            target, source = x * COLUMN + channel * BAND - band * BAND, x * strides[1] + channel * strides[2]
-            for y in range(first, end):
+    left, right = i64(axes[1].read_start), i64(axes[1].read_end)
+    planar, interleaved = strides[1] == 1, strides[1] == 3 and strides[2] == 1
+    for part in range(band * BAND, end, _SIDE):
+        top, bottom = max(part, first), min(part + _SIDE, end)
+        if bottom - top == _SIDE and right - left >= BAND and (planar or interleaved):
+            # Whole squares. The last of a row overlaps the one before.
+            row, at = part * strides[0], part - band * BAND
+            for channel in range(3 if planar else 0):
+                for step in range(left, right, BAND):
+                    x = min(step, right - BAND)
+                    _transpose(
+                        columns,
+                        x * COLUMN + channel * BAND + at,
+                        COLUMN,
+                        pixels,
+                        row + channel * strides[2] + x,
+                        strides[0],
+                    )
+            for step in range(3 * left, 0 if planar else 3 * right, BAND):
+                byte = min(step, 3 * right - BAND)
+                _transpose(columns, byte * BAND + at, BAND, pixels, row + byte, strides[0])
+            continue
+        for index in range(3 * left, 3 * right):
+            target, source = index * BAND - band * BAND, index // 3 * strides[1] + index % 3 * strides[2]
+            for y in range(top, bottom):
                 columns[np.uint64(target + y)] = pixels[np.uint64(source + y * strides[0])]
+
+
+@helper
+def _fills(fill: int, at: int, plane: int) -> int:
+    """For the three vectors from `at` on, in a row of three planes."""
+    fills = 0
+    for index in range(3):
+        start = at + index * BAND
+        fills |= (fill >> 8 * (i64(start >= plane) + i64(start >= 2 * plane)) & 255) << 8 * index
+    return fills
 
 
 @helper
@@ -81,19 +126,22 @@ def resample(
     region: Any,
     pixels: Bytes,
     strides: tuple[int, int, int],
+    fill: int,
 ) -> None:
     """Reads `pixels` by the `strides` of upright rows, columns and channels, or `work.planes` if they are empty.
 
-    `result` may be `pixels`: all is read before anything is written.
+    `fill` has red in its lowest byte. `result` may be `pixels`: all is read before anything is written.
     """
     vertical, horizontal, pitch = axes[0], axes[1], row_bytes(axes)
     taps, columns, narrowed, tile = work.taps, work.columns, work.narrowed, work.tile
     if not (vertical.read_end and horizontal.read_end):  # all padding
-        for index in range(vertical.output_length * pitch):
-            result[index] = 0
+        for line in range(3 * vertical.output_length):
+            plane = result[line * pitch // 3 :]
+            for index in range(pitch // 3):
+                plane[index] = fill >> 8 * (line % 3)
         return
 
-    resize_taps(taps, horizontal)
+    resize_taps(taps, horizontal, fill != 0)
     stride, width = taps_stride(horizontal), i64(horizontal.output_length)
     for band in range(vertical.read_start // BAND, -(-vertical.read_end // BAND)):
         if len(pixels):
@@ -105,12 +153,17 @@ def resample(
             convert(columns[first * COLUMN :], work.planes, header, region, band, first, end)
         for left in range(0, width, _SIDE):
             for x in range(left, min(left + _SIDE, width)):
-                _weigh(tile, (x - left) * COLUMN, columns, 0, COLUMN, taps, x * stride)
+                _weigh(
+                    tile, (x - left) * COLUMN, columns, 0, COLUMN, taps, x * stride, fill, taps[(x + 1) * stride - 1]
+                )
             for channel in range(3):
-                _transpose(narrowed, band * BAND * pitch + channel * pitch // 3 + left, pitch, tile, channel * BAND)
+                _transpose(
+                    narrowed, band * BAND * pitch + channel * pitch // 3 + left, pitch, tile, channel * BAND, COLUMN
+                )
 
-    resize_taps(taps, vertical)
+    resize_taps(taps, vertical, fill != 0)
     stride = taps_stride(vertical)
     for y in range(vertical.output_length):
         for at in range(0, pitch, COLUMN):
-            _weigh(result, y * pitch + at, narrowed, at, pitch, taps, y * stride)
+            fills = _fills(fill, at, pitch // 3) if fill else 0
+            _weigh(result, y * pitch + at, narrowed, at, pitch, taps, y * stride, fills, taps[(y + 1) * stride - 1])

@@ -21,7 +21,13 @@ def taps_stride(axis: Any) -> int:
 
 
 @helper
-def resize_taps(taps: NDArray[np.int32], axis: Any) -> None:
+def _fixed(weight: float) -> int:
+    return int((-0.5 if weight < 0 else 0.5) + weight * (1 << WEIGHT_BITS))
+
+
+@helper
+def resize_taps(taps: NDArray[np.int32], axis: Any, filled: bool) -> None:
+    """If `filled`, the place of each output's last tap gets the weight of the padding."""
     stride, mirrored, kind = taps_stride(axis), axis.source_step < 0, i64(axis.filter)
     resized = axis.source_length != axis.resized_length
     weighted = resized and kind != NEAREST
@@ -45,6 +51,13 @@ def resize_taps(taps: NDArray[np.int32], axis: Any) -> None:
                 walked, nearest = walked + 1, nearest + scale
             first, end = int(nearest), int(nearest) + 1
 
+        if filled:
+            outside = 0
+            for pixel in range(first, end):
+                if not axis.source_low <= pixel < axis.source_high:
+                    outside += _fixed(filter_weight(kind, (pixel - centre + 0.5) * shrink) / total if weighted else 1.0)
+            taps[(output + 1) * stride - 1] = outside
+
         # Black pixels count towards the total, but need no tap.
         first, end = max(first, axis.source_low), min(end, axis.source_high)
         if first >= end:
@@ -52,6 +65,5 @@ def resize_taps(taps: NDArray[np.int32], axis: Any) -> None:
         own = taps[output * stride :]
         own[0], own[1] = axis.source_start + 1 - end if mirrored else axis.source_start + first, end - first
         for pixel in range(first, end):
-            weight = filter_weight(kind, (pixel - centre + 0.5) * shrink) / total if weighted else 1.0
-            fixed = int((-0.5 if weight < 0 else 0.5) + weight * (1 << WEIGHT_BITS))
+            fixed = _fixed(filter_weight(kind, (pixel - centre + 0.5) * shrink) / total if weighted else 1.0)
             own[np.uint64(2 + (end - 1 - pixel if mirrored else pixel - first))] = fixed

@@ -71,6 +71,7 @@ def _settings(passes: PassList, runs: list[list[int]], layout: str | None) -> Se
     return Settings(
         np.array([passes.rows[number] for number in numbers]),
         np.array([number == run[-1] for run in runs for number in run]),
+        np.array([int.from_bytes(bytes(passes.resamples[number].fill), "little") for number in numbers]),
         LAYOUTS.index(layout or "NCHW"),
         _HWCN_GROUP if layout == "HWCN" else 1,
         (passes.store if layout else Store(0)).table(),

@@ -48,6 +48,7 @@ def plan_budget(setup: Setup, cap: MemoryCap) -> Budget:
         # The least that any image needs: the host has finished it, and the passes only copy it.
         finished = (1 + len(Buffers(passes).rows)) * height * rgb_pitch(width) + _effect_bytes(len(passes.effects))
         finished += len(passes.sizing) * (4 * 3 * (height + width) + _FRAME) + 64
+        finished += sum(each.filled for each in passes.resamples.values()) * 4 * (height + width)
         finished += sum(each.identity.itemsize for each in passes.with_own_records.values())
         typical = TYPICAL_WORKING_BYTES
     # Besides the batches under way, one that the consumer has dropped waits for its fence.

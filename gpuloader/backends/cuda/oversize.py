@@ -38,6 +38,6 @@ def finish_on_host(
         job.by_pass[number][places] = own.identity
     for place, pixels in zip(places, finished, strict=True):
         for axes, each in zip(job.axes, passes.sizing.values(), strict=True):
-            lower_resample(axes[place : place + 1], [whole(np.array([size]))], each.reads, job.headers[place:])
+            lower_resample(axes[place : place + 1], [whole(np.array([size]))], each, job.headers[place:])
         stage_pixels(job, passes, place, pixels, buffer)
     return job._replace(host_decoded=job.host_decoded + newly)

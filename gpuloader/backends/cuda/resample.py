@@ -12,8 +12,8 @@ class ResampleLauncher:
         own, written = passes.resamples[number], output_format(passes, number, layout)
         self._row, self._threads = passes.rows[number], tuning.taps_threads
         self._group = variants.tile_shape(*written)[0]
-        self._taps = compile_kernel(variants.resize_taps(tuning, own.filter or "nearest"), gpu)
-        self._resample = compile_kernel(variants.resample(tuning, *written, own.reads in passes.planar), gpu)
+        self._taps = compile_kernel(variants.resize_taps(tuning, own.filter or "nearest", own.filled), gpu)
+        self._resample = compile_kernel(variants.resample(tuning, *written, own.reads in passes.planar, own.fill), gpu)
 
     def enqueue(self, part: Part, memory: PartMemory, source: int, target: int) -> None:
         frames = part.frames[self._row]

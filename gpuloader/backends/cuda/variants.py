@@ -17,7 +17,7 @@ from gpuloader.plan.filters import FILTERS, RANDOM
 from gpuloader.plan.lookup import AFFINE_MAP, NO_MAP, SEGMENT
 from gpuloader.plan.mask_planes import MASK_SOURCE
 from gpuloader.plan.mosaics import PASTE, TILES
-from gpuloader.plan.warps import WARP_KINDS
+from gpuloader.plan.warps import BLACK, WARP_KINDS, Colour
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Resize weights must round as Pillow's do, so no multiply and add may be fused.
@@ -64,10 +64,11 @@ def decoder(tuning: Tuning) -> list[Variant]:
     ]
 
 
-def resize_taps(tuning: Tuning, filter_name: str) -> Variant:
+def resize_taps(tuning: Tuning, filter_name: str, filled: bool = False) -> Variant:
     constants = {
         "TAPS_THREADS": tuning.taps_threads,
         "FILTER": -1 if filter_name == RANDOM else FILTERS.index(filter_name),
+        "FILLED": int(filled),
     }
     return specialised("resize_taps", constants, (Address,) * 2, tuning.taps_threads)
 
@@ -78,13 +79,16 @@ def tile_shape(layout: str, element_bytes: int) -> tuple[int, int]:
     return group, min(256 // group, 32)
 
 
-def resample(tuning: Tuning, layout: str, element_bytes: int, planar: bool = False) -> Variant:
+def resample(
+    tuning: Tuning, layout: str, element_bytes: int, planar: bool = False, fill: Colour = BLACK.fill
+) -> Variant:
     group, rows = tile_shape(layout, element_bytes)
     constants = {
         "RESAMPLE_THREADS": tuning.resample_threads,
         "LAYOUT": LAYOUTS.index(layout),
         "NORMALIZED": int(element_bytes > 1),
         "PLANAR": int(planar),
+        "FILL": int.from_bytes(bytes(fill), "little"),
         "GROUP": group,
         "TILE_ROWS": rows,
         # Shared memory bounds the first, and registers the second.

@@ -27,6 +27,7 @@ def load_config(
         path: The file, or the name of a config that is installed with the package, such as "imagenet_train",
             "imagenet_eval" or "deit_train".
         data: A path or URL that replaces the one in `[source]`. None keeps that one, which is relative to the file.
+            For `coco` and `image_pairs`, it is the folder that their paths count from.
         settings: Overrides of the form "STAGE.ARGUMENT=VALUE". STAGE is "source", a stage's name, or its number,
             counting from 1. VALUE is a TOML value, or a string without quotes.
 
@@ -39,8 +40,10 @@ def load_config(
         (8, 3, 224, 224)
     """
     file, place = Path(path), ""
+    folder = str(file.parent)
     try:
         if not (file.suffix or file.is_file()):
+            folder = os.getcwd()  # nobody's data lies beside a shipped config
             file = SHIPPED / f"{names.known('config', path, sorted(each.stem for each in SHIPPED.glob('*.toml')))}.toml"
         document = names.table(tomllib.loads(file.read_text(encoding="utf-8-sig")))
         if document.get("version", VERSION) != VERSION:
@@ -58,7 +61,7 @@ def load_config(
             place = f", --set {setting}"
             override(source, stages, setting)
         place = ", [source]"
-        pipeline = build_source(source, str(file.parent), data)
+        pipeline = build_source(source, folder, data)
         for number, stage in enumerate(stages, 1):
             place = f", stage {number}"
             pipeline = with_stage(pipeline, stage)

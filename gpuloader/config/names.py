@@ -33,6 +33,11 @@ OPS = {
     for name, function in inspect.getmembers(importlib.import_module(module.name), inspect.isfunction)
     if function.__annotations__.get("return") in (Op, OneHot) and not name.startswith("_")
 }
+# The calls whose other keys are the names of fields.
+_BESIDE_FIELDS = {
+    "targets": ("name", "mask_fill", "flip_pairs"),
+    "image_pairs": ("name", "images", "mask", "unmatched", "stage"),
+}
 
 
 def plain(word: Any) -> str:
@@ -47,11 +52,18 @@ def known(kind: str, word: Any, options: Collection[str]) -> str:
     raise ValueError(f"{word!r} is no {kind}; {advice}" if word else f"the name is missing; {advice}")
 
 
+def key_in(given: dict[str, Any], key: str) -> str:
+    """The plain key, unless it names one of the user's fields."""
+    name = given.get("name", next((item for own, item in given.items() if plain(own) == "name"), ""))
+    own = _BESIDE_FIELDS.get(plain(name))
+    return plain(key) if own is None or plain(key) in own else key
+
+
 def table(value: Any) -> dict[str, Any]:
     """A copy with plain keys."""
     if not isinstance(value, dict):
         raise ValueError(f'{value!r} is no table; write name = "..." under its heading')
-    copy = {plain(key): item for key, item in value.items()}
+    copy = {key_in(value, key): item for key, item in value.items()}
     if len(copy) < len(value):
         raise ValueError(f"two of the keys {', '.join(value)} mean the same; keep one")
     return copy

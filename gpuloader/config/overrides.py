@@ -9,7 +9,8 @@ from gpuloader.config import names
 def override(source: dict[str, Any], stages: list[dict[str, Any]], setting: str) -> None:
     """The key is source.ARGUMENT, or STAGE.ARGUMENT with a stage's name or its number."""
     key, equals, text = setting.partition("=")
-    owner, _, argument = names.plain(key).rpartition(".")
+    written, _, argument = key.strip().rpartition(".")
+    owner = names.plain(written)
     if not (equals and owner and argument):
         raise ValueError("that is no setting; write STAGE.ARGUMENT=VALUE, such as batch.size=64")
     numbered = {str(number): stage for number, stage in enumerate(stages, 1)}
@@ -19,7 +20,8 @@ def override(source: dict[str, Any], stages: list[dict[str, Any]], setting: str)
     matches = [number for number, name in owners.items() if owner in (number, name)]
     if len(matches) > 1:
         raise ValueError(f"stages {' and '.join(matches)} are {owner}; name one by number, as {matches[0]}.{argument}")
-    (numbered[matches[0]] if matches else source)[argument] = setting_value(text)
+    table = numbered[matches[0]] if matches else source
+    table[names.key_in(table, argument)] = setting_value(text)
 
 
 def setting_value(text: str) -> Any:

@@ -18,7 +18,7 @@ from gpuloader.sources.remote import absolute, parent
 # The argument that a data path stands in for.
 _DATA = {"image_folder": "root", "image_list": "path", "webdataset": "shards", "tfrecord": "files", "parquet": "files"}
 _DATA |= {"from_tensor_slices": "path", "image_table": "table", "voc": "root", "yolo": "config"}
-# Sources with several paths, of which a data path could be any.
+# Sources with several paths, which count from a data path.
 _SEVERAL_PATHS = "coco", "image_pairs"
 
 
@@ -57,7 +57,7 @@ _SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {
 def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str] | None) -> Pipeline:
     name = names.known("source", table.pop("name", ""), (*_SOURCES, "concat"))
     if data is not None and name in _SEVERAL_PATHS:
-        raise ValueError(f"{name} takes several paths; drop the data path, and set each, as in source.images=PATH")
+        folder, data = absolute(os.fspath(data), os.getcwd()), None
     if data is not None and name not in _DATA:
         raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
     if name == "concat":

@@ -1,6 +1,11 @@
 """`gpuloader check` on data sets with boxes and masks, and those in configs."""
 
+import json
+import re
+from pathlib import Path
+
 import numpy as np
+import pyarrow.parquet
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -13,6 +18,7 @@ from gpuloader.config import source
 from gpuloader.core.annotations import Coordinates
 from gpuloader.core.ragged import Ragged, starts_of
 from gpuloader.core.targets import Targets
+from gpuloader.pipeline.arguments import start
 from gpuloader.sources.annotations.table import AnnotatedTable
 from gpuloader.sources.table import pack
 from support.skips import public_data
@@ -62,7 +68,8 @@ def test_boxes_are_compared_with_the_picture_that_they_were_drawn_on(tmp_path):
         "classes: 3, with labels from 1 to 4: cat 9, dog 3, eel 0",
         *("  1 = cat: 9", "  3 = eel: 0", "  4 = dog: 3"),
     ]
-    assert check_images(table).report().replace(f"{tmp_path}/", "").splitlines()[:10] == [
+    findings = check_images(table, start(table)._definition)
+    assert findings.report().replace(f"{tmp_path}/", "").splitlines()[:10] == [
         "bad: missing.jpg: No such file or directory",
         "doubtful: plain.jpg: box 2 (5, 5, 5, 9) has no area",
         "doubtful: plain.jpg: box 3 (30, 0, 41, 9) reaches outside the image, which is 40 wide and 20 high",
@@ -89,9 +96,9 @@ def test_masks_and_second_images_are_decoded_and_measured(tmp_path):
     assert result.exit_code == 1
     for part in (
         "  x/lone.jpg: it lacks a partner\n",
-        "bad: x/b.jpg: its mask m/b_mask.png is 20 wide and 40 high, but the image is 40 wide and 20 high\n",
-        "bad: x/c.jpg: its mask m/c_mask.png: ",
-        "bad: x/d.jpg: its after y/d.jpg: the file is empty\n",
+        "bad: x/b.jpg: its 'mask' in m/b_mask.png: it is 40 high and 20 wide, but the image is 20 high and 40 wide\n",
+        "bad: x/c.jpg: its 'mask' in m/c_mask.png: ",
+        "bad: x/d.jpg: its 'after' in y/d.jpg: the file is empty\n",
         "5 images, 3 bad\n",
     ):
         assert part in result.stdout.replace(f"{tmp_path}/", "")
@@ -113,5 +120,50 @@ def test_coco_s_paths_count_from_the_config(tmp_path, monkeypatch):
     monkeypatch.setitem(source._SOURCES, "coco", lambda annotations, images: (annotations, images))
     path = config(tmp_path, 'name = "coco"\nannotations = "a.json"\nimages = "train"')
     assert gl.load_config(path) == (f"{tmp_path}/a.json", f"{tmp_path}/train")
-    with pytest.raises(ValueError, match=r"takes several paths; .* source\.images=PATH"):
-        gl.load_config(path, data="elsewhere")
+    assert gl.load_config(path, data="/elsewhere") == ("/elsewhere/a.json", "/elsewhere/train")
+
+
+def bad_rows(path):
+    """By `check`, once it is sure that the loader skips the same."""
+    output = check(path).stdout
+    bad = {re.search(r"(\w+)\.jpg", line)[1] for line in output.splitlines() if line.startswith("bad: ")}
+    pipeline = gl.load_config(path)
+    good = {int(each["index"]) for each in gl.Loader(pipeline, "cpu", on_error="skip", max_errors=9, trace=True)}
+    assert bad == {Path(file).stem for row, file in enumerate(pipeline.paths) if row not in good}
+    return sorted(bad)
+
+
+@pytest.mark.parametrize("field", ["mask", "After-Rain"])
+@pytest.mark.parametrize("exif", [True, False])
+def test_a_partner_is_bad_exactly_if_the_loader_refuses_it(tmp_path, field, exif):
+    # By name: the image's orientation, and its partner's size and orientation.
+    wide, high = (40, 20), (20, 40)
+    rows = {"a": (1, wide, 1), "b": (1, wide, 6), "c": (1, high, 6), "d": (6, high, 1), "e": (6, high, 8)}
+    for name, (orientation, *partner) in (rows | {"f": rows["a"]}).items():
+        save(tmp_path / f"x/{name}.jpg", orientation=orientation)
+        save(tmp_path / f"y/{name}.png", *partner)
+    Image.new("RGB", wide, "red").save(tmp_path / "y/f.png")
+    stage = f'[[stage]]\nname = "decode"\nexif_orientation = {str(exif).lower()}'
+    bad = bad_rows(config(tmp_path, f'name = "image_pairs"\nimages = "x"\n{field} = "y"\n{stage}'))
+    assert bad == list(("be" if exif else "cde") + "f" * (field == "mask"))
+
+
+@pytest.mark.parametrize("kind", ["list", "shards"])
+def test_the_fields_of_a_targets_stage_are_checked(tmp_path, kind):
+    boxes = {"a": [[0, 0, 9, 9]], "b": [[30, 0, 50, 9]], "c": [[0, 0, 9, 9]], "d": [[1, 2, 3]], "e": []}
+    for name in boxes:
+        save(tmp_path / f"{name}.jpg")
+        save(tmp_path / f"{name}.png", (9, 9) if name == "c" else (40, 20))
+    rows = [{"image": f"{name}.jpg", "Seg-Map": f"{name}.png", "Boxes": own} for name, own in boxes.items()]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    files = [row | {key: (tmp_path / row[key]).read_bytes() for key in ("image", "Seg-Map")} for row in rows]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(files), tmp_path / "rows.parquet")
+    text = 'name = "image_list"\npath = "rows.jsonl"' if kind == "list" else 'name = "parquet"\nfiles = "rows.parquet"'
+    text += (
+        '\nlabel = false\nfields = ["Seg-Map", "Boxes"]\n[[stage]]\nname = "targets"\nSeg-Map = "mask"\nBoxes = "boxes"'
+    )
+    output = check(config(tmp_path, text)).stdout
+    for part in "'Seg-Map'", "it is 9 high and 9 wide", "its 'Boxes' is", "(30, 0, 50, 9) reaches", "5 images, 2 bad":
+        assert part in output
+    output = check(config(tmp_path, text + '\n[[stage]]\nname = "map"\nfn = "builtins:dict"')).stdout
+    assert "a function may change them: Seg-Map, Boxes\n" in output and "5 images, 0 bad" in output

@@ -73,7 +73,7 @@ def preview(
     device: Device = "auto",
     seed: Seed = 0,
 ) -> None:
-    """Draw the first batch as the model would see it, with its labels."""
+    """Draw the first batch as the model would see it, with its labels, boxes, masks and keypoints."""
     with _plain_errors():
         drawn = save_preview(gl.load_config(config, data, settings or ()), out, device, seed, count)
     typer.echo(f"Saved {drawn} samples as {out}")
@@ -109,9 +109,9 @@ def check(
 ) -> None:
     """Say how a data set is understood, read all of it, and report its bad files. Exits with 1 if any is bad."""
     with _plain_errors():
-        table = open_data_set(path, source_options(root, image, label or [], multi_label, settings or []))
+        table, definition = open_data_set(path, source_options(root, image, label or [], multi_label, settings or []))
         typer.echo("\n".join(map(printable, understood(table))))
-        findings = check_images(table)
+        findings = check_images(table, definition)
     typer.echo(findings.report())
     raise typer.Exit(1 if findings.bad else 0)
 

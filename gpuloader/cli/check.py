@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 import gpuloader as gl
+from gpuloader.batch.definition import Definition
 from gpuloader.batch.host_ops import HostOps
 from gpuloader.cli.check_targets import TargetFindings
 from gpuloader.cli.understood import label_summary
@@ -19,7 +20,6 @@ from gpuloader.codecs.host import format_of
 from gpuloader.core.rng import Draws
 from gpuloader.errors import UnusableImageError, printable
 from gpuloader.loader.autotune import thread_budget
-from gpuloader.sources.annotations.table import AnnotatedTable
 from gpuloader.sources.table import FileTable
 
 _BASELINE = "baseline JPEG"
@@ -57,13 +57,14 @@ def _spread(values: NDArray[np.int32]) -> str:
     return f"{values.min():,} to {values.max():,}, median {np.median(values):,.0f}"
 
 
-def check_images(table: FileTable) -> Findings:
+def check_images(table: FileTable, definition: Definition) -> Findings:
+    """`definition` is that of a pipeline from this table, which says what its targets are."""
     # Not the table's own pipeline, whose ops would also want its targets.
     ops = gl.image_files(["any.jpg"]).map(gl.decode())._definition.ops
     assert ops
     threads = max(thread_budget(None), _LEAST_THREADS)
     decoder, findings = HostOps(ops), Findings(table, np.zeros((table.length, 3), np.int32))
-    findings.targets = TargetFindings(table) if isinstance(table, AnnotatedTable) else None
+    findings.targets = TargetFindings(table, definition, decoder) if definition.targets else None
 
     def examine(row: int) -> str | None:
         """The image's format, unless it is bad."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gpuloader as gl
+from gpuloader.batch.definition import Definition
 from gpuloader.config import names
 from gpuloader.config.overrides import setting_value
 from gpuloader.pipeline import annotated
@@ -46,17 +47,17 @@ def source_options(
     return options | ({"label": None} if str(options.get("label", "")).lower() in ("none", "false") else {})
 
 
-def open_data_set(paths: list[str], options: dict[str, Any]) -> FileTable:
+def open_data_set(paths: list[str], options: dict[str, Any]) -> tuple[FileTable, Definition]:
     """Its warnings are left for the caller to print."""
     logger = logging.getLogger("gpuloader")
     logger.addFilter(silent := lambda _: False)
     try:
-        source = _pipeline(paths, options)._definition.source
+        definition = _pipeline(paths, options)._definition
     finally:
         logger.removeFilter(silent)
-    if not isinstance(source, FileTable):
+    if not isinstance(source := definition.source, FileTable):
         raise ValueError(f"{source.description} has no image files to check; use gpuloader run")
-    return source
+    return source, definition
 
 
 def _pipeline(paths: list[str], options: dict[str, Any]) -> gl.Pipeline:

@@ -2,90 +2,102 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gpuloader.codecs.host import MAX_PIXELS, blamed_on, open_image, stored_shape
+from gpuloader.batch.definition import Definition
+from gpuloader.batch.host_ops import HostOps
+from gpuloader.batch.mask_fields import blamed_on_field, file_or_value, fitting_orientations
+from gpuloader.batch.object_fields import ragged
+from gpuloader.batch.target_fields import TargetFields
+from gpuloader.codecs.host import stored_shape
 from gpuloader.core.annotations import Coordinates
-from gpuloader.core.columns import Files
-from gpuloader.core.ragged import Indexes, owners_of
-from gpuloader.core.targets import BOXES, IMAGE, MASK
-from gpuloader.errors import UnusableImageError
-from gpuloader.plan.points import Flags, in_pixels, turned
+from gpuloader.core.columns import Files, on_host
+from gpuloader.core.ragged import Indexes, Ragged
+from gpuloader.core.rng import Draws
+from gpuloader.core.targets import BOXES, IMAGE, KINDS, Targets
+from gpuloader.core.workers import Inline
+from gpuloader.plan.points import in_pixels, turned
 from gpuloader.sources.annotations.table import AnnotatedTable
+from gpuloader.sources.table import FileTable
 
 _NO_AREA, _OUTSIDE, _OTHER_SIZE = "boxes with no area", "boxes outside their image", "annotated sizes that do not fit"
 _ROUNDING = 0.5  # pixels by which a box may pass the edge, as shares with few digits do
 
 
 class TargetFindings:
-    def __init__(self, table: AnnotatedTable) -> None:
-        self._table = table
-        self._shapes = np.zeros((table.length, 3), np.int64)  # as `stored_shape` gives them; 0 for a bad image
+    """`decoder` decodes one image."""
+
+    def __init__(self, table: FileTable, definition: Definition, decoder: HostOps) -> None:
+        self._table, self._decoder = table, decoder
+        self._targets, self._unchecked = definition.targets.among(table.spec or ()), list[str]()
+        if definition.calls:  # a function may make or mend any field, so only the source's own boxes are judged
+            own = table.targets.of(BOXES) if isinstance(table, AnnotatedTable) else []
+            self._targets = Targets(dict.fromkeys(own, BOXES))
+            self._unchecked = [name for name in definition.targets.of(*KINDS) if name not in own]
+        ops = None if definition.image_calls else definition.ops
+        self._exif = not ops or ops.first_passes.decode.exif_orientation
+        self._doubts: dict[int, list[tuple[str, str]]] = {}
 
     def examine(self, row: int, image: bytes) -> None:
-        """Raises if a file that belongs to this good image makes the sample a bad one."""
-        self._shapes[row] = stored_shape(image)
-        stored = self._shapes[[row], :2]
-        upright = turned(stored, self._shapes[[row], 2])
-        for name in self._table.targets.of(MASK, IMAGE):
-            if not isinstance(files := self._table.fields[name][np.array([row])], Files):
-                continue
-            subject = f"its {name} {files.table.name(files.rows[0])}"
-            try:
-                size = _decoded_size(files.table.read(files.rows[0]))
-            except UnusableImageError as error:
-                raise UnusableImageError(0, f"{subject}: {error.cause}") from None
-            if not _fits(size, stored, upright)[0]:
-                raise UnusableImageError(0, f"{subject} is {_size(size[0])}, but the image is {_size(stored[0])}")
+        """Raises if a target of this good image makes the sample a bad one, by the loader's own code."""
+        shape = self._shape(image)
+        stored, orientations = shape[:, :2], shape[:, 2]
+        columns, upright = self._table.columns(np.array([row])), turned(stored, orientations)
+        folder = self._table.folder
+        TargetFields(columns, self._targets, upright, orientations, self._exif, folder, Inline(), lambda *_: None)
+        for name in self._targets.of(IMAGE):
+            with blamed_on_field(name, columns[name]):
+                second = self._second_shape(columns[name])
+                fitting_orientations(second[:, :2], second[:, 2], upright, orientations)
+        boxes = [ragged(name, BOXES, columns[name]) for name in self._targets.of(BOXES)]
+        if doubts := [doubt for column in boxes for doubt in _doubts(column, stored, orientations)]:
+            self._doubts[row] = doubts
 
     def report(self) -> list[str]:
         """What the loader delivers as it is, but is likely wrong."""
-        if not (names := self._table.targets.of(BOXES)):
-            return []
-        doubts = sorted((doubt for name in names for doubt in self._doubts(name)), key=lambda doubt: doubt[0])
-        counts = Counter(kind for _, kind, _ in doubts)
-        return [
-            *(f"doubtful: {self._table.name(row)}: {text}" for row, _, text in doubts),
-            "; ".join(f"{kind}: {counts[kind]:,}" for kind in (_NO_AREA, _OUTSIDE, _OTHER_SIZE)),
-        ]
+        doubts = [(row, *doubt) for row, own in sorted(self._doubts.items()) for doubt in own]
+        lines = [f"doubtful: {self._table.name(row)}: {text}" for row, _, text in doubts]
+        if self._targets.of(BOXES):
+            counts = Counter(kind for _, kind, _ in doubts)
+            lines.append("; ".join(f"{kind}: {counts[kind]:,}" for kind in (_NO_AREA, _OUTSIDE, _OTHER_SIZE)))
+        if self._unchecked:
+            lines.append(f"not checked, since a function may change them: {', '.join(self._unchecked)}")
+        return lines
 
-    def _doubts(self, name: str) -> Iterator[tuple[int, str, str]]:
-        rows = np.flatnonzero(self._shapes[:, 0])
-        if not len(rows):
-            return
-        column: Coordinates = self._table.fields[name][rows]
-        stored, orientations = self._shapes[rows, :2], self._shapes[rows, 2]
-        upright = turned(stored, orientations)
-        for at in np.flatnonzero((column.sizes[:, 0] > 0) & ~_fits(column.sizes, stored, upright)):
-            yield rows[at], _OTHER_SIZE, f"it is annotated as {_size(column.sizes[at])}, but is {_size(stored[at])}"
+    def _shape(self, data: bytes) -> Indexes:
+        height, width, orientation = stored_shape(data)
+        return np.array([[height, width, orientation if self._exif else 1]])
+
+    def _second_shape(self, column: Any) -> Indexes:
+        if isinstance(column, Files):
+            data = column.table.read(column.rows[0])
+        else:
+            data = file_or_value(on_host(column)[0], self._table.folder, 0)
+        decoded, _ = self._decoder.apply([data], Draws(0, 0, np.array([0])))
+        return self._shape(data) if isinstance(data, bytes) else np.array([[*decoded.fields.shape[1:3], 1]])
+
+
+def _doubts(column: Ragged, stored: Indexes, orientations: Indexes) -> Iterator[tuple[str, str]]:
+    """The kind and the text of each, for the boxes of one image."""
+    upright, boxes, own = turned(stored, orientations), column.values, orientations
+    if isinstance(column, Coordinates):
         boxes, own = in_pixels(column, upright, orientations)
-        owners = owners_of(column.starts)
-        frames = turned(upright, own)[owners]  # the picture that each box was drawn on
-        starts, ends, limits = boxes[:, :2], boxes[:, 2:], frames[:, ::-1]
-        has_area = (ends - starts).min(axis=1) > 0
-        is_beyond = np.minimum(ends, limits - starts).min(axis=1) <= 0
-        reaches_out = ((starts < -_ROUNDING) | (ends > limits + _ROUNDING)).any(axis=1)
-        for at in np.flatnonzero(~has_area | is_beyond | reaches_out):
-            corners = ", ".join(f"{value:g}" for value in boxes[at].round(1))
-            box, row = f"box {at - column.starts[owners[at]] + 1} ({corners})", rows[owners[at]]
-            if has_area[at]:
-                verb = "lies" if is_beyond[at] else "reaches"
-                yield row, _OUTSIDE, f"{box} {verb} outside the image, which is {_size(frames[at])}"
-            else:
-                yield row, _NO_AREA, f"{box} has no area"
-
-
-def _decoded_size(data: bytes) -> Indexes:
-    with blamed_on(0, data), open_image(data) as image:
-        if image.height * image.width > MAX_PIXELS:
-            raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
-        image.load()
-        return np.array([[image.height, image.width]])
-
-
-def _fits(sizes: Indexes, stored: Indexes, upright: Indexes) -> Flags:
-    return np.asarray((sizes == stored).all(axis=1) | (sizes == upright).all(axis=1))
+        if column.sizes[0, 0] > 0 and column.sizes.tolist() not in (stored.tolist(), upright.tolist()):
+            yield _OTHER_SIZE, f"it is annotated as {_size(column.sizes[0])}, but is {_size(stored[0])}"
+    (frame,) = turned(upright, own)  # the picture that the boxes were drawn on
+    starts, ends, limits = boxes[:, :2], boxes[:, 2:], frame[::-1]
+    has_area = (ends - starts).min(axis=1) > 0
+    is_beyond = np.minimum(ends, limits - starts).min(axis=1) <= 0
+    reaches_out = ((starts < -_ROUNDING) | (ends > limits + _ROUNDING)).any(axis=1)
+    for at in np.flatnonzero(~has_area | is_beyond | reaches_out):
+        box = f"box {at + 1} ({', '.join(f'{value:g}' for value in boxes[at].round(1))})"
+        if has_area[at]:
+            verb = "lies" if is_beyond[at] else "reaches"
+            yield _OUTSIDE, f"{box} {verb} outside the image, which is {_size(frame)}"
+        else:
+            yield _NO_AREA, f"{box} has no area"
 
 
 def _size(size: Indexes) -> str:

@@ -1,5 +1,6 @@
 """A batch as one picture, with a caption under each sample."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,8 @@ def contact_sheet(samples: Sequence[Sequence[NDArray[np.uint8]]], captions: list
     zoom = -(-_SMALLEST // max(view.shape[1] for view in samples[0]))
     widths = [zoom * view.shape[1] + _GAP for view in samples[0]]
     across, down = sum(widths), zoom * max(len(view) for view in samples[0]) + _CAPTION
-    columns = min(max(_WIDTH // across, 1), len(samples), 8)
+    # Large pictures make a square sheet, and not one long column.
+    columns = min(max(_WIDTH // across, math.isqrt(len(samples) * down // across), 1), len(samples), 8)
     sheet = Image.new("RGB", (columns * across + _GAP, -(-len(samples) // columns) * down + _GAP), "white")
     pen = ImageDraw.Draw(sheet)
     for index, (views, caption) in enumerate(zip(samples, captions, strict=True)):

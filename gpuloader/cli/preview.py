@@ -1,6 +1,7 @@
 """One batch as a picture: what the model would see, with normalizing undone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,15 @@ from numpy.typing import NDArray
 
 import gpuloader as gl
 from gpuloader.cli.contact_sheet import contact_sheet
+from gpuloader.cli.panels import panels
+from gpuloader.cli.visible import as_rgb
 from gpuloader.core import tree
+from gpuloader.core.channels import is_channels_first
+from gpuloader.core.targets import IMAGE, KINDS, OBJECT_KINDS, Targets
 from gpuloader.errors import printable
 from gpuloader.plan.passes import Store
 
+_CHANNELS = 1, 3, 4
 _LEAST_SHARE = 0.02  # above what label smoothing gives a class
 
 
@@ -25,27 +31,53 @@ def save_preview(pipeline: gl.Pipeline, path: Path, device: str, seed: int, coun
         if (batch := next(iter(loader), None)) is None:
             raise ValueError("the pipeline gives no batch; lower its size, as with --set batch.size=8")
         batch = tree.map_leaves(lambda array: array.get() if hasattr(array, "get") else array, batch)
-    axes = tuple(map(definition.batching.layout.index, "NHWC"))
-    views: list[NDArray[Any]] = []
-    definition.with_images(batch, views.append)
-    if any(view.ndim != 4 or view.shape[axes[3]] != 3 for view in views):
-        raise ValueError(f"preview draws RGB images, but the batch has shape {views[0].shape}")
-    stores = definition.ops.passes.stores if definition.ops else (Store(0),) * len(views)
-    pictures = [_as_bytes(view.transpose(axes)[:count], each) for view, each in zip(views, stores, strict=True)]
-    labels = batch["label"] if isinstance(batch, Mapping) and "label" in batch else None
-    captions = [
-        "" if labels is None else _caption(labels[place], pipeline.classes) for place in range(len(pictures[0]))
+    fields = batch if isinstance(batch, Mapping) else {}
+    targets, images = definition.targets.among(fields), list[NDArray[Any]]()
+    replace(definition, targets=Targets()).with_images(batch, images.append)
+    stores = definition.ops.passes.stores if definition.ops else (Store(0),) * len(images)
+    views = [
+        _samples(_view(fields, targets, number) | {"image": each}, targets, store, definition.batching.layout, count)
+        for number, (each, store) in enumerate(zip(images, stores, strict=True))
     ]
-    contact_sheet(list(zip(*pictures, strict=True)), captions).save(path)
+    samples, classes = list(zip(*views, strict=True)), pipeline.classes
+    captions = [
+        _caption(fields["label"][place], classes) if "label" in fields else _counts(sample)
+        for place, sample in enumerate(samples)
+    ]
+    pictures = [[panel for view in sample for panel in panels(view, targets, classes)] for sample in samples]
+    contact_sheet(pictures, captions).save(path)
     return len(captions)
 
 
-def _as_bytes(images: NDArray[Any], store: Store) -> NDArray[np.uint8]:
-    if images.dtype == np.uint8:
-        return images
-    # Floats that no op has normalized, such as synthetic ones, are taken to lie in [-1, 1].
-    black, white = (store.levels[:, 0], store.levels[:, -1]) if store.normalization else (-1, 1)
-    return np.array(np.rint((images.astype(np.float32) - black) / (white - black) * 255).clip(0, 255), np.uint8)
+def _view(fields: Mapping[str, Any], targets: Targets, number: int) -> dict[str, Any]:
+    """With `views`, each target is a tuple."""
+    names = targets.of(*KINDS) + ["count"] * bool(targets.of(*OBJECT_KINDS) and "count" in fields)
+    return {name: fields[name][number] if tree.is_tuple(fields[name]) else fields[name] for name in names}
+
+
+def _samples(view: dict[str, Any], targets: Targets, store: Store, layout: str, most: int) -> list[dict[str, Any]]:
+    """Each with its images as RGB bytes, and only its real objects."""
+    pictures = {
+        name: [as_rgb(image, store) for image in _channels_last(view[name], layout)[:most]]
+        for name in ("image", *targets.of(IMAGE))
+    }
+    samples = []
+    for place in range(len(pictures["image"])):
+        sample = {name: values[place] for name, values in (view | pictures).items()}
+        samples.append(sample | {name: sample[name][: sample.get("count")] for name in targets.of(*OBJECT_KINDS)})
+    return samples
+
+
+def _channels_last(images: NDArray[Any], layout: str) -> NDArray[Any]:
+    if layout == "NHWC" and images.shape[-1] not in _CHANNELS and is_channels_first(images.shape[1:]):
+        layout = "NCHW"  # batch() leaves such images as they are
+    if images.ndim != 4 or images.shape[layout.index("C")] not in _CHANNELS:
+        raise ValueError(f"preview draws images of 1, 3 or 4 channels, but the batch has shape {images.shape}")
+    return images.transpose(tuple(map(layout.index, "NHWC")))
+
+
+def _counts(views: Sequence[Mapping[str, Any]]) -> str:
+    return f"objects: {', '.join(str(view['count']) for view in views)}" if "count" in views[0] else ""
 
 
 def _caption(label: Any, classes: tuple[str, ...] | None) -> str:

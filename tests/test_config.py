@@ -1,7 +1,9 @@
+import functools
 import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gpuloader as gl
 from gpuloader.config import names
@@ -24,6 +26,47 @@ def test_the_shipped_configs_equal_their_python_form(photo_folder):
         assert gl.load_config(name, photo_folder).explain() == pipeline.explain()
 
 
+@functools.cache
+def annotated(root, split):
+    """The data path and the source of each dense recipe, with the files laid out as its configs expect."""
+    for path in f"{split}2017/a.jpg", f"images/{split}/a.jpg", f"masks/{split}/a.png":
+        (root / path).parent.mkdir(parents=True)
+        Image.new("L", (9, 9)).save(root / path)
+    for path, text in {
+        f"annotations/instances_{split}2017.json": '{"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": []}',
+        f"labels/{split}/a.txt": "0 0.5 0.5 0.2 0.2",
+        "data.yaml": "{train: images/train, val: images/val, names: [cat]}",
+    }.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    coco = root, gl.coco(root / f"annotations/instances_{split}2017.json", root / f"{split}2017")
+    pairs = root, gl.image_pairs(root / "images" / split, mask=root / "masks" / split)
+    return {
+        "ssd": coco,
+        "lsj": coco,
+        "segmentation": pairs,
+        "yolo": (root / "data.yaml", gl.yolo(root / "data.yaml", split)),
+    }
+
+
+def test_a_shipped_config_s_paths_count_from_the_working_folder(tmp_path, monkeypatch):
+    annotated(tmp_path, "val")
+    monkeypatch.chdir(tmp_path)
+    settings = ["source.images=../val2017", "source.mask=val"]
+    assert gl.load_config("ssd_eval").paths.tolist() == [f"{tmp_path}/val2017/a.jpg"]
+    assert gl.load_config("segmentation_eval", "masks", settings).cardinality == 1
+
+
+def test_the_names_of_fields_stay_as_they_are_written(tmp_path):
+    annotated(tmp_path, "val")
+    (config := tmp_path / "own.toml").write_text("""
+        source = { Name = "Image-Pairs", Images = "images/val", Mask = "masks/val", Depth-Map = "masks/val" }
+        stage = [{ Name = "Targets", Depth-Map = "mask", Mask-Fill = { Depth-Map = 7 } }]""")
+    pipeline = gl.load_config(config, settings=["source.Day-2=val2017", "Targets.Day-2=false"])
+    assert set(pipeline.element_spec) == {"image", "mask", "Depth-Map", "Day-2"}
+    assert repr(pipeline).endswith("targets(Depth-Map='mask', Day-2=None, mask_fill={'Depth-Map': 7})")
+
+
 def test_every_recipe_s_config_equals_its_preset(tmp_path, photo_folder):
     arrays = {"image": np.zeros((3, 32, 32, 3), np.uint8), "label": np.arange(3)}
     np.savez(tmp_path / "cifar.npz", **arrays)
@@ -31,6 +74,7 @@ def test_every_recipe_s_config_equals_its_preset(tmp_path, photo_folder):
     stems = {path.stem for path in (ROOT / "configs").iterdir() if "imagenet" not in path.stem}
     assert stems > {f"{preset}_{mode}" for preset in gl.presets.__all__ for mode in ("train", "eval")}
     for preset, _, mode in (name.rpartition("_") for name in stems):
+        sources |= annotated(tmp_path, "val" if mode == "eval" else "train")
         data, source = sources.get(preset) or sources.get(mode) or (photo_folder, gl.image_folder(photo_folder))
         expected = getattr(gl.presets, preset)(source, train=mode != "eval")
         assert repr(gl.load_config(f"{preset}_{mode}", data)).replace(").map(", ", ") == repr(expected).replace(

@@ -7,6 +7,7 @@ import pytest
 
 import gpuloader as gl
 from gpuloader.core import tree
+from support import jpegs
 from support.reference import assert_same
 from support.running import on_host
 
@@ -19,6 +20,7 @@ SHAPES = {
     "cifar": ((2, 3, 32, 32), (2,)),
     "amoebanet": ((299, 299, 3, 2), (2, 1000)),
 }
+DENSE = "ssd", "lsj", "yolo", "segmentation"
 
 
 def source_for(name, paths):
@@ -69,3 +71,42 @@ def test_progressive_resizing_goes_on_in_the_same_order(small_files):
     seen += large
     assert [batch["image"].shape[::3] for batch in seen] == [(4, 16), (2, 32), (2, 32), (2, 32)]
     assert np.concatenate([batch["index"] for batch in seen]).tolist() == order[:10]
+
+
+def dense_source():
+    boxes = {"boxes": [[2, 3, 20, 18], [10, 10, 40, 28], [0, 0, 6, 5]], "labels": [1, 2, 3]}
+    pictures = [jpegs.picture(30 + seed, 50 - seed, seed) for seed in range(6)]
+    samples = [{"image": jpegs.encode(each), "mask": each[..., 0] // 32} | boxes for each in pictures]
+    return gl.from_sequence(samples).targets(mask="mask", boxes="boxes")
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_a_dense_recipe_resumes_on_either_device_with_the_same_targets(device, name):
+    pipeline = getattr(gl.presets, name)(dense_source(), 2, size=40)
+    whole = gl.Loader(pipeline, "cpu", seed=3)
+    next(batches := iter(whole))
+    resumed = gl.Loader(pipeline, device)
+    resumed.load_state_dict(whole.state_dict())
+    for batch, expected in zip(map(on_host, resumed), batches, strict=True):
+        tree.map_leaves(assert_same, batch, expected)
+        assert (batch["image"].shape, batch["mask"].shape) == ((2, 3, 40, 40), (2, 40, 40))
+        if name != "segmentation":  # what torchvision's detection models insist on
+            boxes = batch["boxes"][batch["labels"] >= 0]
+            assert batch["image"].min() >= 0 and batch["image"].max() <= 1 and (boxes[:, 2:] > boxes[:, :2]).all()
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_dense_evaluation_keeps_every_object_and_draws_nothing(name):
+    loader = gl.Loader(getattr(gl.presets, name)(dense_source().take(3), 2, size=48, train=False), "cpu")
+    first, second = list(loader), list(loader)
+    assert [(each["valid"].tolist(), each["count"].tolist()) for each in first] == [([1, 1], [3, 3]), ([1, 0], [3, 3])]
+    tree.map_leaves(assert_same, first[0], second[0])
+
+
+def test_the_mosaic_is_scaled_as_in_yolo():
+    sample = {"image": jpegs.encode(jpegs.picture(20, 20)), "boxes": [[0, 0, 4, 4], [16, 16, 20, 20]]}
+    source = gl.from_sequence([sample] * 400).targets(boxes="boxes")
+    (batch,) = gl.Loader(gl.presets.yolo(source, 400, size=50), "cpu")
+    whole = batch["boxes"][((batch["boxes"] > 0) & (batch["boxes"] < 50)).all(axis=2)]
+    scales = (whole[:, 2] - whole[:, 0]) / 10
+    assert np.quantile(scales, (0.02, 1)) == pytest.approx((0.5, 1.5), abs=0.05)  # the mosaic's edge cuts a few

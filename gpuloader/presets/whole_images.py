@@ -1,8 +1,4 @@
-"""The input pipelines of published training recipes.
-
-Each preset takes a source and returns a whole pipeline. Training shuffles and drops a short last batch. Evaluation,
-with `train=False`, pads its last batch and has the field "valid" to tell real samples from padding.
-"""
+"""The recipes that learn from whole images, with a label for each or with none."""
 
 from typing import Any
 
@@ -23,8 +19,6 @@ from gpuloader.ops.timm_rand_augment import timm_rand_augment
 from gpuloader.ops.views import views
 from gpuloader.pipeline import Pipeline
 from gpuloader.sources.synthetic import Synthetic
-
-__all__ = ["amoebanet", "cifar", "deit", "dino", "resnet_v2", "simclr"]
 
 _CIFAR_MEAN, _CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 

@@ -1,5 +1,6 @@
-"""Each example learns the demo's four classes."""
+"""Each example learns the demo's four classes, or the shapes that it draws itself."""
 
+import re
 import runpy
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from gpuloader.cli.shapes import draw_data_set
 from support import ROOT
 from support.processes import python, torchrun
+from support.skips import public_data
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +41,30 @@ def test_a_script_trains_with_and_without_the_line(images, flags, monkeypatch, c
     loader = runpy.run_path(str(ROOT / "examples" / "train_one_line.py"))["loader"]
     assert not flags or loader.stats()["images"] == 20 * 128
     assert float(capsys.readouterr().out.split("accuracy ")[-1]) > 0.5
+
+
+def losses_and_score(name, *arguments):
+    output = python(ROOT / "examples" / f"train_{name}.py", *arguments).stdout
+    return [float(loss) for loss in re.findall(r"loss (.*)", output)], float(output.split()[-1])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "least"), [("detection", 0.5), ("segmentation", 0.6)])
+def test_it_learns_where_the_shapes_are(name, least):
+    losses, score = losses_and_score(name)
+    assert losses[-1] < losses[0] / 2 and score > least
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("name", "paths", "flags"),
+    [
+        ("detection", ["coco/annotations/instances_train2017.json", "coco/train2017"], []),
+        ("segmentation", ["yolo/images/train2017", "yolo/masks/train2017"], ["--classes", 255, "--size", 48]),
+    ],
+)
+def test_its_loss_falls_on_real_data(name, paths, flags):
+    (first, last), score = losses_and_score(
+        name, *(public_data("dense") / path for path in paths), "--steps=40", *flags
+    )
+    assert last < first and 0 <= score <= 1

@@ -19,6 +19,7 @@ from support import chains, jpegs
 from support.reference import assert_same
 
 KINDS = {"after": "image", "mask": "mask", "boxes": "boxes", "masks": "masks", "keypoints": "keypoints"}
+OF_OBJECTS = {"boxes", "labels", "masks", "keypoints", "crowd", "difficult"}
 PAIRS = [(0, 2)]
 NEAREST = InterpolationMode.NEAREST
 
@@ -77,16 +78,16 @@ def chain(rng, source, length):
     return ops
 
 
-def replayed(given, ops, seed=0, position=0):
+def replayed(given, ops, seed=0, position=0, pairs=PAIRS):
     draws, uses = Draws(seed, derive(0, 0), np.array([position])), Counter()
     for op in ops:
-        given = _applied(op, given, draws.keys(salt(op.name, uses[op.name])))
+        given = _applied(op, given, draws.keys(salt(op.name, uses[op.name])), pairs)
         uses[op.name] += 1
     return given
 
 
-def moved(given, function, mirrors=False):
-    """`function` takes a PIL image or one of torchvision's tensors, and the fill."""
+def moved(given, function, swapped=()):
+    """`function` takes a PIL image or one of torchvision's tensors, and the fill. `swapped` are pairs of keypoints."""
     result, size = dict(given), given["image"].shape[:2]
     canvas = function(Image.new("L", size[::-1]), 0).size[::-1]
     if "mask" in given:
@@ -101,7 +102,9 @@ def moved(given, function, mirrors=False):
         points = function(tv_tensors.KeyPoints(given["keypoints"][..., :2].copy(), canvas_size=size), 0).numpy()
         inside = ((points > -1e-4) & (points < canvas[::-1])).all(axis=-1, keepdims=True)
         points = np.concatenate([points, given["keypoints"][..., 2:] * inside], axis=-1)
-        result["keypoints"] = points[:, ::-1] if mirrors else points
+        for left, right in swapped:
+            points[:, [left, right]] = points[:, [right, left]]
+        result["keypoints"] = points
     return result
 
 
@@ -170,23 +173,23 @@ def _functions(op, plan, size):
     return [(_affine(own["values"].tolist()), False) for (own,) in plan.records[1:] if own["kind"] == Kind.AFFINE]
 
 
-def _applied(op, given, keys):
+def _applied(op, given, keys, pairs):
     boxes, size = given.get("boxes", np.zeros((0, 4))).astype(np.float64), given["image"].shape[:2]
     objects = Objects(np.arange(len(boxes)), np.zeros(len(boxes), np.int64), {"boxes": boxes})
     op.edit(plan := TargetPlan(np.array([size]), objects), keys)
     drawn = plan.drawn[0][0].tolist() if plan.drawn else None
     if op.name in ("random_apply", "random_choice"):
         for branch, inner, own_keys in op.keyed_ops(keys):
-            given = _applied(inner, given, own_keys) if [branch] == drawn else given
+            given = _applied(inner, given, own_keys, pairs) if [branch] == drawn else given
         return given
     if op.name == "sanitize_boxes":
         boxes = torch.tensor(given["boxes"])
         kept = F.sanitize_bounding_boxes(boxes, "XYXY", size, op.min_size)[1].numpy()
-        return given | {name: given[name][kept] for name in ("boxes", "labels", "masks", "keypoints") if name in given}
+        return given | {name: given[name][kept] for name in OF_OBJECTS.intersection(given)}
 
     result = given
     for function, mirrors in _functions(op, plan, size):
-        result = moved(result, function, mirrors)
+        result = moved(result, function, pairs if mirrors else ())
         result["image"] = np.asarray(function(Image.fromarray(result["image"]), 0))  # for its size
     if op.name == "random_iou_crop" and drawn[4]:
         centres = (given["boxes"][:, :2] + given["boxes"][:, 2:]) / 2 - drawn[1::-1]
@@ -209,7 +212,7 @@ def _picture(op, image, drawn, keys):
 def unpadded(batch, place):
     """One sample of an NHWC batch, without what padding added."""
     result = {name: values[place] for name, values in batch.items() if not isinstance(values, dict)}
-    for name in {"boxes", "labels", "masks", "keypoints", "crowd"}.intersection(batch):
+    for name in OF_OBJECTS.intersection(batch):
         assert (result[name][result["count"] :] == (-1 if name == "labels" else 0)).all()
         result[name] = result[name][: result["count"]]
     height, width = result.get("size", result["image"].shape[:2])

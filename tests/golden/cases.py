@@ -119,11 +119,14 @@ def _chains(images):
 
 def _presets(folder, images):
     arrays, cases = gl.from_tensor_slices({"image": ARRAYS, "label": LABELS}), {}
-    for name in gl.presets.__all__:
+    dense = "ssd", "lsj", "yolo", "segmentation"  # these need sources with targets
+    for name in (name for name in gl.presets.__all__ if name not in dense):
         for train in True, False:
             source = arrays if name == "cifar" else images.take(4)
             cases[f"{name}, train={train}"] = getattr(gl.presets, name)(source, 3, train=train)
     for path in sorted((ROOT / "configs").glob("*.toml")):
+        if path.stem.startswith(dense):
+            continue
         data = None if "synthetic" in path.stem else folder / ("arrays.npz" if "cifar" in path.stem else "images")
         cases[path.name] = gl.load_config(path, data, ["batch.size=2"]).take(2)
     return cases

@@ -42,9 +42,10 @@ from gpuloader.ops.mosaic import mosaic
 from gpuloader.ops.normalize import IMAGENET_MEAN, IMAGENET_STD, normalize
 from gpuloader.ops.pad import pad
 from gpuloader.ops.perspective import random_perspective
+from gpuloader.ops.photometric import random_channel_permutation, random_photometric_distort
 from gpuloader.ops.random_erasing import random_erasing
 from gpuloader.ops.random_resized_crop import random_resized_crop
-from gpuloader.ops.random_sizes import random_shortest_size, scale_jitter
+from gpuloader.ops.random_sizes import random_resize, random_shortest_size, scale_jitter
 from gpuloader.ops.resizes import resize
 from gpuloader.ops.sanitize_boxes import sanitize_boxes
 from gpuloader.ops.simple_effects import (
@@ -120,6 +121,7 @@ __all__ = [
     "random_affine",
     "random_apply",
     "random_autocontrast",
+    "random_channel_permutation",
     "random_choice",
     "random_color_shift",
     "random_crop",
@@ -130,7 +132,9 @@ __all__ = [
     "random_invert",
     "random_iou_crop",
     "random_perspective",
+    "random_photometric_distort",
     "random_posterize",
+    "random_resize",
     "random_resized_crop",
     "random_rot90",
     "random_rotation",

@@ -21,6 +21,17 @@
 
 __device__ __forceinline__ bool is(const Effect& effect, int kind) { return KINDS >> kind & 1 && effect.kind == kind; }
 
+// What follows the brightness of RECOLOUR, or a contrast.
+__device__ __forceinline__ void recolour(int (&pixel)[3], const Effect& effect) {
+  const int base = gray(pixel[0], pixel[1], pixel[2]);
+#pragma unroll
+  for (int channel = 0; channel < 3; channel++) pixel[channel] = blend(base, pixel[channel], effect.values[1]);
+  if (effect.values[2] >= 0) turn_hue(pixel, effect.values[2]);
+  const int packed = pixel[0] | pixel[1] << 8 | pixel[2] << 16;  // an index that varies would spill the array
+#pragma unroll
+  for (int channel = 0; channel < 3; channel++) pixel[channel] = packed >> 8 * (int)effect.values[3 + channel] & 255;
+}
+
 extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
     effect(const Effect* __restrict__ effects, const Frame* __restrict__ frames, const u8* __restrict__ tables,
            const u8* __restrict__ images, u8* __restrict__ results) {
@@ -45,6 +56,8 @@ extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
   }
 
   const bool fixed_point = is(own, AFFINE) && own.filter == NEAREST && in_fixed_point(own.values, height, width);
+  const bool recolours =
+      KINDS >> RECOLOUR & 1 && (own.kind == RECOLOUR || own.kind == CONTRAST) && own.values[3] != own.values[4];
   const int x = left + threadIdx.x % EFFECT_TILE, bottom = x < width ? min(top + EFFECT_TILE, height) : 0;
   for (int y = top + threadIdx.x / EFFECT_TILE; y < bottom; y += EFFECT_THREADS / EFFECT_TILE) {
     const int at = y * width + x;
@@ -58,10 +71,12 @@ extern "C" __global__ void __launch_bounds__(EFFECT_THREADS, 2)
       const Plane plane = {images + channel * pixels, height, width};
       int level = pixel[channel];
       if (own.kind != NONE && own.kind <= LAST_TABLE) level = tables[(3 * blockIdx.y + channel) * 256 + level];
+      if (is(own, RECOLOUR)) level = blend(0, level, own.values[0]);
       if (is(own, SATURATION)) level = blend(base, level, own.values[0]);
       if (is(own, SHARPNESS)) level = sharpened(plane, y, x, own.values[0]);
       pixel[channel] = erased || is(own, AFFINE) ? own.fill[channel] : level;
     }
+    if (recolours) recolour(pixel, own);
     if (is(own, AFFINE))
       sample(pixel, {images, height, width}, affine(own.values, own.filter, fixed_point, y, x), own.filter);
 #pragma unroll

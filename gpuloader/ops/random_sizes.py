@@ -3,8 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuloader.core import checks
 from gpuloader.core.rng import Keys, uniforms
@@ -28,15 +30,15 @@ class RandomSize(Op):
         return ((self.name, 2),)
 
     @abstractmethod
-    def factors(self, sizes: Pairs, draws: Floats) -> Floats:
-        """From a uniform draw for each image."""
+    def new_sizes(self, sizes: Pairs, draws: Floats) -> NDArray[np.floating[Any]]:
+        """From a uniform draw for each image. They are rounded down, so the arithmetic must be torchvision's."""
 
     def declare(self, passes: PassList) -> PassList:
         self.require_bytes(passes)
         return passes.resize(None, self.interpolation)
 
     def edit(self, plan: Plan, keys: Keys) -> None:
-        sizes = np.maximum((plan.sizes * self.factors(plan.sizes, uniforms(keys, 1)[0])[:, None]).astype(np.int64), 1)
+        sizes = np.maximum(self.new_sizes(plan.sizes, uniforms(keys, 1)[0]).astype(np.int64), 1)
         plan.resize(sizes, draw_filters(self.interpolation, keys))
         plan.drawn.append(sizes)
 
@@ -47,8 +49,9 @@ class ScaleJitter(RandomSize):
     size: tuple[int, int]
     scale: tuple[float, float]
 
-    def factors(self, sizes: Pairs, draws: Floats) -> Floats:
-        return np.asarray((self.size / sizes).min(axis=1) * np.interp(draws, (0, 1), self.scale))
+    def new_sizes(self, sizes: Pairs, draws: Floats) -> NDArray[np.floating[Any]]:
+        factors = np.multiply((self.size / sizes).min(axis=1), np.interp(draws, (0, 1), self.scale), dtype=np.float32)
+        return np.asarray(sizes.astype(np.float32) * factors[:, None])
 
 
 def scale_jitter(size: int | Sequence[int], scale: Sequence[float] = (0.1, 2.0), interpolation: str = "bilinear") -> Op:
@@ -80,9 +83,10 @@ class RandomShortestSize(RandomSize):
     sizes: tuple[int, ...]
     max_size: int | None
 
-    def factors(self, sizes: Pairs, draws: Floats) -> Floats:
+    def new_sizes(self, sizes: Pairs, draws: Floats) -> Floats:
         shorter = np.array(self.sizes)[(draws * len(self.sizes)).astype(np.int64)]
-        return np.asarray(np.minimum(shorter / sizes.min(axis=1), (self.max_size or np.inf) / sizes.max(axis=1)))
+        factors = np.minimum(shorter / sizes.min(axis=1), (self.max_size or np.inf) / sizes.max(axis=1))
+        return np.asarray(sizes * factors[:, None])
 
 
 def random_shortest_size(
@@ -109,3 +113,34 @@ def random_shortest_size(
         tuple(checks.integer(f"one of {name}'s sizes", each, 1, checks.MAX_SIDE) for each in given),
         None if max_size is None else checks.integer(f"{name}'s max_size", max_size, 1, checks.MAX_SIDE),
     )
+
+
+@dataclass(frozen=True, repr=False)
+class RandomResize(RandomSize):
+    name = "random_resize"
+    min_size: int
+    max_size: int
+
+    def new_sizes(self, sizes: Pairs, draws: Floats) -> Floats:
+        shorter = self.min_size + (draws * (self.max_size - self.min_size)).astype(np.int64)
+        return np.asarray(sizes * shorter[:, None] / sizes.min(axis=1, keepdims=True))
+
+
+def random_resize(min_size: int, max_size: int, interpolation: str = "bilinear") -> Op:
+    """Resize each image's shorter side to a random length, as torchvision's `RandomResize` does.
+
+    The sizes are those of `resize`, where `random_shortest_size` may round a side down by one pixel.
+
+    Args:
+        min_size: The least length of the shorter side in pixels, from 1 to 16,384.
+        max_size: One more than its greatest length, so it must be above `min_size`. It does not limit the longer side.
+        interpolation: As in `resize`.
+
+    Example:
+        >>> images = gl.image_folder("gpuloader-demo/images").map(gl.decode())
+        >>> pipeline = images.map(gl.random_resize(32, 128), gl.random_crop(64, pad_if_needed=True)).batch(8)
+    """
+    name = RandomResize.name
+    least = checks.integer(f"{name}'s min_size", min_size, 1, checks.MAX_SIDE)
+    end = checks.integer(f"{name}'s max_size", max_size, least + 1, checks.MAX_SIDE + 1)
+    return RandomResize(filter_name(name, interpolation), least, end)

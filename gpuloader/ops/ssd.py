@@ -141,7 +141,8 @@ class RandomZoomOut(Op):
     def edit(self, plan: Plan, keys: Keys) -> None:
         draws = uniforms(keys, 4)
         factors = np.where(draws[0] < self.p, np.interp(draws[1], (0, 1), self.side_range), 1)
-        growth = (plan.sizes * factors[:, None]).astype(np.int64) - plan.sizes
+        # In float32, so that the sides are rounded down as torchvision's are.
+        growth = np.multiply(plan.sizes, factors[:, None], dtype=np.float32).astype(np.int64) - plan.sizes
         before = np.ascontiguousarray(growth * draws[2:].T, np.int64)
         plan.surround(-before, plan.sizes + growth, self.fill)
         plan.drawn.append(np.hstack([before[:, ::-1], (growth - before)[:, ::-1]]))

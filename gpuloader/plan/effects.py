@@ -25,7 +25,7 @@ class Kind(IntEnum):
     SOLARIZE_ADD = 4  # what is added to levels below 128
     SHIFT = 5  # what is added to red, green and blue
     # These also need the image's statistics for it.
-    CONTRAST = 6  # factor
+    CONTRAST = 6  # factor. In a pass that has RECOLOUR, that kind's other five values may follow, and then apply too
     AUTOCONTRAST = 7
     EQUALIZE = 8
     # These read a whole pixel, or several.
@@ -36,6 +36,8 @@ class Kind(IntEnum):
     AFFINE = 13  # the affine map from an output position to its source
     ERASE = 14  # top, left, bottom, right
     BOX_BLUR = 15  # the box's whole radius, the weight of a pixel in it, and that of the pixel at either end
+    # In turn: the factors of brightness and saturation, the hue's turn or -1, and the source of red, green and blue.
+    RECOLOUR = 16
 
 
 FIRST_STATISTIC, LAST_TABLE = Kind.CONTRAST, Kind.EQUALIZE

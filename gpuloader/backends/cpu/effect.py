@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.box_blur import box_blur
 from gpuloader.backends.cpu.convolve import blur, sharpen
-from gpuloader.backends.cpu.levels import apply_levels
+from gpuloader.backends.cpu.levels import apply_levels, blend
 from gpuloader.backends.cpu.sample import colour_of, new_room, sample
 from gpuloader.backends.cpu.saturation_hue import saturate, turn_hue
 from gpuloader.core.jit import fetch_add, helper, i64, jit, jit_nogil
@@ -30,6 +30,32 @@ def _erase(image: Bytes, record: Any) -> None:
         for y in range(int(box[0]), int(box[2])):
             for x in range(int(box[1]), int(box[3])):
                 image[channel, y, x] = record.fill[channel]
+
+
+@helper
+def _brighten(levels: Bytes, factor: np.float32) -> None:
+    for index in range(len(levels) if factor != 1 else 0):
+        levels[index] = blend(0, levels[index], factor)
+
+
+@helper
+def _swap(one: Bytes, other: Bytes) -> None:
+    for index in range(len(one)):
+        one[index], other[index] = other[index], one[index]
+
+
+@helper
+def _recolour(planes: Bytes, values: NDArray[np.float64]) -> None:
+    """What follows the brightness of RECOLOUR, or a contrast."""
+    if values[1] != 1:
+        saturate(planes[0], planes[1], planes[2], np.float32(values[1]))
+    if values[2] >= 0:
+        turn_hue(planes[0], planes[1], planes[2], int(values[2]))
+    red, green = int(values[3]), int(values[4])
+    if red:
+        _swap(planes[0], planes[red])
+    if (green or red) == 2:  # that swap has moved channel 0 to the place `red`
+        _swap(planes[1], planes[2])
 
 
 @jit_nogil
@@ -59,6 +85,8 @@ def apply_effects(
             kind, value = record.kind, record["values"][0]
             if Kind.NONE < kind <= LAST_TABLE:
                 apply_levels(planes, record, table, counts)
+            elif kind == Kind.RECOLOUR:
+                _brighten(target, np.float32(value))
             elif kind == Kind.SATURATION:
                 saturate(planes[0], planes[1], planes[2], np.float32(value))
             elif kind == Kind.HUE:
@@ -80,3 +108,5 @@ def apply_effects(
                         box_blur(image[channel], copy, record, line, sums)
                     else:
                         sharpen(image[channel], copy, np.float32(value))
+            if kind in (Kind.RECOLOUR, Kind.CONTRAST) and record["values"][3] != record["values"][4]:
+                _recolour(planes, record["values"])

@@ -6,6 +6,7 @@ from typing import Any
 from gpuloader.core import checks
 from gpuloader.ops.base import Op
 from gpuloader.ops.decode import decode as decode_op
+from gpuloader.plugins.torch_transforms._targets import checking
 from gpuloader.plugins.torch_transforms._translator import Translation, UnknownTransformError, translate
 
 __all__ = ["Translation", "UnknownTransformError", "from_torchvision", "translate"]
@@ -16,6 +17,9 @@ def from_torchvision(transform: Any, decode: bool = True) -> list[Op]:
 
     The ops leave the order of the axes to the `layout` of `batch`. A step that they reproduce only closely, such as a
     resize of a tensor, is named in a logged warning.
+
+    The pipeline's targets follow the ops. If a v2 step would give a mask another fill than `targets(mask_fill=)` says,
+    `map` raises, or warns if both have only their defaults.
 
     Args:
         transform: A transform of torchvision v1 or v2 or of timm, a `Compose` or a list of them, or what a weights
@@ -43,4 +47,6 @@ def from_torchvision(transform: Any, decode: bool = True) -> list[Op]:
         )
     for note in translation.notes:
         logging.getLogger("gpuloader").warning("gpuloader: %s", note)
-    return [*first, *translation.ops]
+    if translation.ops:
+        return [*first, *checking(translation.ops, translation.conditions)]
+    return checking(first, translation.conditions)

@@ -10,6 +10,10 @@ def _forward(self: Any, image: Any) -> Any:
     return self.transforms(image)
 
 
+def _forward_pair(self: Any, image: Any, target: Any) -> Any:
+    return self.transforms(image, target)
+
+
 def _to_rgb(image: Any) -> Any:
     return image.convert("RGB")
 
@@ -31,7 +35,8 @@ def forwarded_to(step: Any) -> Any:
     """The attribute that the step only calls, as the presets of torchvision's reference scripts do, or None."""
     call = type(step).__call__
     code = getattr(getattr(type(step), "forward", None) if call is torch.nn.Module.__call__ else call, "__code__", None)
-    if code and (code.co_code, code.co_argcount) == (_forward.__code__.co_code, 2):
+    known = [(each.__code__.co_code, each.__code__.co_argcount) for each in (_forward, _forward_pair)]
+    if code and (code.co_code, code.co_argcount) in known:
         target = getattr(step, code.co_names[0], None)
         return None if hasattr(target, "__self__") else target
     return None

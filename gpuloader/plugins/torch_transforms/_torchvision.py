@@ -1,4 +1,4 @@
-"""The op of each torchvision transform that changes geometry or colours."""
+"""The op of each torchvision transform that changes geometry, colours or objects."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 import gpuloader as gl
 from gpuloader.ops.base import Op
+from gpuloader.ops.bounds import ClampBoxes, ClampKeypoints, SanitizeKeypoints
 from gpuloader.plugins.torch_transforms._values import Values
 
 
@@ -18,8 +19,10 @@ class OnTensors(Enum):
 
     SAME = auto()
     CLOSE = auto()
-    SAME_ON_BYTES = auto()  # these two change colours, and so cannot be moved before Normalize
+    SAME_IF_PLAIN = auto()  # these three change colours, and so cannot be moved before Normalize
+    SAME_ON_BYTES = auto()
     CLOSE_IF_PLAIN = auto()
+    NO_PIXELS = auto()  # it changes only boxes or keypoints, so it may stand anywhere
 
 
 Rule = tuple[OnTensors, Callable[[Any, Values], Op | list[Op]]]
@@ -77,6 +80,26 @@ def _solarize(step: Any, values: Values) -> Op:
     return gl.random_solarize(min(max(int(level), 0), 256), step.p)
 
 
+def _iou_crop(step: Any, _: Values) -> Op:
+    scale, ratio = (step.min_scale, step.max_scale), (step.min_aspect_ratio, step.max_aspect_ratio)
+    return gl.random_iou_crop(scale, ratio, np.clip(step.options, 0, 1).tolist(), step.trials)
+
+
+def _box_format(step: Any, _: Values) -> list[Op]:
+    if (name := str(getattr(step.format, "value", step.format)).upper()) != "XYXY":
+        raise ValueError(
+            f"boxes are always XYXY here, not {name}; remove it, and call torchvision.ops.box_convert on each batch's"
+        )
+    return []
+
+
+def _clamping_mode(step: Any, _: Values) -> list[Op]:
+    """Both "soft" and "hard" are our way, as they differ only for rotated boxes."""
+    if step.clamping_mode is None:
+        raise ValueError("every op that moves boxes clamps them to the image; remove it")
+    return []
+
+
 def _policy(function: Callable[..., Op], *names: str) -> Rule:
     def rule(step: Any, values: Values) -> Op:
         op = function(*(getattr(step, name) for name in names), step.interpolation, fill_of(step, values))
@@ -110,6 +133,31 @@ RULES: dict[str, Rule] = {
         OnTensors.CLOSE,
         lambda t, v: gl.random_perspective(t.distortion_scale, t.p, t.interpolation, fill_of(t, v)),
     ),
+    "RandomIoUCrop": (OnTensors.SAME, _iou_crop),
+    "RandomZoomOut": (OnTensors.SAME, lambda t, v: gl.random_zoom_out(fill_of(t, v), t.side_range, t.p)),
+    "ScaleJitter": (
+        OnTensors.CLOSE,
+        lambda t, v: gl.scale_jitter((t.target_size[1], t.target_size[0]), t.scale_range, interpolation_of(t, v)),
+    ),
+    "RandomShortestSize": (
+        OnTensors.CLOSE,
+        lambda t, v: gl.random_shortest_size(t.min_size, t.max_size, interpolation_of(t, v)),
+    ),
+    "RandomResize": (OnTensors.CLOSE, lambda t, v: gl.random_resize(t.min_size, t.max_size, interpolation_of(t, v))),
+    "SanitizeBoundingBoxes": (OnTensors.NO_PIXELS, lambda t, _: gl.sanitize_boxes(t.min_size, t.min_area)),
+    "ClampBoundingBoxes": (
+        OnTensors.NO_PIXELS,
+        lambda t, _: ClampBoxes() if getattr(t, "clamping_mode", "auto") else [],
+    ),
+    "ConvertBoundingBoxFormat": (OnTensors.NO_PIXELS, _box_format),
+    "SetClampingMode": (OnTensors.NO_PIXELS, _clamping_mode),
+    "SanitizeKeyPoints": (OnTensors.NO_PIXELS, lambda t, _: SanitizeKeypoints()),
+    "ClampKeyPoints": (OnTensors.NO_PIXELS, lambda t, _: ClampKeypoints()),
+    "RandomChannelPermutation": (OnTensors.SAME_IF_PLAIN, lambda t, _: gl.random_channel_permutation()),
+    "RandomPhotometricDistort": (
+        OnTensors.CLOSE_IF_PLAIN,
+        lambda t, _: gl.random_photometric_distort(t.brightness, t.contrast, t.saturation, t.hue, t.p),
+    ),
     "RandomInvert": (OnTensors.SAME_ON_BYTES, lambda t, _: gl.random_invert(t.p)),
     "RandomSolarize": (OnTensors.SAME_ON_BYTES, _solarize),
     "RandomPosterize": (OnTensors.SAME_ON_BYTES, lambda t, _: gl.random_posterize(t.bits, t.p)),
@@ -138,13 +186,17 @@ NOTES = {
 _CROPS = "crop in a function after batch(), or write gl.views(...) for random crops"
 _ON_BATCHES = "do it in a function after batch(), which gets the images on the device"
 _MIX = "write .batch(size).map(gl.mixup(...)), or keep it in the collate_fn"
+_PAD_AND_CROP = (
+    "v2.RandomCrop(size, pad_if_needed=True, fill=...) is the nearest, which puts a small image anywhere on the fill"
+)
 ADVICE = {
     "FiveCrop": _CROPS,
     "TenCrop": _CROPS,
     "LinearTransformation": _ON_BATCHES,
     "GaussianNoise": _ON_BATCHES,
-    "RandomChannelPermutation": _ON_BATCHES,
-    "RandomPhotometricDistort": "gl.color_jitter() is the nearest",
+    # The classes of torchvision's reference scripts.
+    "FixedSizeCrop": _PAD_AND_CROP,
+    "PadIfSmaller": _PAD_AND_CROP,
     "MixUp": _MIX,
     "CutMix": _MIX,
     "Mixup": _MIX,

@@ -9,7 +9,8 @@ import torch
 
 import gpuloader as gl
 from gpuloader.ops.base import Op
-from gpuloader.plugins.torch_transforms import _own_code, _timm, _torchvision
+from gpuloader.plugins.torch_transforms import _own_code, _targets, _timm, _torchvision
+from gpuloader.plugins.torch_transforms._targets import Condition
 from gpuloader.plugins.torch_transforms._torchvision import OnTensors
 from gpuloader.plugins.torch_transforms._values import Values
 
@@ -17,6 +18,8 @@ _CONVERSIONS = {
     *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "ToPILImage", "ToDtype", "ConvertImageDtype"),
     *("Normalize", "RGB", "Identity", "MaybeToTensor", "MaybePILToTensor", "ToNumpy"),
 }
+_PRESETS = "ImageClassification", "ObjectDetection", "SemanticSegmentation"
+_COLOURS = OnTensors.SAME_IF_PLAIN, OnTensors.SAME_ON_BYTES, OnTensors.CLOSE_IF_PLAIN
 _MOST_ORDERED = 3  # every order takes passes of its own
 _ANY_STEP = (
     "use torchvision's own classes, or write a pipeline and pass it to map(), where it runs on the host "
@@ -33,22 +36,24 @@ class Translation(NamedTuple):
     result: str  # what the transform returns: "tensor", "image" (a tv_tensors.Image), "array" (all CHW), or "pil"
     channels: int  # if 1, our three are equal
     notes: tuple[str, ...]  # a line for each step that is reproduced only closely
+    conditions: tuple[Condition, ...]  # what is left to check if the pipeline has targets
 
 
 def translate(transform: Any) -> Translation:
-    (translator := _Translator(Values(), [])).add(transform)
+    (translator := _Translator(Values(), [], [])).add(transform)
     values = translator.values
     try:
         normalize = values.op()
     except ValueError as error:
         raise UnknownTransformError(f"the transform {error}") from error
     ops = *translator.on_bytes, *([normalize] if normalize else []), *translator.on_floats
-    return Translation(ops, values.kind, values.channels, tuple(dict.fromkeys(translator.notes)))
+    notes, conditions = tuple(dict.fromkeys(translator.notes)), tuple(dict.fromkeys(translator.conditions))
+    return Translation(ops, values.kind, values.channels, notes, conditions)
 
 
 class _Translator:
-    def __init__(self, values: Values, notes: list[str]) -> None:
-        self.values, self.notes = values, notes
+    def __init__(self, values: Values, notes: list[str], conditions: list[Condition]) -> None:
+        self.values, self.notes, self.conditions = values, notes, conditions
         self.on_bytes: list[Op] = []
         self.on_floats: list[Op] = []  # erasing with values that no byte has
 
@@ -85,7 +90,7 @@ class _Translator:
             self._erase(_timm.erasing_arguments(step) if of_timm else _erasing_arguments(step))
         elif name == "Compose":
             self.add(list(step.transforms))
-        elif name == "ImageClassification":
+        elif name in _PRESETS:
             self.add(_preset_steps(step, self.values))
         elif name == "RandomApply":
             ops, (branch,) = self._branches([step.transforms])
@@ -104,18 +109,24 @@ class _Translator:
 
     def _add_op(self, step: Any, rule: _torchvision.Rule) -> None:
         (on_tensors, make), values, name = rule, self.values, _name(step)
-        if self.on_floats:
+        if self.on_floats and on_tensors is not OnTensors.NO_PIXELS:
             raise ValueError("it follows RandomErasing; put that last")
-        if on_tensors in (OnTensors.SAME_ON_BYTES, OnTensors.CLOSE_IF_PLAIN) and not values.are_plain:
+        if on_tensors in _COLOURS and not values.are_plain:
             raise ValueError(
                 "it changes colours, but gets neither bytes nor floats from 0 to 1; put it before ToTensor"
             )
         made = make(step, values)
-        if name == "CenterCrop" and values.levels_of(0) != [0, 0, 0] and not _never_pads(made, self.on_bytes):
+        ops = made if isinstance(made, list) else [made]
+        fits = name == "CenterCrop" and _never_pads(made, self.on_bytes)
+        if name == "CenterCrop" and values.levels_of(0) != [0, 0, 0] and not fits:
             raise ValueError("it may pad with 0, which is no level of a byte there; put it before ToTensor")
-        self.on_bytes += made if isinstance(made, list) else [made]
-        same = on_tensors is OnTensors.SAME or (on_tensors is OnTensors.SAME_ON_BYTES and values.are_bytes)
-        if values.kind != "pil" and not same:
+        self.on_bytes += ops
+        if _torchvision.is_v2(step) and not fits:
+            self.conditions += _targets.mask_fill(step, ops)
+        if name == "SanitizeKeyPoints":
+            self.conditions.append(_targets.WholeObjects())
+        close = on_tensors in (OnTensors.CLOSE, OnTensors.CLOSE_IF_PLAIN)
+        if values.kind != "pil" and (close or (on_tensors is OnTensors.SAME_ON_BYTES and not values.are_bytes)):
             self.notes.append(
                 f"{name} works on a tensor here, but gets its result on a PIL image, which differs; put it "
                 "before the conversion to a tensor for equal results"
@@ -132,6 +143,8 @@ class _Translator:
         if self.on_floats and not converted.is_cast_of(self.values):
             raise ValueError("it would change the values that RandomErasing wrote; put that last")
         self.values = converted
+        if _name(step) == "ToDtype":
+            self.conditions += _targets.casts(step)
 
     def _erase(self, arguments: dict[str, Any]) -> None:
         value = arguments["value"]
@@ -145,7 +158,7 @@ class _Translator:
 
     def _branches(self, steps: Sequence[Any]) -> tuple[list[Op], list[list[Op]]]:
         """The list that their op belongs in, and the ops of each."""
-        parts = [_Translator(self.values, self.notes) for _ in steps]
+        parts = [_Translator(self.values, self.notes, self.conditions) for _ in steps]
         for part, step in zip(parts, steps, strict=True):
             part.add(step)
             before, after = ((each.kind, each.channels, each.table.tobytes()) for each in (self.values, part.values))
@@ -178,10 +191,11 @@ def _preset_steps(preset: Any, values: Values) -> list[Any]:
     """What a weights object's `transforms()` does."""
     from torchvision import transforms
 
+    size, crop = getattr(preset, "resize_size", None), getattr(preset, "crop_size", None)
     return [
-        transforms.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias),
-        transforms.CenterCrop(preset.crop_size),
-        *[transforms.PILToTensor()] * (values.kind == "pil"),
+        transforms.Resize(size, preset.interpolation, antialias=preset.antialias) if size else None,
+        transforms.CenterCrop(crop) if crop else None,
+        transforms.PILToTensor() if values.kind == "pil" else None,
         transforms.ConvertImageDtype(torch.float32),
-        transforms.Normalize(preset.mean, preset.std),
+        transforms.Normalize(preset.mean, preset.std) if hasattr(preset, "mean") else None,
     ]

@@ -58,6 +58,15 @@ def test_color_jitter(device):
         assert_same(result, expected)
 
 
+def test_every_hue_saturation_and_value_comes_back_as_pillow_s():
+    most, least = np.tril_indices(256)
+    image = np.uint8([most, least, least]).T.reshape(128, 257, 3)
+    turns = np.delete(np.arange(256), 128)  # which no factor up to 0.5 gives
+    results = augmented([image] * 255, [Given(effects([Kind.HUE] * 255, turns))], "cpu")
+    for turn, result in zip(turns.tolist(), results, strict=True):
+        assert_same(result, ADJUST[Kind.HUE](Image.fromarray(image), turn))
+
+
 @pytest.mark.parametrize("turn", [0, 77])
 def test_hue_of_every_colour(device, turn):
     colours = np.arange(0, 2**24, 1 if device == "cpu" else 61, dtype="<u4")

@@ -10,12 +10,12 @@ def pipeline(job: Job) -> gl.Pipeline:
     folder, side = Path(job.folder), DENSE_SIZES[job.recipe]
     if job.recipe == "segmentation":
         source = gl.image_pairs(folder / "images", mask=folder / "masks")
-        ops = [gl.random_shortest_size(range(*SHORTER_SIDES)), gl.random_flip(), gl.random_crop(side, 0, True)]
+        ops = [gl.random_resize(*SHORTER_SIDES), gl.random_flip(), gl.random_crop(side, 0, True)]
     else:
         source = gl.coco(folder / "instances.json", folder / "images")
         ops = [gl.random_zoom_out(ZOOM_FILL)] * (job.recipe == "ssd")
         ops += gl.random_iou_crop(), gl.random_flip(), gl.sanitize_boxes(), gl.resize((side, side))
-        ops.append(gl.color_jitter(0.125, 0.5, 0.5, 0.05))
+        ops.append(gl.random_photometric_distort())
     return source.shuffle().repeat().map(gl.decode(), *ops, gl.normalize()).batch(job.batch, layout="NCHW")
 
 

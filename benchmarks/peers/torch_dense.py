@@ -19,7 +19,7 @@ def _transforms(job: Job) -> list[Any]:
     side = DENSE_SIZES[job.recipe]
     if job.recipe == "segmentation":
         crop = v2.RandomCrop(side, pad_if_needed=True, fill={tv_tensors.Mask: 255, "others": 0})
-        return [v2.RandomShortestSize(list(range(*SHORTER_SIDES))), crop, v2.RandomHorizontalFlip()]
+        return [v2.RandomResize(*SHORTER_SIDES), crop, v2.RandomHorizontalFlip()]
     zoom = [v2.RandomZoomOut({tv_tensors.BoundingBoxes: 0, "others": ZOOM_FILL})] * (job.recipe == "ssd")
     geometry = v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes(), v2.Resize((side, side)), v2.RandomHorizontalFlip()
     return [*zoom, *geometry, v2.RandomPhotometricDistort()]

@@ -9,6 +9,7 @@ from gpuloader.ops.flips import random_flip
 from gpuloader.ops.keep_ratio import letterbox, resize_keep_ratio
 from gpuloader.ops.mosaic import mosaic
 from gpuloader.ops.normalize import normalize
+from gpuloader.ops.photometric import random_photometric_distort
 from gpuloader.ops.random_sizes import scale_jitter
 from gpuloader.ops.resizes import resize
 from gpuloader.ops.sanitize_boxes import sanitize_boxes
@@ -50,8 +51,7 @@ def ssd(
     if not train:
         return _for_scoring(source, resize((size, size)), batch_size, dtype, layout)
     geometry = random_zoom_out(_MEAN_COLOUR), random_iou_crop(), resize((size, size)), random_flip()
-    colours = color_jitter(0.125, 0.5, 0.5, 0.05)
-    return _for_training(source, [*geometry, colours, sanitize_boxes()], batch_size, dtype, layout)
+    return _for_training(source, [*geometry, random_photometric_distort(), sanitize_boxes()], batch_size, dtype, layout)
 
 
 def lsj(

@@ -24,24 +24,35 @@ def saturate(reds: Bytes, greens: Bytes, blues: Bytes, factor: np.float32) -> No
 
 @helper
 def turn_hue(reds: Bytes, greens: Bytes, blues: Bytes, turn: int) -> None:
-    """Through 8-bit HSV and back."""
+    """Through 8-bit HSV and back. Whole numbers are held as floats, since Numba would widen integers to 64 bits.
+
+    The way back is exact arithmetic, which gives what Pillow's floats do for every hue, saturation and value.
+    """
     for index in range(len(reds)):
         red, green, blue = f32(reds[index]), f32(greens[index]), f32(blues[index])
         most = max(red, green, blue)
         span = most - min(red, green, blue)
         ahead = blue if red == most else red if green == most else green
         behind = green if red == most else blue if green == most else red
-        base = 0.0 if red == most else 2.0 if green == most else 4.0
-        sixths = f32(base + f64((most - ahead) / max(span, f32(1))) - f64((most - behind) / max(span, f32(1))))
-        circle = f64(sixths) / 6.0 + 1.0
-        hue = np.int32(np.int32(f64(f32(circle - np.floor(circle))) * 255.0) + turn) & np.int32(255)
-        saturation = f32(np.int32(f64(span / max(most, f32(1))) * 255.0)) / f32(255)
+        base = f32(0) if red == most else f32(2) if green == most else f32(4)
+        sixths = f32(f64(base) + f64((most - ahead) / max(span, f32(1))) - f64((most - behind) / max(span, f32(1))))
+        circle = f64(sixths) * (1 / 6) + 1.0
+        hue = f32(np.floor(f64(f32(circle - np.floor(circle))) * 255.0)) + f32(turn & 255)
+        hue = hue - f32(256) if hue > f32(255) else hue
+        saturation = f32(np.floor(f64(span / max(most, f32(1))) * 255.0))
 
-        sector = np.int32(hue * 6) // np.int32(255)
-        part = f32(np.int32(hue * 6 - sector * 255)) / f32(255)
-        drop = f64(saturation * part) if sector & 1 else f64(saturation) * (1.0 - f64(part))
-        least, between = f32(np.int32(most * (1.0 - f64(saturation)) + 0.5)), f32(np.int32(most * (1.0 - drop) + 0.5))
-        sector = np.int32(0) if sector == 6 else np.int32(sector)
-        reds[index] = np.int32(most if (sector == 0) | (sector == 5) else between if sector % 3 == 1 else least)
-        greens[index] = np.int32(least if sector >= 4 else between if sector % 3 == 0 else most)
-        blues[index] = np.int32(least if sector <= 1 else between if sector % 3 == 2 else most)
+        sector = np.floor((hue * f32(6) + f32(0.5)) * f32(1 / 255))  # 6 is 0 again
+        one, two, three, four, five = (
+            sector == f32(1),
+            sector == f32(2),
+            sector == f32(3),
+            sector == f32(4),
+            sector == f32(5),
+        )
+        part = hue * f32(6) - sector * f32(255)
+        drop = saturation * (part if one | three | five else f32(255) - part)
+        least = np.floor(most * (f32(255) - saturation) * f32(1 / 255) + f32(0.5))
+        between = f32(np.floor(f64(most * (f32(255**2) - drop)) * (1 / 255**2) + 0.5))
+        reds[index] = np.int32(least if two | three else between if one | four else most)
+        greens[index] = np.int32(least if four | five else most if one | two else between)
+        blues[index] = np.int32(between if two | five else most if three | four else least)

@@ -67,12 +67,24 @@ def _store(output: NDArray[Any], table: NDArray[Any], staged: NDArray[Any], imag
 
 
 @helper
+def _copy_planes(output: Bytes, images: Bytes, height: int, width: int, pitch: int) -> None:
+    """Bytes need no table. They also stay in the cache, as another pass mostly follows."""
+    for y in range(height):
+        for channel in range(3):
+            source, target = images[y * pitch + channel * pitch // 3 :], output[(channel * height + y) * width :]
+            for x in range(width):
+                target[x] = source[x]
+
+
+@helper
 def store(output: Bytes, table: Bytes, staged: Bytes, images: Bytes, shape: Any) -> None:
     """`shape` is the layout, the images of the batch and of `images`, their size, and the bytes of a row and an image.
 
     `output` starts at the first image. Only HWCN takes several at once, which lets it write whole cache lines.
     """
-    if len(table) == 3 * 256:
+    if len(table) == 3 * 256 and shape[0] == NCHW:
+        _copy_planes(output, images, shape[3], shape[4], shape[5])
+    elif len(table) == 3 * 256:
         _store(output, table, staged, images, shape)
     elif len(table) == 3 * 256 * 2:
         _store(output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, shape)

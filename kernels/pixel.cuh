@@ -1,12 +1,14 @@
 // A pixel of MODE. An Element holds its bits, and float32 holds each of its values exactly.
 
+#include "single.cuh"
+
 [[maybe_unused]] constexpr int CHANNELS = MODE == RGBA ? 4 : 1;
 // Processors differ in the bits of a NaN that they compute, so all become this one.
 [[maybe_unused]] constexpr u32 NOT_A_NUMBER = 0x7FC00000;
 
-__device__ __forceinline__ float value_of(Element pixel, int channel) {
-  if (MODE != FLOATS) return MODE == RGBA ? byte_of(pixel, channel) : pixel;
-  float value;
+__device__ __forceinline__ Single value_of(Element pixel, int channel) {
+  if (MODE != FLOATS) return {(float)(MODE == RGBA ? byte_of(pixel, channel) : pixel)};
+  Single value;
   const u32 bits = pixel;
   memcpy(&value, &bits, sizeof value);
   return value;

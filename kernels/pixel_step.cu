@@ -17,7 +17,7 @@
 // clang-format on
 
 struct Values {
-  float of[CHANNELS];
+  Single of[CHANNELS];
 };
 
 // A position outside the view gives the pixel at its edge.
@@ -27,15 +27,15 @@ __device__ __forceinline__ Values values_at(const Element* memory, const Step& s
 #pragma unroll
   for (int channel = 0; channel < CHANNELS; channel++) {
     const bool multiplies = MODE == RGBA && channel < 3 && step.multiplies;
-    values.of[channel] =
-        multiplies ? (u32)(byte_of(pixel, channel) * byte_of(pixel, 3) + 127) / 255 : value_of(pixel, channel);
+    values.of[channel] = multiplies ? Single{(float)((u32)(byte_of(pixel, channel) * byte_of(pixel, 3) + 127) / 255)}
+                                    : value_of(pixel, channel);
   }
   return values;
 }
 
 // A value's bits, at its channel's place in a pixel.
 __device__ __forceinline__ u32 stored(double value, int channel) {
-  if (MODE == FLOATS) return bits_of(value);
+  if (MODE == FLOATS) return bits_of(single(value).value);
   return (u32)min(max((int)(value + 0.5), 0), MODE == RGBA ? 255 : 65535) << 8 * channel;
 }
 
@@ -117,7 +117,7 @@ __device__ __forceinline__ u32 warp(const Element* memory, const Step& step, con
     const double value = step.filter == BILINEAR ? upper[i] + (lower[i] - upper[i]) * down
                                                  : cubic(above[i], upper[i], lower[i], below[i], down);
     // Pillow cuts off a byte's fraction. I;16 gets the result of F, rounded.
-    pixel |= stored(MODE == RGBA ? (float)(int)value : (float)value, i);
+    pixel |= stored(MODE == RGBA ? (double)(int)value : (double)single(value), i);
   }
   return pixel;
 }

@@ -40,8 +40,8 @@ extern "C" __global__ void __launch_bounds__(COPY_THREADS)
       if (MODE != RGBA) ((Element*)output)[at] = pixel;
       continue;
     }
-    const float value =
-        shown ? (value_of(pixel, channel) / canvas.scale - canvas.mean[channel]) / canvas.std[channel] : 0;
+    const Single scale = {canvas.scale}, mean = {canvas.mean[channel]}, deviation = {canvas.std[channel]};
+    const float value = shown ? ((value_of(pixel, channel) / scale - mean) / deviation).value : 0;
     if (canvas.type == FLOAT32) ((u32*)output)[at] = bits_of(value);
     if (canvas.type != FLOAT32) ((u16*)output)[at] = narrowed(value, canvas.type);
   }

@@ -7,8 +7,8 @@ __device__ __forceinline__ i64 fixed(double value) { return rounded_down(value *
 // Along a row the levels are integers, whose sums need no float64.
 template <class Level>
 __device__ __forceinline__ double cubic(Level first, Level second, Level third, Level fourth, double part) {
-  const Level square = 2 * (first - second) + third - fourth, cube = -first + second - third + fourth;
-  return second + part * (-first + third + part * (square + part * cube));
+  const Level fall = first - second, square = fall + fall + third - fourth, cube = second - first - third + fourth;
+  return second + part * (third - first + part * (square + part * cube));
 }
 
 __device__ __forceinline__ int clamped(const Plane& plane, int y, int x) {
@@ -50,13 +50,14 @@ __device__ __forceinline__ double summed(double start, double across, double dow
 
 // Pillow steps through the source in 16.16 fixed point, unless the map keeps the axes or leads out of that range.
 __device__ __forceinline__ bool in_fixed_point(const double* map, int height, int width) {
+  if (map[1] == 0 && map[3] == 0) return false;
   double most = 0;
 #pragma unroll
   for (int i = 0; i < 8; i++) {
     const double* row = map + i / 4 * 3;
     most = max(most, magnitude(i % 2 * width * row[0] + i / 2 % 2 * height * row[1] + row[2]));
   }
-  return most < 32768 && (map[1] != 0 || map[3] != 0);
+  return most < 32768;
 }
 
 // One row of a map, at a pixel's centre.

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from gpuloader.backends.cuda import variants
+from gpuloader.backends.cuda.pixels import pixel_variants
 from gpuloader.backends.cuda.tuning import TUNING
 from support.nvidia import all_variants, compile_variant, occupancy
 
@@ -19,6 +20,14 @@ def test_every_variant_compiles(architecture):
         assert compiled.cubin
         if architecture == 90:
             assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in compiled.log, variant.name
+            if variant in pixel_variants():
+                assert_keeps_subnormals(compiled.ptx)
+
+
+def assert_keeps_subnormals(ptx):
+    """CuPy's -ftz=true would make them 0. It does no harm in comparisons, or in the rounding to float16."""
+    lines = re.findall(r"\S+\.ftz.*", ptx)
+    assert [line for line in lines if not (line.startswith(("setp", "neg")) or line.endswith("0f3F000000;"))] == []
 
 
 def test_the_recipe_keeps_its_occupancy():

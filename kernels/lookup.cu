@@ -4,7 +4,7 @@
 //          `first_sources` has each plane's first; their `values`; the bits of the `fill`.
 // Out:     `output`, `count` values in planes of `height` by `width`.
 // Threads: a thread makes neighbouring values that fill a word, so that a warp writes whole cache lines.
-// Bound:   by memory, and with warps by float64.
+// Bound:   by the instructions of the walk, and with perspective warps by float64.
 
 #include "common.cuh"
 
@@ -16,6 +16,11 @@
 
 constexpr int VALUES = sizeof(Element) < 4 ? 4 / sizeof(Element) : 1;
 
+// One row of a map in 16.16 fixed point.
+__device__ __forceinline__ int stepped(const i64* row, int y, int x) {
+  return (x * row[0] + y * row[1] + row[2]) >> 16;
+}
+
 // From a position in the result to one in the mask. False for the fill.
 __device__ __forceinline__ bool walk(const Segment* segments, int count, const int* tables, int& y, int& x) {
   for (int number = count - 1; number >= 0; number--) {
@@ -23,17 +28,22 @@ __device__ __forceinline__ bool walk(const Segment* segments, int count, const i
     y = tables[own.tables[0] + y], x = tables[own.tables[1] + x];
     if (y < 0 || x < 0) return false;
     if (own.kind == NO_MAP) continue;
-    const Spot spot = own.kind == AFFINE_MAP
-                          ? affine(own.map, NEAREST, in_fixed_point(own.map, own.warped[0], own.warped[1]), y, x)
-                          : perspective(own.map, y, x);
     const int* size = segments[number - 1].size;
+    if (own.kind == FIXED_MAP) {
+      const int row = stepped(own.fixed + 3, y, x), column = stepped(own.fixed, y, x);
+      if (row < 0 || row >= size[0] || column < 0 || column >= size[1]) return false;
+      y = row, x = column;
+      continue;
+    }
+    const Spot spot = own.kind == AFFINE_MAP ? affine(own.map, NEAREST, false, y, x) : perspective(own.map, y, x);
     if (!(spot.y >= 0 && spot.y < size[0] && spot.x >= 0 && spot.x < size[1])) return false;
     y = spot.y, x = spot.x;
   }
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(COPY_THREADS)
+// Without the second bound, the compiler spills registers to fit more blocks.
+extern "C" __global__ void __launch_bounds__(COPY_THREADS, 4)
     lookup(const Segment* __restrict__ segments, int segment_count, const int* __restrict__ tables,
            const MaskSource* __restrict__ sources, const i64* __restrict__ first_sources,
            const Element* __restrict__ values, u64 fill, int height, int width, i64 count,

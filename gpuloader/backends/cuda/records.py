@@ -11,6 +11,7 @@ from gpuloader.plan.axes import AXIS, WEIGHT_BITS
 from gpuloader.plan.combines import COMBINE
 from gpuloader.plan.effects import EFFECT, ERASURE, MIX
 from gpuloader.plan.filters import FILTERS
+from gpuloader.plan.lookup import PERSPECTIVE_MAP, SEGMENT
 from gpuloader.plan.regions import REGION
 from gpuloader.plan.warps import WARP
 
@@ -62,6 +63,10 @@ FRAME = np.dtype(
     ],
     align=True,
 )
+
+# A segment of a lookup. Of the kind FIXED_MAP, it has its affine map in `fixed` too, as Pillow's 16.16 fixed point.
+DEVICE_SEGMENT = np.dtype([*SEGMENT.descr, ("fixed", np.int64, 6)])
+FIXED_MAP = PERSPECTIVE_MAP + 1
 
 Structs = dict[np.dtype[Any], str]
 

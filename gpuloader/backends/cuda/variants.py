@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuloader.backends.cuda.records import Structs, declarations
+from gpuloader.backends.cuda.records import DEVICE_SEGMENT, FIXED_MAP, Structs, declarations
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES, output_type
 from gpuloader.plan import effects
 from gpuloader.plan.combines import MAX_CHAINS
 from gpuloader.plan.effects import Kind
 from gpuloader.plan.filters import FILTERS, RANDOM
-from gpuloader.plan.lookup import AFFINE_MAP, NO_MAP, SEGMENT
+from gpuloader.plan.lookup import AFFINE_MAP, NO_MAP
 from gpuloader.plan.mask_planes import MASK_SOURCE
 from gpuloader.plan.mosaics import PASTE, TILES
 from gpuloader.plan.warps import BLACK, WARP_KINDS, Colour
@@ -114,9 +114,9 @@ def noise(layout: str) -> Variant:
 
 @functools.cache
 def lookup(element_bytes: int) -> Variant:
-    constants = {"COPY_THREADS": COPY_THREADS, "NO_MAP": NO_MAP, "AFFINE_MAP": AFFINE_MAP}
+    constants = {"COPY_THREADS": COPY_THREADS, "NO_MAP": NO_MAP, "AFFINE_MAP": AFFINE_MAP, "FIXED_MAP": FIXED_MAP}
     parameters = (Address, np.int32, *(Address,) * 4, np.uint64, np.int32, np.int32, np.int64, Address)
-    structs: Structs = {SEGMENT: "Segment", MASK_SOURCE: "MaskSource"}
+    structs: Structs = {DEVICE_SEGMENT: "Segment", MASK_SOURCE: "MaskSource"}
     return with_element(specialised("lookup", constants, parameters, COPY_THREADS, structs), element_bytes)
 
 

@@ -3,10 +3,15 @@
 import functools
 import subprocess
 
+import numpy as np
 import pytest
 
+import gpuloader as gl
+from gpuloader.backends.cuda import runner
+from support import jpegs
 from support.exercise import tour
 from support.processes import python
+from support.running import values
 
 
 @functools.cache
@@ -26,6 +31,28 @@ def sanitized():
 
 def test_cuda_agrees_with_the_cpu():
     assert tour("cuda") == expected()
+
+
+def test_a_mask_takes_a_warp_past_the_range_of_fixed_point():
+    mask = np.arange(80_000, dtype=np.int32).reshape(2, -1)
+    source = gl.from_tensors({"image": np.zeros((*mask.shape, 3), np.uint8), "mask": mask}).targets(mask="mask")
+    pipeline = source.map(gl.random_affine(0, shear=(20, 40)), gl.center_crop((2, 99)))
+    assert values(pipeline, "cuda") == values(pipeline)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("encoded", [False, True])
+def test_more_tiles_than_a_grid_has_rows_go_in_parts(monkeypatch, encoded):
+    images = np.stack([jpegs.noise(9, 12, seed) for seed in range(3)])
+    source = (
+        gl.from_tensor_slices(list(map(jpegs.encode, images))).map(gl.decode())
+        if encoded
+        else gl.from_tensor_slices(images)
+    )
+    pipeline = source.map(gl.mosaic(10)).batch(3)
+    monkeypatch.setattr(runner, "MOST_GRID_Y", 5)
+    monkeypatch.setattr("cupy._kernel._MAX_GRID", (1000, 5, 5))
+    assert values(pipeline, "cuda") == values(pipeline)
 
 
 @pytest.mark.emulator

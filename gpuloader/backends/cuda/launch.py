@@ -12,6 +12,7 @@ from gpuloader.core.jit import say_compiling
 
 # CuPy does not tell whether it compiled a kernel or found it in its cache, but the time does.
 _LOAD_SECONDS = 0.15
+MOST_GRID_Y = 65_535
 
 
 class Kernel:

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.cuda.fields import Staged
-from gpuloader.backends.cuda.launch import compile_kernel
+from gpuloader.backends.cuda.launch import MOST_GRID_Y, compile_kernel
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.variants import COPY_THREADS, Address, Variant, specialised, with_element
 from gpuloader.core.layouts import OUTPUT_TYPES, PIXEL_MODES
 from gpuloader.plan.pixel_steps import STEP, STEP_KINDS, Steps
 from gpuloader.plan.pixels import CANVAS, SHORTS, UNCHANGED, Pixels
 
-_MOST_GRID_Y = 65_535
 _CONSTANTS = {
     name.upper(): index
     for names in (STEP_KINDS, OUTPUT_TYPES, ("RGBA", "SHORTS", "FLOATS"))
@@ -56,7 +55,7 @@ def stage_pixels(column: Pixels, slot: Slot, gpu: int) -> Staged:
 
     step, store = (compile_kernel(_variant(name, column.mode), gpu) for name in _PARAMETERS)
     blocks = (-(-column.steps["size"].prod(axis=2).max(axis=1) // COPY_THREADS)).tolist()
-    layers = -(-count // _MOST_GRID_Y)
+    layers = -(-count // MOST_GRID_Y)
     store_blocks = -(-count * int(canvas["height"]) * int(canvas["width"]) // COPY_THREADS)
 
     def enqueue(target: Callable[[], int]) -> None:

@@ -14,6 +14,7 @@ from gpuloader.backends.cuda.buffers import Buffers
 from gpuloader.backends.cuda.combine import CombineLauncher
 from gpuloader.backends.cuda.decode import DecodeLauncher
 from gpuloader.backends.cuda.effect import TABLE_BYTES, EffectLauncher
+from gpuloader.backends.cuda.launch import MOST_GRID_Y
 from gpuloader.backends.cuda.oversize import finish_on_host
 from gpuloader.backends.cuda.resample import ResampleLauncher
 from gpuloader.backends.cuda.slot import Slot
@@ -58,12 +59,18 @@ class PassRunner:
 
     def stage(self, job: ImageJob, slot: Slot) -> StagedImages:
         """Append the records to the staging buffer, which must hold nothing but the images so far."""
-        batch, staging, split = len(job.headers), slot.staging, []
+        batch, staging, bounds = len(job.headers), slot.staging, []
         if self._budget or self._passes.resizes_late:
             needs, room = self._needs(job), self._budget.image_bytes if self._budget else parts.PART_BYTES
             if needs.sum() + staging.used > room:
-                split = [self._stager.part(job, first, end, staging) for first, end in parts.split(needs, room)]
-        split = split or [self._stager.whole(job, staging)]
+                bounds = parts.split(needs, room)
+        if batch > MOST_GRID_Y:  # a batch never has so many images, but the tiles of its mosaics may
+            bounds = [
+                (start, min(start + MOST_GRID_Y, end))
+                for first, end in bounds or [(0, batch)]
+                for start in range(first, end, MOST_GRID_Y)
+            ]
+        split = [self._stager.part(job, *each, staging) for each in bounds] or [self._stager.whole(job, staging)]
         stores = [each.stage(records, batch, slot) for each, records in zip(self._stores, job.stores, strict=False)]
         verdicts = staging.extend(4 * batch)
         return StagedImages(job, split, stores, slice(verdicts, verdicts + 4 * batch))

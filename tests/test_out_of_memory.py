@@ -10,6 +10,7 @@ import pytest
 
 import gpuloader as gl
 from gpuloader.backends.cuda.allocator import RecyclingAllocator
+from gpuloader.backends.cuda.slot import Slot
 from gpuloader.loader.autotune import DepthTuner
 from support import jpegs
 from support.running import plain, values
@@ -72,6 +73,21 @@ def test_the_depth_is_lowered_and_the_batches_stay_the_same(pipeline, leave, cap
 def test_any_one_allocation_may_fail_for_a_while(small_files, monkeypatch, kind, cap):
     pipeline = gl.image_files(small_files[:2], range(2)).map(gl.decode(), gl.resize((4, 4)))
     pipeline = pipeline.batch(1).map(lambda batch: batch | {"label": batch["label"] + 1}).prefetch(1)
+    assert_survives_each_failure(pipeline, monkeypatch, kind, cap)
+
+
+@pytest.mark.parametrize("kind", ["Memory", "PinnedMemory"])
+@pytest.mark.parametrize(
+    "ops", [(gl.decode(), gl.mosaic(8)), (gl.decode(mode="F"), gl.resize((4, 4)))], ids=["mosaic", "F"]
+)
+def test_an_allocation_may_fail_between_the_fields_of_a_batch(monkeypatch, kind, ops):
+    first, second = (jpegs.encode(jpegs.noise(9, 12, seed)) for seed in range(2))
+    source = gl.from_sequence([{"image": first, "after": second, "mask": jpegs.noise(9, 12)[..., 0]}])
+    pipeline = source.targets(after="image", mask="mask").map(*ops).batch(1).prefetch(1)
+    assert_survives_each_failure(pipeline, monkeypatch, kind)
+
+
+def assert_survives_each_failure(pipeline, monkeypatch, kind, cap=None):
     expected, allocate = values(pipeline), getattr(cupy.cuda, kind).__init__
 
     def failing(memory, size):
@@ -173,6 +189,23 @@ def test_a_lowered_depth_never_grows_again():
     for _ in range(500):
         tuner.observe(10 / tuner.depth, 0)
     assert tuner.depth == 2
+
+
+def test_a_buffer_that_is_too_small_grows_to_the_largest_of_its_field():
+    allocator, stream, dtype = RecyclingAllocator(0, 4), cupy.cuda.Stream(), np.dtype(np.uint8)
+    arrays = [allocator.allocate(0, (size,), dtype, stream) for size in (10, 5000)]
+    del arrays[0]
+    allocator.hand_over([])
+    address = allocator.allocate(0, (20,), dtype, stream)[1]
+    assert cupy._memory.find(address, 20, 0).size == 5000
+
+
+def test_a_buffer_is_replaced_only_after_the_work_that_uses_it():
+    slot, done = Slot(), []
+    slot.hold("shared", 1)
+    slot.stream._enqueue(lambda: done.append(True))
+    slot.hold("shared", 1 << 20)
+    assert done
 
 
 def test_a_bad_sample_costs_no_allocation(tmp_path, monkeypatch):

@@ -59,14 +59,19 @@ class RecyclingAllocator:
         self._readers: dict[int, Any] = {}  # by address, the consumer's stream at delivery
         self._released: _Queues = defaultdict(lambda: deque(maxlen=spares))
         self._idle: _Queues = defaultdict(lambda: deque(maxlen=max(spares, _LEAST_IDLE)))
+        self._largest: dict[int, int] = {}  # by field, in bytes
 
     def allocate(self, field: int, shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> tuple[Any, int]:
         size = max(math.prod(shape) * dtype.itemsize, 1)  # so that an empty array too has an address
         with self._lock:
             buffer = self._idle[field].popleft() if self._idle[field] else None
-            if buffer is None or buffer.memory.size < size:
-                buffer = None  # freed before its successor is allocated
+            self._largest[field] = largest = max(self._largest.get(field, 0), size)
+            if buffer is None:
                 buffer = _Buffer(size)
+            elif buffer.memory.size < size:
+                # Fields of objects and padded images vary in size, and each cudaFree stalls the device.
+                buffer = None  # freed before its successor is allocated
+                buffer = _Buffer(largest)
             loan = _Loan(buffer, self._released[field])
         for fence in buffer.fences:
             stream.wait_event(fence)
@@ -96,6 +101,7 @@ class RecyclingAllocator:
             self._released.clear()
             self._idle.clear()
             self._readers.clear()
+            self._largest.clear()
 
     def release(self) -> None:
         self.reclaim()

@@ -52,7 +52,9 @@ class Slot:
     def hold(self, name: str, size: int) -> int:
         """The same, for memory that outlasts the parts of a batch."""
         if name not in self._buffers or self._buffers[name].size < size:
-            self._buffers.pop(name, None)  # cudaFree waits for any queued work that uses it
+            if name in self._buffers:
+                self.wait()  # queued work may use it, and CUDA does not promise that cudaFree waits
+                del self._buffers[name]
             self._buffers[name] = cupy.cuda.Memory(with_headroom(size))
         address: int = self._buffers[name].ptr
         return address
@@ -67,7 +69,8 @@ class Slot:
         _runtime.memcpyAsync(address, source, size, _runtime.memcpyHostToDevice, self.stream.ptr)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        _runtime.memcpyAsync(target, source, size, _runtime.memcpyDeviceToDevice, self.stream.ptr)
+        if size:  # an empty array's address may be null
+            _runtime.memcpyAsync(target, source, size, _runtime.memcpyDeviceToDevice, self.stream.ptr)
 
     def download(self, offset: int, address: int, size: int) -> None:
         target = self.staging.address + offset

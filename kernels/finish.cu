@@ -2,9 +2,9 @@
 //
 // In:      `images`, uint8 NCHW; `values`, the float32 of each channel and byte; `erasures`, `erasure_count` for each
 //          image; `normals`, the table that their noise is drawn from; `mix`, one for the batch.
-// Out:     `output`, in LAYOUT, as the bits of OUTPUT_TYPE. If CHANNELS is 1, the images are gray, and it gets their
-// first. Threads: a thread for each pixel of the batch. Bound:   by memory. In HWCN the loads are scattered, and rely
-// on the L2 cache.
+// Out:     `output`, in LAYOUT, as the bits of OUTPUT_TYPE. It gets the first CHANNELS channels: 1 for gray images.
+// Threads: a thread for each pixel of the batch.
+// Bound:   by memory. In HWCN the loads are scattered, and rely on the L2 cache.
 
 #include "common.cuh"
 #include "places.cuh"

@@ -11,10 +11,8 @@ from gpuloader.plan.passes import Store
 
 class StoreLauncher:
     def __init__(self, store: Store, layout: str, gpu: int) -> None:
-        self._store, self._finish = (
-            store,
-            compile_kernel(variants.finish(layout, store.dtype.name, store.channels), gpu),
-        )
+        self._store = store
+        self._finish = compile_kernel(variants.finish(layout, store.dtype.name, store.channels), gpu)
 
     def stage(self, records: StoreRecords, batch: int, slot: Slot) -> Callable[[int, int], None]:
         """Returns a function of the addresses of the uint8 NCHW images and of the output, which queues the work."""

@@ -13,7 +13,7 @@ from gpuloader.batch.maker import BatchMaker
 from gpuloader.batch.schedule import Schedule
 from gpuloader.core import cache, tree
 from gpuloader.core.digest import digest
-from gpuloader.core.layouts import LAYOUTS
+from gpuloader.core.layouts import LAYOUTS, MODES, PIXEL_MODES
 from gpuloader.errors import SampleError
 from gpuloader.ops.affine import random_rotation
 from gpuloader.ops.aug_mix import aug_mix
@@ -24,6 +24,7 @@ from gpuloader.ops.flips import random_flip
 from gpuloader.ops.gaussian_blur import gaussian_blur
 from gpuloader.ops.keep_ratio import letterbox
 from gpuloader.ops.labels import mixup
+from gpuloader.ops.mosaic import mosaic
 from gpuloader.ops.normalize import normalize
 from gpuloader.ops.perspective import random_perspective
 from gpuloader.ops.random_erasing import random_erasing
@@ -60,7 +61,21 @@ def thorough_pipelines() -> dict[str, Pipeline]:
         letterbox(48, interpolation="lanczos"),
     )
     pipelines["warp and blend"] = cropped.map(*warps, aug_mix(), timm_auto_augment("3a")).batch(len(files))
-    return pipelines | {"augment and mix": augmented.batch(len(files)).map(mixup(len(files), 1.0))}
+    pipelines["augment and mix"] = augmented.batch(len(files)).map(mixup(len(files), 1.0))
+    return pipelines | _dense_pipelines(files[:4])
+
+
+def _dense_pipelines(files: list[bytes]) -> dict[str, Pipeline]:
+    rng, count = np.random.default_rng(0), len(files)
+    geometry = random_rotation(40, "bicubic"), random_perspective(p=0.9), letterbox((31, 45)), random_flip()
+    fields = {"image": files, "after": files[::-1], "mask": rng.integers(0, 256, (count, 37, 53), np.uint8)}
+    masked = inputs.from_tensor_slices(fields).targets(after="image", mask="mask")
+    pipelines = {"masks and mosaics": masked.map(decode(), mosaic(48, 0.7), *geometry).batch(count, pad_to=8)}
+    for mode in "L", *PIXEL_MODES:
+        dtype, channels = MODES[mode]
+        images = inputs.from_tensor_slices(rng.integers(0, 65536, (count, 37, 53, channels)).astype(dtype))
+        pipelines[f"mode {mode}"] = images.map(decode(mode=mode), *geometry, normalize(0.5, 0.3)).batch(count)
+    return pipelines
 
 
 def require_right_pixels(gpu: int) -> None:

@@ -52,6 +52,7 @@ def _sound(folder, device, seed):
     warped = source.map(gl.resize(None, "box", 40), *warps, *mixes).batch(35)
     yield _digest(load(warped, device, host_decoded=2, seed=seed)[0]["image"])
     yield from _arrays(device, seed)
+    yield from _dense(device, seed)
     for pipeline in pipelines[1], *pipelines[-2:], warped:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
 
@@ -70,6 +71,32 @@ def _arrays(device, seed):
         mixed = labelled.map(*ops).batch(7, layout=layout).map(gl.mixup(9, 1, 1))
         yield _digest(*(array for batch in load(mixed, device, seed=seed) for array in batch))
         yield _digest(load(gl.synthetic((9, 31)).take(3).batch(3, layout=layout), device)[0]["image"])
+
+
+def _dense(device, seed):
+    """Masks of the smallest and of the largest elements, which stand for the others, mosaics, and each mode."""
+    rng, samples = np.random.default_rng(seed), []
+    for count, size in zip((2, 0, 3, 1, 0), ((19, 30), (1, 1), (33, 2), (26, 17), (8, 9)), strict=True):
+        image, masks = jpegs.encode(jpegs.noise(*size), orientation=count + 5), rng.integers(0, 2, (count, *size), "u1")
+        samples.append({"image": image, "after": image, "depth": rng.random(size), "masks": masks})
+    source = gl.from_sequence(samples).targets(after="image", depth="mask", masks="masks").map(gl.decode())
+    warps = gl.random_rotation(180, "bicubic", True), gl.random_perspective(1, 0.7), gl.random_affine(0, scale=(0.5, 2))
+    geometry = (
+        gl.random_flip(),
+        *warps,
+        gl.random_resized_crop((7, 13), interpolation="bicubic"),
+        gl.pad((1, 0, 3, 2), 9),
+    )
+    for pipeline in (
+        source.map(*geometry).batch(2),  # the last batch has no objects, and no size is a multiple of a word
+        source.map(gl.random_flip()).batch(5, pad_to=3),
+        source.map(gl.mosaic((21, 35), 0.7), warps[0]).batch(5, layout="NCHW", pad_to=1),
+    ):
+        yield _digest(*(array for batch in load(pipeline, device, seed=seed) for array in batch.values()))
+    for mode, layout in ("L", "HWCN"), ("RGBA", "NHWC"), ("I;16", "NCHW"), ("F", "HWCN"):
+        moved = gl.from_sequence([{"image": each["image"]} for each in samples]).map(gl.decode(mode=mode), *geometry)
+        for pipeline in moved, moved.map(gl.pad(20, 0, "reflect"), gl.normalize(0.5, 0.3, "float16")):
+            yield _digest(*load(pipeline.batch(5, layout=layout, pad_to=4), device, None, seed=seed)[0].values())
 
 
 def _damaged(folder, device, seed, count):

@@ -1,24 +1,27 @@
 """The GPU check works in a bare checkout, outlasts its rows' crashes, and tells the truth about them."""
 
+import dataclasses
 import json
 import os
 import shutil
 import time
 from pathlib import Path
 
+import cupy
 import numpy as np
 import psutil
 import pytest
 from PIL import Image, JpegImagePlugin
 
 import gpuloader as gl
-from gpu_rows import imagenet_like, ops, sanitizers, setup
+from gpu_rows import imagenet_like, ops, recipes, sanitizers, setup, targets
 from gpu_rows.diagnosis.jpeg import Jpeg
 from gpu_rows.report import Report
 from gpu_rows.run import NotRun, Run
 from gpu_rows.runner import run_row
 from gpu_rows.table import BUDGET_SECONDS, DEFAULT, ROWS, SETUP, Row
-from support import ROOT
+from gpuloader.loader import self_check
+from support import ROOT, jpegs
 from support.processes import python
 
 pytestmark = pytest.mark.emulator
@@ -27,7 +30,7 @@ _BARE = """
 import sys
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
 absent = "tensorflow braceexpand webdataset nvidia.dali fsspec typer psutil pynvml pytest skimage sklearn timm"
-absent += " google_crc32c"
+absent += " google_crc32c pycocotools"
 sys.modules.update(dict.fromkeys(absent.split()))
 """
 _ROWS = """
@@ -66,6 +69,7 @@ def test_the_rehearsal_in_a_bare_checkout(tmp_path):
     assert all(words in output for words in ("made-up JPEGs", "Not installed: DALI", "Not rehearsed: sanitizers."))
     assert all("no GPU's" in line for line in output.splitlines() if "images/s" in line or "µs" in line)
     assert set(rows["throughput"]["figures"]["peers"]) == {"torchvision on nvJPEG", "nvImageCodec, decoding only"}
+    assert rows["targets"]["lines"][-1].endswith("equal Pillow, and the CPU back end")
     assert len(rows["kernels"]["figures"]) == 8 + 2
     assert 0 < rows["host"]["figures"]["gil"] < rows["host"]["figures"]["host"]
 
@@ -158,10 +162,26 @@ def test_made_up_files_are_like_imagenet_s(tmp_path):
     assert found == pytest.approx((0.77, 199_000, 110_000, 18.3, 5.6), rel=0.15)
 
 
-def test_the_ops_row_runs_every_op():
+def test_the_rows_run_every_op():
     names = [name for name in gl.__all__ if getattr(getattr(gl, name), "__module__", "").startswith("gpuloader.ops")]
     assert len(names) > 20
-    assert [name for name in names if f"gl.{name}(" not in Path(ops.__file__).read_text()] == []
+    text = Path(ops.__file__).read_text() + Path(targets.__file__).read_text()
+    assert [name for name in names if f"gl.{name}(" not in text] == []
+
+
+def test_the_doctor_runs_the_kernels_for_targets_and_modes():
+    cupy.emulation.log.clear()
+    for pipeline in self_check._dense_pipelines(self_check.generated_jpegs((37, 53))[:4]).values():
+        assert self_check.agrees_with_cpu(pipeline, 0)
+    launched = {name for kind, name in cupy.emulation.log if kind == "launch"}
+    assert {"lookup", "paste", "pixel_step", "pixel_store", "finish"} <= launched
+
+
+def test_the_recipes_row_measures_each_recipe(run):
+    (folder := Path(run.folder, "class")).mkdir(parents=True)
+    jpegs.write(folder, [jpegs.encode(jpegs.picture(30, 40 + seed, seed), orientation=1 + 5 * seed) for seed in (0, 1)])
+    recipes.measure(dataclasses.replace(run, rehearsal=True))
+    assert Path(run.notes).read_text().count("images/s at batch 2 [no GPU's figures]") == 3
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import cupy
 import pytest
 
 import gpuloader as gl
-from gpu_rows import pixels, sweep
+from gpu_rows import pixels, sweep, targets
+from gpu_rows.diagnosis.first_wrong import first_wrong_kernel, naming_faults
 from gpu_rows.diagnosis.launches import Buffers, on_device, watching
 from gpu_rows.run import Run
 from gpuloader.backends.cuda import tuning
@@ -89,6 +90,26 @@ def test_a_sound_file_that_is_refused_is_traced(run):
             next(iter(gl.Loader(pixels.pipeline(run.job).take(1), "cuda")))
         fault = pixels._at_full_speed(run.job, 1)[1]
     assert "first wrong kernel is unstuff" in fault
+
+
+def test_the_diagnosis_passes_over_kernels_that_it_has_no_reference_for(tmp_path):
+    paths = jpegs.write(tmp_path, [jpegs.encode(jpegs.picture(40, 50))])
+    source = gl.from_sequence([{"image": paths[0].read_bytes(), "mask": jpegs.noise(40, 50)[..., 0]}])
+    recipe = source.targets(mask="mask").map(gl.decode(), gl.random_resized_crop(pixels.SIZE), gl.normalize())
+    assert first_wrong_kernel(recipe.batch(1, layout="NCHW"), paths, {0: 0}, 1) is None
+
+
+@pytest.mark.parametrize(("kernel", "words"), [("lookup", "from the kernel lookup"), ("paste", "mosaics: the field")])
+def test_a_kernel_for_targets_that_does_nothing_is_noticed(kernel, words):
+    with planted(kernel, None, 0), pytest.raises(AssertionError, match=words):
+        targets.tour()
+
+
+def test_a_fault_in_any_pipeline_names_its_kernel(monkeypatch):
+    pipeline = gl.from_tensors(jpegs.noise(4, 4)[..., 0]).map(gl.decode(mode="F"), gl.resize(3))
+    monkeypatch.setattr("cupy._kernel._MAX_GRID", (0, 0, 0))
+    with pytest.raises(AssertionError, match="first kernel that fails is pixel_step"), naming_faults():
+        list(gl.Loader(pipeline, "cuda"))
 
 
 def test_the_sweep_refuses_a_value_that_changes_the_pixels(run, monkeypatch):

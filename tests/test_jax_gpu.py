@@ -2,6 +2,7 @@
 
 import inspect
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import cupy
 import jax
@@ -10,6 +11,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import gpuloader as gl
+from gpu_rows.hand_offs import require_targets_in_jax
 from gpuloader.plugins import _dlpack
 from gpuloader.plugins import jax as plugin
 from gpuloader.plugins.jax import DataLoader
@@ -47,6 +49,11 @@ def test_arrays_equal_the_cpu_s(small_files, dtype):
         for array, right in zip(batch, expected, strict=True):
             assert_same(np.asarray(array), np.asarray(right))
     on_gpu.close()
+
+
+@pytest.mark.parametrize("max_objects", [5, None])
+def test_targets_come_through_also_if_a_batch_has_no_objects(max_objects):
+    require_targets_in_jax(max_objects)
 
 
 def test_a_batch_is_held_until_it_is_copied_but_few_are_held(pipeline):
@@ -114,6 +121,13 @@ def test_every_line_of_the_plugin_runs(stand_in, monkeypatch):
                 DataLoader(gl.range(6).batch(size), sharding)
         with pytest.raises(ValueError, match="pad=True"):
             DataLoader(gl.range(6).batch(2), over(0, 1), on_error="skip")
+        boxed = gl.from_tensors({"image": images[0], "boxes": [[0, 0, 1, 1]]}).targets(boxes="boxes").repeat(8)
+        with (
+            pytest.raises(ValueError, match="would differ in shape"),
+            mock.patch.object(plugin._MeshLayout, "rank_and_count", lambda _: (0, 2)),
+        ):
+            DataLoader(boxed.batch(2), over(0, 1))
+        assert not plugin._shapes_vary(boxed) and not plugin._shapes_vary(boxed.batch(2, max_objects=3))
         test_it_works_under_a_mesh_that_is_set()
         test_the_gpu_is_the_sharding_s_first_or_the_default_device(stand_in, monkeypatch)
     assert unrun == []

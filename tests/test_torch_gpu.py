@@ -17,6 +17,8 @@ import pytest
 import torch
 
 import gpuloader as gl
+from gpu_rows.hand_offs import require_targets_in_pytorch
+from gpu_rows.targets import detection_pipeline
 from gpuloader.loader import self_check
 from gpuloader.plugins import _torch_memory
 from gpuloader.plugins.torch import DataLoader, _loader
@@ -62,6 +64,12 @@ def test_scalars_empty_arrays_and_text_come_through(cuda):
     elements = gl.from_tensor_slices((np.arange(2), np.zeros((2, 0)), ["a", "b"]))
     seen = [(number.item(), nothing.shape, name) for number, nothing, name in DataLoader(elements, device="cuda")]
     assert seen == [(0, (0,), "a"), (1, (0,), "b")]
+
+
+def test_a_function_s_empty_fields_are_not_copied_to_their_null_address(cuda):
+    with detection_pipeline() as samples:
+        *_, last = DataLoader(samples.batch(2, pad_to=1).map(dict), device="cuda")
+    assert (last["masks"].shape[:2], last["masks"].data_ptr()) == ((2, 0), 0)
 
 
 def slow_consumer_is_served(cuda, pipeline, own_stream):
@@ -195,6 +203,7 @@ def test_every_line_of_the_plugin_runs(cuda, pipeline, small_files, monkeypatch)
         assert list(DataLoader(mixed, device="cuda")) == list(DataLoader(mixed, device="cpu"))
         with pytest.raises(ValueError, match="NCHW or NHWC"):
             DataLoader(gl.range(1), True)
+        require_targets_in_pytorch("cpu")
 
         allocator, cuda._limit = _torch_memory._TorchAllocator(0), 0
         allocator.reclaim()

@@ -12,6 +12,7 @@ from benchmarks.job import SIZE
 from benchmarks.peers.ours import pipeline
 from benchmarks.throughput import rate
 from gpu_rows.run import NotRun
+from gpu_rows.targets import detection_pipeline
 from support import framework_gpus, slow_consumer
 from support.reference import assert_same
 from support.running import load
@@ -43,6 +44,7 @@ def to_pytorch(run):
                     found = images.device.type, labels.device.type, images.dtype
                     assert found == (*[run.size("cuda", "cpu")] * 2, getattr(torch, dtype)), f"it gave {found}"
                     _require_equal(images.float().cpu().numpy(), labels.cpu().numpy(), right)
+        require_targets_in_pytorch(run.size("cuda", "cpu"))
 
         with _lagging_case() as (definition, expected):
             for name, stream in ("the default", framework.cuda.current_stream()), ("its own", framework.cuda.Stream()):
@@ -54,6 +56,27 @@ def to_pytorch(run):
                         sums.append((image.flatten() * torch.arange(1, image.numel() + 1, device=image.device)).sum())
                     _require_intact([int(each) % 2**32 for each in sums], expected, f"on {name} stream")
         _say_rate(run, DataLoader, f"PyTorch {torch.__version__}")
+
+
+def require_targets_in_pytorch(kind):
+    """A padded batch, and the lists. `kind` is the type of device that the tensors must be on."""
+    from gpuloader.plugins.torch import DataLoader
+
+    with detection_pipeline() as samples:
+        expected = load(batches := samples.batch(2, layout="NCHW", pad_to=8), "cuda")
+        with DataLoader(batches, device="cuda") as padded, DataLoader(batches, device="cuda", targets="list") as lists:
+            results = list(zip(list(padded), list(lists), expected, strict=True))
+    for batch, (images, targets), right in results:
+        pairs = [(name, batch[name], values) for name, values in right.items()]
+        for place, (count, (height, width)) in enumerate(zip(right["count"], right["size"], strict=True)):
+            pairs += [
+                ("listed image", images[place], right["image"][place, :, :height, :width]),
+                ("listed masks", targets[place]["masks"], right["masks"][place, :count, :height, :width]),
+                ("listed boxes", targets[place]["boxes"], right["boxes"][place, :count]),
+            ]
+        for name, tensor, values in pairs:
+            assert tensor.device.type == kind, f"the field {name} is on {tensor.device}"
+            assert_same(tensor.cpu().numpy(), values, f"the field {name} against the bare loader's")
 
 
 def from_a_script(run):
@@ -114,6 +137,7 @@ def to_jax(run):
                     found = images.device, labels.device, images.dtype.name
                     assert found == (*jax.local_devices()[:1] * 2, dtype), f"it gave {found}"
                     _require_equal(np.asarray(images).astype(np.float32), np.asarray(labels), right)
+        require_targets_in_jax()
 
         # Not a product of matrices, which XLA would first tune for many seconds.
         delay = jax.jit(lambda values: jax.lax.fori_loop(0, 50, lambda _, each: jax.numpy.sin(each), values))
@@ -126,6 +150,44 @@ def to_jax(run):
                     sums.append(checksum(image))
             _require_intact([int(each) for each in sums], expected, "in JAX")
         _say_rate(run, DataLoader, f"JAX {jax.__version__}")
+
+
+def require_targets_in_jax(max_objects=5):
+    import jax
+
+    from gpuloader.plugins.jax import DataLoader
+
+    with detection_pipeline() as samples:
+        batches = samples.map(gl.resize((9, 15))).batch(2, max_objects=max_objects)
+        with DataLoader(batches, device="cuda") as loader:
+            for batch, right in zip(list(loader), load(batches, "cuda"), strict=True):
+                for name, values in right.items():
+                    assert batch[name].device == jax.local_devices()[0], f"the field {name} is on {batch[name].device}"
+                    narrowed = values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
+                    assert_same(np.asarray(batch[name]), narrowed, f"the field {name} against the bare loader's")
+
+
+def to_tensorflow(run):
+    """Static shapes, and then a batch with no objects."""
+    import tensorflow as tf
+
+    from gpuloader.plugins.tensorflow import dataset, input_fn
+
+    if not (run.rehearsal or tf.config.list_physical_devices("GPU")):
+        raise NotRun("this TensorFlow uses no GPU")
+    for gpu in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(gpu, True)
+    device = run.size("cuda", "cpu")
+    with detection_pipeline() as samples:
+        resized = samples.map(gl.resize((9, 15)))
+        static = input_fn(resized, max_objects=5, device=device)({"batch_size": 2})
+        for data, most in (static, 5), (dataset(resized.batch(2), device=device), None):
+            for batch, right in zip(list(data), load(resized.batch(2, max_objects=most), "cuda"), strict=True):
+                assert run.rehearsal or "GPU" in batch["masks"].backing_device, "the masks are not on the GPU"
+                for name, values in right.items():
+                    assert_same(batch[name].numpy(), values, f"the field {name} against the bare loader's")
+    where = run.size("TensorFlow", "TensorFlow's CPU device")
+    run.say(f"Boxes and masks reach {where} intact, with max_objects and without")
 
 
 def _recipe(run, dtype):
@@ -158,5 +220,6 @@ def _say_rate(run, plugin, framework):
         images = rate(batches, run.job, run.size(2, 0.4))
     where = f"a stand-in for the GPU side of {framework}" if run.rehearsal else framework
     run.say(
-        f"{images:,.0f} images/s into {where}; batches are intact, also for a slow consumer", images_a_second=images
+        f"{images:,.0f} images/s into {where}; batches are intact, also with targets or a slow consumer",
+        images_a_second=images,
     )

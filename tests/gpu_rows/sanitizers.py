@@ -11,7 +11,7 @@ from gpu_rows.run import NotRun
 
 _TOOLS = "memcheck", "racecheck", "synccheck"
 # `support` comes first, since it chooses between CuPy and the emulator.
-_OPS = "-c", "import support; from gpu_rows.ops import tour; tour()"
+_OPS = "-c", "import support; from gpu_rows import ops, targets; ops.tour(); targets.tour()"
 
 
 def watch_ops(run):
@@ -27,7 +27,7 @@ def watch_tour(run, tool):
 
 def _find_program(run):
     if run.rehearsal:
-        raise NotRun("compute-sanitizer needs a real GPU; the row ops runs the program that it watches")
+        raise NotRun("compute-sanitizer needs a real GPU; the rows ops and targets run the program that it watches")
     path = os.pathsep.join([*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"])
     if not (program := shutil.which("compute-sanitizer", path=path)):
         raise NotRun("compute-sanitizer is not installed")

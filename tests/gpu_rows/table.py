@@ -29,8 +29,10 @@ DEFAULT = [
     Row("slow consumer", "gpu_rows.hand_offs:to_slow_consumer", 15),
     Row("ResNet-50", "gpu_rows.resnet:beside_training", 50, ("torch", "torchvision")),
     Row("ops", "gpu_rows.ops:check_ops", 45),
-    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 45),
-    Row("sweep", "gpu_rows.sweep:sweep", 50),
+    Row("targets", "gpu_rows.targets:check_targets", 40),
+    # These two keep what they have found when their time ends.
+    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 30),
+    Row("sweep", "gpu_rows.sweep:sweep", 25),
 ]
 _BACK_END = "imagenet decoding ops bad_files sources loader memory_cap sanitizers"
 _LONGER = [
@@ -41,10 +43,13 @@ _LONGER = [
         "not cpu- and not [cpu]",
     ),
     _suite("effects", ("timm", "scipy"), "effects", "cuda and not tensorflow"),
+    _suite("target tests", ("timm",), "targets target_batches mosaic modes pixel_kernels", "cuda"),
+    Row("recipes", "gpu_rows.recipes:measure", 600),
     _suite("PyTorch tests", ("torch",), "torch"),
     Row("from_dataloader", "gpu_rows.hand_offs:from_a_script", 300, ("torch", "timm")),
     _suite("JAX tests", ("jax",), "jax"),
     _suite("TensorFlow", ("tensorflow",), "tensorflow"),
+    Row("TF targets", "gpu_rows.hand_offs:to_tensorflow", 120, ("tensorflow",)),
     *(Row(tool, "gpu_rows.sanitizers:watch_tour", 600, (), (tool,)) for tool in ("memcheck", "racecheck", "synccheck")),
 ]
 ROWS = {row.name: row for row in DEFAULT + _LONGER}

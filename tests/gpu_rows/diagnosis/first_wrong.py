@@ -35,6 +35,27 @@ def first_wrong_kernel(batches, paths, suspects, size):
     return ("resample", next(iter(wrong.values()))) if wrong else None
 
 
+@contextlib.contextmanager
+def naming_faults():
+    """For any pipeline: waits after each launch, so that a fault of the GPU names its kernel."""
+    faults = []
+
+    def around(variant, _, launch):
+        print(f"launching {variant.name}")  # for the log of a row that hangs or crashes
+        try:
+            launch()
+            cupy.cuda.get_current_stream().synchronize()
+        except Exception as error:
+            faults.append(f"The first kernel that fails is {variant.name}: {error}")
+            raise
+
+    try:
+        with watching(around):
+            yield
+    finally:
+        assert not faults, faults[0]
+
+
 class _Inspector:
     def __init__(self, files, size):
         self.buffers, self.finding, self.launched = Buffers(), None, False
@@ -47,13 +68,13 @@ class _Inspector:
             cupy.cuda.get_current_stream().synchronize()
         self.launched = True
         self.buffers.note_records(variant, arguments)
-        if self._decoded is None:
+        if self._decoded is None and "Scan" in self.buffers.addresses:
             self._decoded = dict(self._find_scans())
         for place, path in self._files.items():
             with self._blaming(variant.name, WrongOutput, f"for {path.name}, "):
                 if variant.name == "resize_taps":
                     check_taps(self.buffers, place)
-                elif variant.name != "resample" and place in self._decoded:
+                elif hasattr(DecoderOutputs, variant.name) and place in self._decoded:
                     getattr(self._decoded[place], variant.name)()
 
     @contextlib.contextmanager

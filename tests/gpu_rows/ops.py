@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import gpuloader as gl
 from gpu_rows import references
@@ -39,6 +39,8 @@ EFFECTS = [
     gl.grayscale(),
     gl.auto_augment("svhn", "random"),
     gl.timm_auto_augment("3a"),
+    gl.random_photometric_distort(p=0.7),
+    gl.random_channel_permutation(),
 ]
 WARPS = [
     gl.random_rot90(),
@@ -171,6 +173,21 @@ def _filters():
     assert_same(augmented(images, [gl.resize_keep_ratio(20, 1)], "cuda"), fitted, "resize_keep_ratio()")
     boxed = np.pad(fitted, [(0, 0), (2, 3), (0, 0), (0, 0)], constant_values=114)
     assert_same(augmented(images, [gl.letterbox(20)], "cuda"), boxed, "letterbox()")
+    yield
+    zoom = gl.random_zoom_out(_FILL, (1, 5), 0.9)
+    borders = drawn(zoom, len(images), _SIZE).drawn[0].tolist()
+    zoomed = [
+        ImageOps.expand(Image.fromarray(image), tuple(own), _FILL) for image, own in zip(images, borders, strict=True)
+    ]
+    expected = np.stack([resized(each, (40, 75), "bicubic") for each in zoomed])
+    for layout in "NHWC", "NCHW", "HWCN":
+        pipeline = gl.from_tensor_slices(images).map(zoom, gl.resize((40, 75), "bicubic")).batch(8, layout=layout)
+        assert_same(load(pipeline, "cuda")[0], _laid_out(expected, layout, "uint8"), f"{zoom} in {layout}")
+        yield
+    op = gl.random_resize(20, 21)
+    assert_same(
+        augmented(images, [op], "cuda"), [resized(Image.fromarray(image), (20, 27)) for image in images], repr(op)
+    )
     yield
 
 

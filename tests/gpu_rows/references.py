@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from benchmarks.job import MEAN, SIZE, STD
-from gpuloader.plan.effects import Kind, normal_values
+from gpuloader.plan.effects import Kind, effects, normal_values
 from gpuloader.plan.filters import FILTERS
 from support.reference import replay
 
@@ -58,6 +58,8 @@ def with_effect(pixels, record):
             image = Image.merge("HSV", [hue.point(lambda level: (level + int(values[0])) % 256), *others]).convert(
                 "RGB"
             )
+        case Kind.RECOLOUR:
+            image = ImageEnhance.Brightness(image).enhance(values[0])
         case Kind.BLUR:
             image = _blurred(pixels, record["weights"].astype(np.int64))
         case Kind.BOX_BLUR:
@@ -71,6 +73,10 @@ def with_effect(pixels, record):
             image[top:bottom, left:right] = fill
         case _ if kind != Kind.NONE:
             image = _ENHANCERS[kind](image).enhance(values[0])
+    if kind in (Kind.RECOLOUR, Kind.CONTRAST) and values[3] != values[4]:
+        image = np.asarray(ImageEnhance.Color(image).enhance(values[1]))
+        image = with_effect(image, effects(Kind.HUE, values[2])) if values[2] >= 0 else image
+        image = image[..., list(map(int, values[3:]))]
     return np.asarray(image).astype(np.uint8)
 
 

@@ -51,6 +51,12 @@ def _sound(folder, device, seed):
     mixes = gl.random_apply([gl.aug_mix(9, 2), gl.timm_auto_augment("3a")]), gl.letterbox((9, 35), 7, "lanczos")
     warped = source.map(gl.resize(None, "box", 40), *warps, *mixes).batch(35)
     yield _digest(load(warped, device, host_decoded=2, seed=seed)[0]["image"])
+    zooms = (
+        gl.random_photometric_distort(),
+        gl.random_zoom_out((9, 80, 200)),
+        gl.random_resized_crop((9, 35), (0.01, 1)),
+    )
+    yield _digest(load(source.map(*zooms).batch(35), device, host_decoded=2, seed=seed)[0]["image"])
     yield from _arrays(device, seed)
     yield from _dense(device, seed)
     for pipeline in pipelines[1], *pipelines[-2:], warped:

@@ -18,7 +18,7 @@ constexpr int CHUNK_COLUMNS = 96, CHUNK_ROWS_A_THREAD = CHUNK_ROWS / WARPS;
 constexpr int ROW_VALUES = 3 * WARP, ROW_THREADS = 8, ROWS_AT_ONCE = RESAMPLE_THREADS / ROW_THREADS;
 constexpr int TILE_ROWS_A_THREAD = (TILE_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 // As many as fit a multiprocessor without spilling registers.
-constexpr int RESIDENT_BLOCKS = GROUP > 1 ? 2 : 3;
+constexpr int RESIDENT_BLOCKS = GROUP > 1 || FILL ? 2 : 3;
 constexpr int HALF = 1 << (WEIGHT_BITS - 1);
 
 // The extra words spread columns, and images, over the banks.

@@ -64,6 +64,8 @@ extern "C" __global__ void __launch_bounds__(TAPS_THREADS)
   const bool mirrored = axis.source_step < 0;
   taps[0] = mirrored ? axis.source_start + 1 - end : axis.source_start + first;
   taps[length] = end - first;
-  for (int i = first; i < end; i++)
-    taps[(i64)(2 + (mirrored ? end - 1 - i : i - first)) * length] = shown == output ? fixed(i) : 0;
+  for (int i = first; i < end; i++) {
+    const int weight = fixed(i);
+    taps[(i64)(2 + (mirrored ? end - 1 - i : i - first)) * length] = shown == output ? weight : 0;
+  }
 }

@@ -60,7 +60,7 @@ def test_boxes_are_compared_with_the_picture_that_they_were_drawn_on(tmp_path):
         "labels": Ragged(np.array([1] * 9 + [4] * 3), starts),
         "crowd": Ragged(np.zeros(12, bool), starts),
     }
-    targets = Targets({"boxes": "boxes", "labels": "per_object", "crowd": "per_object"})
+    targets = Targets({"boxes": "boxes", "labels": "per_object", "crowd": "per_object"}, upright=False)
     paths = pack(f"{tmp_path}/", (f"{name}.jpg" for name in rows))
     table = AnnotatedTable("coco()", *paths, None, ("", "cat", "", "eel", "dog"), fields, targets=targets)
     assert list(understood(table))[1:6] == [
@@ -145,7 +145,7 @@ def test_a_partner_is_bad_exactly_if_the_loader_refuses_it(tmp_path, field, exif
     Image.new("RGB", wide, "red").save(tmp_path / "y/f.png")
     stage = f'[[stage]]\nname = "decode"\nexif_orientation = {str(exif).lower()}'
     bad = bad_rows(config(tmp_path, f'name = "image_pairs"\nimages = "x"\n{field} = "y"\n{stage}'))
-    assert bad == list(("be" if exif else "cde") + "f" * (field == "mask"))
+    assert bad == list("be" + "f" * (field == "mask"))
 
 
 @pytest.mark.parametrize("kind", ["list", "shards"])

@@ -251,7 +251,7 @@ def test_a_mask_that_stays_behind_is_named(told):
         told(f"field {field}", step, "mask", ".targets(mask=")
     load(masked.map(gl.color_jitter(0.2), gl.normalize(), gl.random_erasing()), "cpu")
     load(masked.map(lambda sample: {"image": sample["image"]}, gl.random_flip()), "cpu")
-    load(gl.from_tensor_slices({"image": IMAGES, "boxes": np.zeros((4, 8, 4))}).map(gl.random_flip()), "cpu")
+    load(gl.from_tensor_slices({"image": IMAGES, "scores": np.zeros((4, 8, 4))}).map(gl.random_flip()), "cpu")
 
 
 def test_a_split_after_a_reshuffle_is_named(told):

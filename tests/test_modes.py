@@ -107,3 +107,21 @@ def test_what_a_mode_lacks_is_refused(ops, words):
 def test_an_array_that_the_mode_cannot_hold_is_a_bad_sample():
     with pytest.raises(gl.SampleError, match=r"float32 of shape .* for 'I;16' pass uint16"):
         load(gl.from_tensor_slices(ARRAYS["F"]).map(gl.decode(mode="I;16")), "cpu")
+
+
+def test_pillow_images_and_channels_first_arrays_are_read_as_what_they_are():
+    palette = Image.fromarray(jpegs.picture(9, 12)).quantize(5)
+    for mode in "RGB", "L", "RGBA":
+        result = load(gl.from_sequence([palette]).map(gl.decode(mode=mode)), "cpu")[0]
+        assert_same(result, np.atleast_3d(palette.convert(mode)))
+    for mode, arrays in ARRAYS.items():
+        planes = gl.from_tensor_slices(arrays.transpose(0, 3, 1, 2))
+        assert_same(load(planes.map(gl.decode(mode=mode), gl.random_crop((20, 26))).batch(3), "cpu")[0], arrays)
+
+
+def test_a_filter_keeps_the_mode():
+    arrays = ARRAYS["I;16"]
+    source = gl.from_tensor_slices({"image": arrays, "mask": arrays})
+    for each in source, source.targets(mask="mask"):
+        kept = each.map(gl.decode(mode="I;16"), gl.random_flip(0)).filter(lambda sample: sample["image"].any())
+        assert_same(load(kept.map(gl.center_crop(18)).batch(3), "cpu")[0]["image"], arrays[:, 1:19, 4:22])

@@ -22,8 +22,8 @@ from gpuloader.errors import UnusableImageError
 from gpuloader.ops.maps import rotated
 from gpuloader.plan.filters import BICUBIC, BILINEAR, FILTERS
 from gpuloader.plan.geometry import Cropping, Flipping, Resizing, Warping
+from gpuloader.plan.orientations import turned
 from gpuloader.plan.pixels import PixelFormat, lower_pixels
-from gpuloader.plan.points import turned
 from gpuloader.plan.warps import BLACK, NO_WARP, PADDING_MODES, Padding, warps
 from support import pillow_modes
 from support.skips import public_data
@@ -182,7 +182,7 @@ def png(width, depth, colour_type, row, transparent):
 
 def decoded(data, mode):
     """The first row's values, and the kinds of the doubts."""
-    pixels, _, doubts = decode_in_mode(data, 0, mode)
+    pixels, _, doubts, _ = decode_in_mode(data, 0, mode)
     assert (pixels.dtype, pixels.shape[2]) == MODES[mode]
     return (pixels[0] if mode == "RGBA" else pixels[0, :, 0]).tolist(), [doubt.kind for doubt in doubts]
 
@@ -195,7 +195,7 @@ def test_gray_files_keep_their_values(mode):
     files += [(b"P5 4096 1 4095\n" + twelve.astype(">u2").tobytes(), twelve), (b"P2 2 1 1000\n7 999\n", [[7, 999]])]
     files += [(saved(Image.fromarray(levels).convert(own), "PNG"), levels) for own in ("L", "LA", "P", "RGB", "RGBA")]
     for data, values in files:
-        assert decoded(data, mode) == (list(values[0]), [])
+        assert decoded(data, mode) == (list(values[0]), ["8-bit"] * (values is levels and mode == "I;16"))
 
 
 def test_values_that_a_mode_cannot_hold_get_a_doubt():
@@ -208,7 +208,7 @@ def test_values_that_a_mode_cannot_hold_get_a_doubt():
     assert decoded(saved(np.int32([[2**24 + 1]]), "TIFF"), "F") == ([2**24], ["integer values"])
     assert decoded(saved(np.uint16([[0x1234]]), "PNG"), "RGBA") == ([[0x12, 0x12, 0x12, 255]], ["16-bit gray"])
     assert decoded(b"P6 1 1 1023\n" + bytes(6), "F") == ([0], ["16-bit colour"])
-    assert decoded(saved(np.uint8([[[255, 0, 0, 9]]]), "PNG"), "I;16") == ([76], ["transparency", "colour"])
+    assert decoded(saved(np.uint8([[[255, 0, 0, 9]]]), "PNG"), "I;16") == ([76], ["transparency", "colour", "8-bit"])
 
 
 def test_tiff_s_signs_are_followed():
@@ -250,7 +250,7 @@ def test_bad_files_are_blamed(mode, monkeypatch):
 @each_mode
 def test_public_files_equal_pillow(mode):
     for path in sorted(public_data("other").iterdir()):
-        pixels, _, doubts = decode_in_mode(path.read_bytes(), 0, mode)
+        pixels, _, doubts, _ = decode_in_mode(path.read_bytes(), 0, mode)
         with Image.open(path) as image:
             if image.mode.startswith("I"):
                 expected = np.asarray(image)

@@ -113,3 +113,9 @@ def test_a_run_resumes_on_other_ranks_with_the_same_targets(mosaic):
     for rank in range(3):
         (after := gl.Loader(augmented.batch(2), "cpu", rank=rank, world_size=3)).load_state_dict(before.state_dict())
         assert [each for batch in after for each in samples(batch)] == whole[6 + rank :: 3]
+
+
+def test_what_a_function_makes_of_padded_fields_may_vary_too():
+    batches = pipeline_of(SAMPLES).map(gl.random_flip()).batch(2, pad_to=8)
+    spec = batches.map(lambda batch: (batch["image"], {"corners": batch["boxes"][..., :2]})).element_spec
+    assert (spec[0].shape, spec[1]["corners"].shape) == ((2, None, None, 3), (2, None, 2))

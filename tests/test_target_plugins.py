@@ -50,3 +50,9 @@ def test_input_fn_gives_objects_static_shapes():
             assert_same(batch[name].numpy(), values)
     with pytest.raises(ValueError, match="pass max_objects"):
         input_fn(RESIZED)
+
+
+def test_ids_that_jax_would_wrap_are_named(small_files, caplog):
+    table = {"image": list(map(str, small_files[:2])), "image_id": [1, 20180000001]}
+    JaxLoader(gl.image_table(table, label=None, fields=["image_id"]), device="cpu")
+    assert "'image_id' has integers that JAX will wrap" in caplog.text

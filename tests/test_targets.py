@@ -1,8 +1,11 @@
 """Fields that follow the image through the ops."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpuloader as gl
@@ -124,6 +127,8 @@ def test_an_encoded_mask_gives_its_values():
     (palette := Image.fromarray(values).convert("P")).putpalette(jpegs.noise(16, 16).ravel().tolist())
     deep, bits = values * np.uint16(300), values > 99
     forms = [(png(palette), values), (palette, values), (png(deep), deep), (png(np.dstack([values] * 3)), values)]
+    np.save(file := io.BytesIO(), floats := np.float32(values) / 7)
+    forms += [(file.getvalue(), floats), (values[None], values), (png(np.dstack([values] * 4)), values)]
     for mask, expected in *forms, (png(bits), np.uint8(bits)), (bits, np.uint8(bits)), (values[..., None], values):
         source = pipeline_of([{"image": SAMPLES[0]["image"], "mask": mask}])
         assert_same(first(source.map(gl.random_flip(1)))["mask"], expected[:, ::-1])
@@ -189,6 +194,42 @@ def test_a_field_that_keeps_the_rows_of_dropped_objects_is_named(caplog):
     assert '.targets(area="per_object")' in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (tv_tensors.BoundingBoxes([[1, 2, 4, 6]], format="XYWH", canvas_size=(20, 20)), [[1, 2, 5, 8]]),
+        (tv_tensors.BoundingBoxes([[3, 5, 4, 6]], format="CXCYWH", canvas_size=(20, 20)), [[1, 2, 5, 8]]),
+        (" [[1, 2, 5, 8]]", [[1, 2, 5, 8]]),
+        (np.fromiter([np.array([1, 2, 5, 8])], object), [[1, 2, 5, 8]]),
+        *((empty, []) for empty in (None, "", np.nan)),
+    ],
+)
+def test_boxes_as_tables_and_torchvision_hold_them(given, expected):
+    source = pipeline_of([{"image": SAMPLES[0]["image"], "boxes": given}])
+    assert first(source.map(gl.random_flip(0)))["boxes"].tolist() == expected
+
+
+def test_keypoints_without_visibility_are_visible_unless_they_are_no_numbers():
+    source = pipeline_of([{"image": SAMPLES[0]["image"], "keypoints": [[[1, 2], [np.nan, np.nan], [3, 4]]]}])
+    assert first(source.map(gl.random_flip(0)))["keypoints"].tolist() == [[[1, 2, 1], [0, 0, 0], [3, 4, 1]]]
+
+
+def test_boxes_that_seem_to_count_otherwise_or_stay_behind_are_named(caplog):
+    image = SAMPLES[0]["image"]
+    for boxes, words in ([[15, 15, 4, 4]], "ends before it starts"), ([[0.1, 0.1, 0.5, 1]], "as shares are"):
+        first(pipeline_of([{"image": image, "boxes": boxes}]).map(gl.sanitize_boxes()))
+        assert words in caplog.text
+    first(gl.from_sequence([{"image": image, "bboxes": [[1, 2, 3, 4]]}]).map(gl.random_flip()))
+    assert '.targets(bboxes="boxes")' in caplog.text
+
+
+def test_a_function_after_an_op_treats_a_second_image_alike():
+    source = pipeline_of([{"image": SAMPLES[0]["image"], "after": SAMPLES[0]["image"]}])
+    result = first(source.map(gl.random_flip(), lambda image, rng: image * rng.random()))
+    assert result["image"].dtype == float
+    assert_same(result["after"], result["image"])
+
+
 def test_keypoints_with_no_pairs_are_not_swapped_and_that_is_said(caplog):
     given = sample(0, (8, 8), 2)
     flipped = first(gl.from_tensors(given).targets(keypoints="keypoints").map(gl.random_flip(1)))
@@ -205,6 +246,7 @@ def test_keypoints_with_no_pairs_are_not_swapped_and_that_is_said(caplog):
         (lambda source: source.map(gl.pad(2, padding_mode="reflect")), "pad.*no meaning for the boxes"),
         (lambda source: source.map(gl.views(gl.random_crop(2, 1, padding_mode="edge"))), "no meaning for the boxes"),
         (lambda source: source.map(gl.random_invert(), v2.RandomCrop(3)), "RandomCrop would move the image"),
+        (lambda source: pipeline_of(only("mask")).map(v2.RandomCrop(3)), "would move the image and leave 'mask'"),
         (lambda source: source.batch(2).map(dict, gl.random_flip()), "follows a function on batches"),
         (lambda source: source.batch(2, pad_to=8).map(gl.normalize()), "would change the padding"),
         (lambda source: source.map(gl.random_flip()).targets(id="mask"), "put it first"),
@@ -248,7 +290,8 @@ def test_what_only_a_run_shows_is_refused_then():
         ({"boxes": [1, 2, 3, 4]}, r"its 'boxes' is int64 of shape \(4,\); pass \(objects, 4\)"),
         ({"boxes": [[1, 2, 3, 4], [1, 2, 3]]}, "the rows of its 'boxes' differ"),
         ({"boxes": [[1, 2, 3, 4], [1, 2, 3, np.nan]]}, "its 'boxes' holds nan"),
-        ({"keypoints": np.zeros((2, 3, 2))}, "for x, y and visibility"),
+        ({"keypoints": np.zeros((2, 3, 4))}, "for x, y and visibility"),
+        ({"mask": png(np.uint8(np.eye(30, 40))[..., None] * np.uint8([0, 0, 0, 255]))}, "the mask may be its alpha"),
     ],
 )
 def test_a_bad_target_makes_a_bad_sample_whose_substitute_brings_its_own(change, words):

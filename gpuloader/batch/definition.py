@@ -71,6 +71,7 @@ class Definition:
     shards: tuple[int, ...] = ()  # the index of each shard()
     salted_names: tuple[str, ...] = ()  # of all stages that may draw
     moved_by: str | None = None  # the first step that moves the image's pixels, and no other field's
+    mode: str = "RGB"  # of the images that ops on the host have left
     once: Once = field(default_factory=Once)
 
     def salted(self, name: str) -> tuple["Definition", int]:

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.batch.object_fields import rows_of
+from gpuloader.codecs.conversion import Doubt
 from gpuloader.codecs.masks import decode_mask
 from gpuloader.core.annotations import RunLengths
 from gpuloader.core.columns import Files, as_array, on_host
@@ -17,10 +18,12 @@ from gpuloader.core.targets import MASK_FILL, MASKS, Targets
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.mask_planes import MaskPlanes, from_arrays, from_runs
-from gpuloader.plan.points import own_orientations, turned
+from gpuloader.plan.orientations import Orientations, turned
 from gpuloader.plan.windows import Pairs
 from gpuloader.sources import remote
 from gpuloader.sources.reader import read_file
+
+Warn = Callable[[int, Doubt], None]
 
 
 @contextlib.contextmanager
@@ -44,7 +47,7 @@ def file_or_value(value: Any, folder: str | None, place: int) -> Any:
     if folder is None and not (os.path.isabs(value) or remote.is_url(os.fspath(value))):
         raise ValueError(f"concat joins lists of several folders, so the path {value!r} is ambiguous; make it absolute")
     try:
-        return read_file(remote.absolute(os.fspath(value), folder or ""))
+        return read_file(remote.absolute(os.fspath(value).replace("\\", "/"), folder or ""))
     except UnusableImageError as error:
         raise UnusableImageError(place, error.cause) from None
 
@@ -55,7 +58,7 @@ def mask_type(given: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def read_masks(name: str, column: Any, folder: str | None, workers: Workers) -> tuple[list[NDArray[Any]], Indexes]:
-    """Each sample's (height, width) values, and the EXIF orientation of its own."""
+    """Each sample's (height, width) values, and the EXIF orientation of its own, or 0."""
     values = column.rows if isinstance(column, Files) else on_host(column)
 
     def read(place: int) -> tuple[NDArray[Any], int]:
@@ -66,8 +69,9 @@ def read_masks(name: str, column: Any, folder: str | None, workers: Workers) -> 
                 else file_or_value(values[place], folder, place)
             )
             if isinstance(value, bytes | bytearray):
-                return decode_mask(bytes(value), place)
-            return _plane(as_array(value)), 1
+                value, own = decode_mask(bytes(value), place)
+                return _plane(value), own
+            return _plane(as_array(value)), 0
 
     encoded = isinstance(column, Files) or isinstance(values[0], str | bytes)
     masks, orientations = zip(*(workers.map if encoded else map)(read, range(len(values))), strict=True)
@@ -75,8 +79,8 @@ def read_masks(name: str, column: Any, folder: str | None, workers: Workers) -> 
 
 
 def _plane(array: NDArray[Any]) -> NDArray[Any]:
-    if array.ndim == 3 and array.shape[2] == 1:
-        return array[..., 0]
+    if array.ndim == 3 and 1 in array.shape[::2]:
+        array = array[..., 0] if array.shape[2] == 1 else array[0]
     if array.ndim != 2 or array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise UnusableImageError(
             0,
@@ -86,15 +90,25 @@ def _plane(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def fitting_orientations(sizes: Pairs, own: Indexes, upright: Pairs, orientations: Indexes) -> Indexes:
-    """What turns each target upright: its `own` EXIF orientation, or else that of its image."""
-    fitting = np.where(own > 1, own, own_orientations(sizes, upright, orientations))
-    if len(wrong := np.flatnonzero((turned(sizes, fitting) != upright).any(axis=1))):
+def fitting_turns(name: str, sizes: Pairs, own: Indexes | None, images: Orientations, warn: Warn) -> Indexes:
+    """What lays each mask or second image over its image, whose size it must then have."""
+    turns, assumed = images.fitting(sizes, own)
+    if len(wrong := np.flatnonzero((turned(sizes, turns) != images.sizes).any(axis=1))):
         place = int(wrong[0])
-        (height, width), (full_height, full_width) = sizes[place], turned(upright, orientations)[place]
+        (height, width), (full_height, full_width) = sizes[place], turned(images.sizes, images.applied)[place]
         cause = f"it is {height} high and {width} wide, but the image is {full_height} high and {full_width} wide"
         raise UnusableImageError(place, cause)
-    return fitting
+    warn_of_assumption(name, assumed, warn)
+    return turns
+
+
+def warn_of_assumption(name: str, assumed: NDArray[np.bool_], warn: Warn) -> None:
+    for place in np.flatnonzero(assumed)[:1].tolist():
+        text = (
+            f"has an EXIF orientation, and its {name!r} is taken to count in the pixels as they are stored; if it was "
+            "drawn on the upright picture, write .targets(upright=True), and otherwise upright=False"
+        )
+        warn(place, Doubt("orientation", text))
 
 
 def fill_of(name: str, targets: Targets, dtype: np.dtype[Any]) -> Any:
@@ -115,7 +129,7 @@ def whole_planes(masks: list[NDArray[Any]], orientations: Indexes) -> MaskPlanes
 class ObjectMasks:
     """A field with a mask for each object."""
 
-    def __init__(self, name: str, column: Any, upright: Pairs, orientations: Indexes) -> None:
+    def __init__(self, name: str, column: Any, images: Orientations, warn: Warn) -> None:
         self._masks = column if isinstance(column, RunLengths) else rows_of(name, MASKS, column)
         if isinstance(self._masks, RunLengths):
             self.starts, sizes = self._masks.starts, self._masks.sizes
@@ -123,9 +137,9 @@ class ObjectMasks:
             self._masks = [stack if stack.ndim == 3 else np.zeros((0, 0, 0), np.uint8) for stack in self._masks]
             self.starts = starts_of(list(map(len, self._masks)))
             sizes = np.array([stack.shape[1:] for stack in self._masks])
-        sizes = np.where(np.diff(self.starts)[:, None] > 0, sizes, upright)
+        sizes = np.where(np.diff(self.starts)[:, None] > 0, sizes, images.upright_sizes)
         with blamed_on_field(name, None):
-            self._orientations = fitting_orientations(sizes, np.ones_like(orientations), upright, orientations)
+            self._orientations = fitting_turns(name, sizes, (np.diff(self.starts) == 0) * 1, images, warn)
 
     def planes(self, rows: Indexes) -> MaskPlanes:
         """Of the objects that are left."""

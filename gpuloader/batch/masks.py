@@ -1,4 +1,4 @@
-"""Finds fields that lie over the image pixel for pixel, and stay behind when only the image is moved."""
+"""Finds fields that seem to be masks, boxes or keypoints, and stay behind when only the image is moved."""
 
 import contextlib
 import io
@@ -17,6 +17,7 @@ _GEOMETRY = re.compile(
     r"\w*(crop|flip|zoom|scale_?jitter|shortest|mosaic|resize|rot90|rotat|affine|perspective|pad|letterbox|elastic|aug_?m)\w*(?=\()",
     re.IGNORECASE,
 )
+_POINT_WORDS = {"boxes": "box", "keypoints": "keypoint|landmark"}
 
 
 def geometry_in(step: Any) -> str | None:
@@ -40,6 +41,11 @@ def warn_of_masks(image: Any, fields: dict[Any, Any], moved_by: str, once: Once)
     if len(size := shape[1:] if is_channels_first(shape) else shape[:2]) < 2:
         return
     for name, field in fields.items():
+        if kind := _points_in(name, field):
+            advice = (
+                f'use ops, and put .targets({name}="{kind}") before them, or .targets({name}=None) if it is to stay'
+            )
+            once.warn(kind, f"field {name!r} looks like {kind}, but {moved_by} changes only the image; {advice}")
         if any(size in (each[:2], each[-2:]) for each in map(_shape, tree.leaves(field))):
             advice = f'use ops, and put .targets({name}="mask") before them, or "image" for a second picture'
             if not isinstance(name, str):
@@ -49,6 +55,12 @@ def warn_of_masks(image: Any, fields: dict[Any, Any], moved_by: str, once: Once)
                 f"field {name!r} has the image's height and width, as a mask does, but {moved_by} changes only the "
                 f"image, so the two will not line up; {advice}",
             )
+
+
+def _points_in(name: Any, field: Any) -> str | None:
+    """Their shape alone is too common to go by."""
+    kinds = [kind for kind, word in _POINT_WORDS.items() if re.search(word, str(name), re.IGNORECASE)]
+    return kinds[0] if kinds and (isinstance(field, list) or _shape(field)) else None
 
 
 def _shape(value: Any) -> tuple[int, ...]:

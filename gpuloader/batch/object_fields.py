@@ -1,5 +1,7 @@
 """The fields that have a row for each object: from any column to values and offsets, and on to a padded array."""
 
+import contextlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,12 +26,30 @@ def value_type(name: str, kind: str, given: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.int64) if name == LABELS and given.kind in "iu" else given
 
 
+def _array(value: Any, kind: str) -> NDArray[Any]:
+    """From the forms in which tables and torchvision hold such rows."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("[", ""):
+        with contextlib.suppress(ValueError):
+            value = json.loads(value.strip() or "[]")
+    if value is None or (isinstance(value, float) and np.isnan(value)):  # an empty cell
+        value = []
+    array = as_array(list(value) if isinstance(value, np.ndarray) and value.dtype == object and value.ndim else value)
+    if kind == KEYPOINTS and array.shape[2:] in ((2,), (3,)) and array.dtype.kind in "iuf":
+        array = np.concatenate([array, np.ones_like(array[..., :1])], axis=2)[..., :3]
+        return np.where(np.isnan(array).any(axis=2, keepdims=True), 0, array)
+    layout = getattr(getattr(value, "format", None), "value", "") if kind == BOXES else ""
+    if layout in ("XYWH", "CXCYWH"):
+        corners = array[:, :2] - array[:, 2:] / 2 * (layout == "CXCYWH")
+        return np.hstack([corners, corners + array[:, 2:]])
+    return array
+
+
 def rows_of(name: str, kind: str, column: Any) -> list[NDArray[Any]]:
     """Each sample's array. An empty one may have any shape."""
     arrays = []
     for place, value in enumerate(on_host(column)):
         try:
-            array = as_array(value)
+            array = _array(value, kind)
         except ValueError:
             raise UnusableImageError(place, f"the rows of its {name!r} differ in length") from None
         fits = {BOXES: array.shape[1:] == (4,), KEYPOINTS: array.shape[2:] == (3,), MASKS: array.ndim == 3}

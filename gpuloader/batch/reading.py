@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from gpuloader.backends.base import DAMAGED_SCAN, Backend, Slot
 from gpuloader.codecs.conversion import Conversion, Doubt
@@ -32,8 +33,10 @@ Result = TypeVar("Result")
 
 
 class ImageReader:
-    def __init__(self) -> None:
-        self._files = Reader()
+    """`for_targets`: the headers get each file's orientation even if `decode` is to ignore it."""
+
+    def __init__(self, for_targets: bool = False) -> None:
+        self._files, self._for_targets = Reader(), for_targets
 
     def read(
         self,
@@ -48,7 +51,7 @@ class ImageReader:
     ) -> Images:
         """Pillow decodes the `damaged` places too."""
         watch.begin("read")
-        buffer, oriented = slot.staging, passes.decode.exif_orientation
+        buffer, oriented = slot.staging, passes.decode.exif_orientation or self._for_targets
         pixels: dict[int, NDArray[np.uint8]] = {}
         mode = passes.decode.mode
         if isinstance(column, Files):
@@ -69,6 +72,8 @@ class ImageReader:
 
         conversion = Conversion(passes.decode.as_pillow, passes.decode.background, mode == "L")
 
+        turned = np.ones(len(headers), np.int64)
+
         def decode(place: int) -> list[Doubt]:
             start, length, _ = extents[place].item()
             file = buffer.data[start : start + length]
@@ -77,7 +82,7 @@ class ImageReader:
                 if passes.as_rgb
                 else decode_in_mode(file.tobytes(), place, mode)
             )
-            pixels[place], orientation, doubts = image
+            pixels[place], orientation, doubts, turned[place] = image
             headers["orientation"][place] = orientation if oriented else 1
             return doubts
 
@@ -89,7 +94,7 @@ class ImageReader:
             watch.begin("plan")
         for place, image in pixels.items():
             headers["height"][place], headers["width"][place] = image.shape[:2]
-        return Images(extents, headers, _upright_sizes(headers)[0], pixels, len(others))
+        return Images(extents, headers, _upright_sizes(headers)[0], pixels, len(others), turned=turned)
 
 
 def past_damage(attempt: Callable[[list[int]], Result], passes: PassList | None, slot: Slot) -> Result:
@@ -132,6 +137,8 @@ def _append(
 ) -> NDArray[Any]:
     extents = np.zeros(len(images), EXTENT)
     for place, image in enumerate(images):
+        if decodes and isinstance(image, Image.Image) and image.mode[0] not in "IF":  # not its palette's indices
+            image = image.convert("L" if mode in ("I;16", "F") else mode)
         array = np.frombuffer(image, np.uint8) if isinstance(image, bytes | bytearray) else np.asarray(image)
         if mode != "RGB" and array.ndim > 1:
             pixels[place] = _in_mode(place, array, mode)
@@ -154,6 +161,8 @@ def _append(
 
 def _in_mode(place: int, array: NDArray[Any], mode: str) -> NDArray[Any]:
     (dtype, channels), planes = MODES[mode], np.atleast_3d(array)
+    if len(planes) == channels != planes.shape[2] and array.ndim == 3:
+        planes = planes.transpose(1, 2, 0)
     fits = np.can_cast(array.dtype, dtype, "same_kind" if mode == "F" else "safe")
     if not (fits and planes.shape[2:] == (channels,) and array.size):
         cause = (
@@ -169,8 +178,8 @@ def _no_image(place: int, image: Any, array: NDArray[Any]) -> UnusableImageError
     if isinstance(image, Mapping):
         found, advice = "a dict", 'return the image itself, as in lambda image: transform(image=image)["image"]'
     elif array.dtype == np.uint8 and array.ndim == 2:
-        advice = "ops take three channels, so write gl.grayscale(), or Grayscale(3) in torchvision; "
-        advice += 'or for one channel, put gl.decode(mode="L") before them'
+        advice = 'for one channel, put gl.decode(mode="L") before the ops; if a function made it gray, write '
+        advice += "gl.grayscale() in its place, or Grayscale(3) in torchvision"
     elif array.ndim == 2 or array.shape[2:] in ((1,), (4,)):
         advice = 'put gl.decode(mode=...) before the ops, with "L", "RGBA", "I;16" or "F"'
     elif array.dtype.kind == "f" and is_channels_first(array.shape):

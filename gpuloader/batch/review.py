@@ -1,6 +1,7 @@
 """Looks at a run's first sample and first batch for what gives a wrong result without an error."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 
 from gpuloader.batch.definition import Definition
@@ -15,7 +16,7 @@ class Review:
         self._definition, self._moved_by = definition, definition.moved_by
         self.wants_columns = not definition.ops
         if self._moved_by and any(
-            "mask" in str(name) or any(len(leaf.shape) > 1 for leaf in tree.leaves(spec))
+            re.search("mask|box|keypoint|landmark", str(name)) or any(len(leaf.shape) > 1 for leaf in tree.leaves(spec))
             for name, spec in other_fields(definition.input_spec, definition.targets.kinds).items()
         ):
             with contextlib.suppress(Exception):  # a bad sample is for the run to report

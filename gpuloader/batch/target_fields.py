@@ -1,15 +1,16 @@
 """The masks and objects of one batch: upright before the ops, and as columns after them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuloader.batch import mask_fields
+from gpuloader.batch.coordinates import located
+from gpuloader.batch.mask_fields import Warn
 from gpuloader.batch.object_fields import Slots, common_starts, ragged
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.core import tree
-from gpuloader.core.annotations import Coordinates
 from gpuloader.core.columns import stack
 from gpuloader.core.ragged import Indexes, owners_of
 from gpuloader.core.targets import BOXES, KEYPOINTS, MASK, MASKS, OBJECT_KINDS, PER_OBJECT, Targets
@@ -19,10 +20,8 @@ from gpuloader.errors import UnusableImageError
 from gpuloader.plan import points
 from gpuloader.plan.lookup import lower_masks
 from gpuloader.plan.objects import Objects
+from gpuloader.plan.orientations import Orientations, turned
 from gpuloader.plan.target_plan import TargetPlan
-from gpuloader.plan.windows import Pairs
-
-Warn = Callable[[int, Doubt], None]
 
 
 class Delivery(NamedTuple):
@@ -39,56 +38,47 @@ def present(targets: Targets, fields: Tree) -> Targets:
     names = fields if isinstance(fields, Mapping) else ()
     if missing := sorted(targets.required.difference(names)):
         raise ValueError(
-            f"targets() names the field {missing[0]!r}, but the elements are {tree.skeleton(fields)}; make them dicts "
-            "with that key"
+            f"targets() names the field {missing[0]!r}, but the elements are {tree.skeleton(fields)}; name it in the "
+            "source's fields=[...], or make them dicts with that key in a function before targets()"
         )
     return targets.among(names)
 
 
 class TargetFields:
-    """`upright` and `orientations` are those of the images. `own_exif`: whether that of a mask's file counts too."""
-
     def __init__(
-        self,
-        columns: Tree,
-        targets: Targets,
-        upright: Pairs,
-        orientations: Indexes,
-        own_exif: bool,
-        folder: str | None,
-        workers: Workers,
-        warn: Warn,
+        self, columns: Tree, targets: Targets, images: Orientations, folder: str | None, workers: Workers, warn: Warn
     ) -> None:
-        self._targets, self._upright, self._masks = targets, upright, {}
+        self._targets, self._sizes, self._masks = targets, images.sizes, {}
         for name in targets.of(MASK):
             masks, own = mask_fields.read_masks(name, columns[name], folder, workers)
             with mask_fields.blamed_on_field(name, columns[name]):
-                sizes = np.array([mask.shape for mask in masks])
-                fitting = mask_fields.fitting_orientations(sizes, own * own_exif, upright, orientations)
-            self._masks[name] = mask_fields.whole_planes(masks, fitting)
+                turns = mask_fields.fitting_turns(name, np.array([mask.shape for mask in masks]), own, images, warn)
+            self._masks[name] = mask_fields.whole_planes(masks, turns)
         self._object_masks = {
-            name: mask_fields.ObjectMasks(name, columns[name], upright, orientations) for name in targets.of(MASKS)
+            name: mask_fields.ObjectMasks(name, columns[name], images, warn) for name in targets.of(MASKS)
         }
         kinds = {name: targets.kinds[name] for name in targets.of(BOXES, KEYPOINTS, PER_OBJECT)}
         self._values = {name: ragged(name, kind, columns[name]) for name, kind in kinds.items()}
         starts = {name: each.starts for name, each in self._values.items()}
         starts |= {name: each.starts for name, each in self._object_masks.items()}
-        owners = owners_of(common_starts(starts, len(upright)))
+        owners = owners_of(common_starts(starts, len(images.sizes)))
 
         # The original picture is the one that the boxes count in, or without any, the upright one.
-        self._original, moving = np.ones_like(orientations), dict[str, points.Floats]()
+        self._original, moving = images.from_upright, dict[str, points.Floats]()
         for name in reversed(targets.of(BOXES) + targets.of(KEYPOINTS)):
-            values, self._original = self._in_pixels(name, orientations, warn)
+            values, self._original = located(name, self._values[name], columns["image"], images, warn)
             self._require_pairs(name, values, owners)
-            if (turns := self._original > 1).any():
-                matrices, chosen = points.upright_matrices(self._original, upright), np.where(turns[owners], owners, -1)
-                points.move(values, chosen, matrices, upright, True, targets.flip_pairs)
+            if (turning := self._original > 1).any():
+                matrices = points.upright_matrices(self._original, images.sizes)
+                points.move(
+                    values, np.where(turning[owners], owners, -1), matrices, images.sizes, True, targets.flip_pairs
+                )
             moving = {name: values} | moving
         self.objects = Objects(np.arange(len(owners)), owners, moving, targets.flip_pairs)
 
     def columns(self, plan: TargetPlan, delivery: Delivery) -> tuple[dict[str, Any], dict[str, Any]]:
         """Those that replace the given ones, and those that are new."""
-        objects, samples, upright, transforms = plan.objects, len(plan.sizes), self._upright, plan.transforms
+        objects, samples, upright, transforms = plan.objects, len(plan.sizes), self._sizes, plan.transforms
         slots, fields, added = Slots(objects.owners, samples, delivery.max_objects), dict[str, Any](), {}
         for name, masks in self._masks.items():
             fill = mask_fields.fill_of(name, self._targets, masks.values.dtype)
@@ -108,12 +98,12 @@ class TargetFields:
         if delivery.to_original:
             forward = points.product(plan.matrices(), points.upright_matrices(self._original, upright))
             added["to_original"] = points.inverses(forward).astype(np.float32)
-            added["original_size"] = points.turned(upright, self._original)
+            added["original_size"] = turned(upright, self._original)
         return fields, added
 
     def warn_of_rows_left(self, columns: Tree, plans: list[TargetPlan], warn: Warn) -> None:
         """A field that is not declared keeps the rows of objects that were dropped."""
-        counts = np.diff(self.objects.starts(len(self._upright)))
+        counts = np.diff(self.objects.starts(len(self._sizes)))
         if len(self.objects.rows) and any(len(plan.objects.rows) < len(self.objects.rows) for plan in plans):
             for name in columns.keys() - {"image", *self._targets.kinds}:
                 if any((counts == rows).all() for rows in getattr(columns[name], "shape", ())[1:2]):
@@ -125,20 +115,6 @@ class TargetFields:
                             f"has as many rows in {name!r} as objects, some of which are dropped; {advice}",
                         ),
                     )
-
-    def _in_pixels(self, name: str, orientations: Indexes, warn: Warn) -> tuple[points.Floats, Indexes]:
-        column = self._values[name]
-        if not isinstance(column, Coordinates):
-            return column.values.astype(np.float64), orientations
-        values, own = points.in_pixels(column, self._upright, orientations)
-        wrong = (column.sizes > 0).all(axis=1) & (points.turned(column.sizes, own) != self._upright).any(axis=1)
-        for place in np.flatnonzero(wrong)[:1].tolist():
-            text = (
-                "is {} high and {} wide, but its annotations say {} and {}, so its boxes may not lie on their objects; "
-                "`gpuloader check` lists such files"
-            )
-            warn(place, Doubt("annotated size", text.format(*self._upright[place], *column.sizes[place])))
-        return values, own
 
     def _require_pairs(self, name: str, values: points.Floats, owners: Indexes) -> None:
         most = max(map(max, self._targets.flip_pairs or [(-1, -1)]))

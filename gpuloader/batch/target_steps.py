@@ -9,9 +9,10 @@ import numpy as np
 from gpuloader.backends.base import Backend, Batch, Slot
 from gpuloader.batch import mask_fields
 from gpuloader.batch.image_ops import ImageOps
+from gpuloader.batch.mask_fields import Warn
 from gpuloader.batch.mosaics import Tiles
 from gpuloader.batch.reading import ImageReader, mosaic_images, past_damage
-from gpuloader.batch.target_fields import Delivery, TargetFields, Warn, present
+from gpuloader.batch.target_fields import Delivery, TargetFields, present
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.core import tree
 from gpuloader.core.columns import Output, Rows, objects
@@ -21,10 +22,10 @@ from gpuloader.core.targets import IMAGE, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.plan.job import Images, Job, TileJob, common_size, lower
+from gpuloader.plan.orientations import Orientations, turned
 from gpuloader.plan.passes import Store
 from gpuloader.plan.pixels import PixelFormat, Pixels, lower_pixels
 from gpuloader.plan.plan import Plan
-from gpuloader.plan.points import turned
 from gpuloader.plan.target_plan import TargetPlan
 
 
@@ -42,7 +43,7 @@ class Run(NamedTuple):
 
 
 class _Drawn(NamedTuple):
-    images: Images
+    orientations: Orientations
     plans: list[TargetPlan]
     tiles: TargetPlan | None = None
     pastes: Any = None
@@ -53,7 +54,7 @@ class TargetSteps:
         self, ops: ImageOps, targets: Targets, backend: Backend, delivery: Delivery, folder: str | None
     ) -> None:
         self._ops, self._targets, self._backend, self._delivery, self._folder = ops, targets, backend, delivery, folder
-        self._reader = ImageReader()
+        self._reader = ImageReader(for_targets=True)
 
     def make(self, columns: Tree, run: Run) -> Batch:
         """Each second image is a job of its own, with the same plans."""
@@ -69,13 +70,16 @@ class TargetSteps:
         return batch
 
     def _first(self, columns: Tree, targets: Targets, run: Run, damaged: list[int]) -> tuple[Batch, _Drawn]:
-        images, passes = self._read(tree.get(columns, "image"), run, damaged, run.warn), self._ops.passes
-        orientations, exif = (
-            images.headers["orientation"].astype(np.int64),
-            self._ops.first_passes.decode.exif_orientation,
+        passes, (images, orientations) = (
+            self._ops.passes,
+            self._read(tree.get(columns, "image"), run, damaged, run.warn),
         )
-        fields = TargetFields(columns, targets, images.sizes, orientations, exif, self._folder, run.workers, run.warn)
-        drawn = self._draw(images, TargetPlan(images.sizes, fields.objects), run)
+        if not self._ops.first_passes.decode.exif_orientation:
+            applied = np.full(len(images.sizes), images.turned)
+            images = images._replace(sizes=turned(images.sizes, images.headers["orientation"]))
+            images.headers["orientation"], orientations = 1, orientations._replace(sizes=images.sizes, applied=applied)
+        fields = TargetFields(columns, targets, orientations, self._folder, run.workers, run.warn)
+        drawn = self._draw(orientations, TargetPlan(images.sizes, fields.objects), run)
         job = self._job(images, drawn, run)
         fields.warn_of_rows_left(columns, drawn.plans, run.warn)
 
@@ -104,10 +108,11 @@ class TargetSteps:
         def warn(place: int, doubt: Doubt) -> None:
             run.warn(place, doubt._replace(text=f"has a field {name!r} that {doubt.text}"))
 
-        images, first = self._read(column, run, damaged, warn), drawn.images
-        own, theirs = (each.headers["orientation"].astype(np.int64) for each in (images, first))
-        images.headers["orientation"] = mask_fields.fitting_orientations(
-            turned(images.sizes, own), own, first.sizes, theirs
+        images, own = self._read(column, run, damaged, warn)
+        pending = np.maximum(images.headers["orientation"].astype(np.int64), 1)
+        sizes, first = turned(images.sizes, pending), drawn.orientations
+        images.headers["orientation"] = mask_fields.fitting_turns(
+            name, sizes, pending * (own.exif > 1), first, run.warn
         )
         job = self._job(images._replace(sizes=first.sizes), drawn, run)._replace(first_field=len(batch.device_arrays))
         return self._run(job, images, run)
@@ -116,9 +121,12 @@ class TargetSteps:
         run.watch.begin("decode")
         return self._backend.run(job, run.slot, run.workers, run.watch)._replace(host_decoded=images.host_decoded)
 
-    def _read(self, column: Any, run: Run, damaged: list[int], warn: Warn) -> Images:
+    def _read(self, column: Any, run: Run, damaged: list[int], warn: Warn) -> tuple[Images, Orientations]:
+        """They are as if `decode` turned them upright."""
         passes = self._ops.first_passes
-        return self._reader.read(column, passes, self._backend, run.slot, run.workers, run.watch, damaged, warn)
+        images = self._reader.read(column, passes, self._backend, run.slot, run.workers, run.watch, damaged, warn)
+        exif = np.maximum(images.headers["orientation"].astype(np.int64), images.turned)
+        return images, Orientations(images.sizes, exif, exif, self._targets.upright)
 
     def _with_files(self, column: Any) -> Any:
         values = column.array[column.rows] if isinstance(column, Rows) and column.dtype == object else column
@@ -126,7 +134,7 @@ class TargetSteps:
             return column
         return objects(mask_fields.file_or_value(value, self._folder, place) for place, value in enumerate(values))
 
-    def _draw(self, images: Images, start: TargetPlan, run: Run) -> _Drawn:
+    def _draw(self, images: Orientations, start: TargetPlan, run: Run) -> _Drawn:
         if not (self._ops.tiling and run.tiles):
             return _Drawn(images, self._ops.plans(start.started_anew, run.draws))
         (ops, mosaic, _), (step, owners, numbers, keys) = self._ops.tiling, run.tiles

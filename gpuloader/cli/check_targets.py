@@ -8,17 +8,19 @@ import numpy as np
 
 from gpuloader.batch.definition import Definition
 from gpuloader.batch.host_ops import HostOps
-from gpuloader.batch.mask_fields import blamed_on_field, file_or_value, fitting_orientations
+from gpuloader.batch.mask_fields import blamed_on_field, file_or_value, fitting_turns
 from gpuloader.batch.object_fields import ragged
 from gpuloader.batch.target_fields import TargetFields
+from gpuloader.codecs.conversion import Doubt
 from gpuloader.codecs.host import stored_shape
-from gpuloader.core.annotations import Coordinates
+from gpuloader.core.annotations import UNKNOWN, Coordinates
 from gpuloader.core.columns import Files, on_host
 from gpuloader.core.ragged import Indexes, Ragged
 from gpuloader.core.rng import Draws
 from gpuloader.core.targets import BOXES, IMAGE, KINDS, Targets
 from gpuloader.core.workers import Inline
-from gpuloader.plan.points import in_pixels, turned
+from gpuloader.plan.orientations import Orientations, turned
+from gpuloader.plan.points import in_pixels
 from gpuloader.sources.annotations.table import AnnotatedTable
 from gpuloader.sources.table import FileTable
 
@@ -34,7 +36,7 @@ class TargetFindings:
         self._targets, self._unchecked = definition.targets.among(table.spec or ()), list[str]()
         if definition.calls:  # a function may make or mend any field, so only the source's own boxes are judged
             own = table.targets.of(BOXES) if isinstance(table, AnnotatedTable) else []
-            self._targets = Targets(dict.fromkeys(own, BOXES))
+            self._targets = Targets(dict.fromkeys(own, BOXES), upright=definition.targets.upright)
             self._unchecked = [name for name in definition.targets.of(*KINDS) if name not in own]
         ops = None if definition.image_calls else definition.ops
         self._exif = not ops or ops.first_passes.decode.exif_orientation
@@ -42,17 +44,20 @@ class TargetFindings:
 
     def examine(self, row: int, image: bytes) -> None:
         """Raises if a target of this good image makes the sample a bad one, by the loader's own code."""
-        shape = self._shape(image)
-        stored, orientations = shape[:, :2], shape[:, 2]
-        columns, upright = self._table.columns(np.array([row])), turned(stored, orientations)
-        folder = self._table.folder
-        TargetFields(columns, self._targets, upright, orientations, self._exif, folder, Inline(), lambda *_: None)
+        height, width, orientation = stored_shape(image)
+        exif, columns, assumed = np.array([orientation]), self._table.columns(np.array([row])), list[Doubt]()
+        applied = exif if self._exif else np.ones_like(exif)
+        images = Orientations(turned(np.array([[height, width]]), applied), exif, applied, self._targets.upright)
+        TargetFields(columns, self._targets, images, self._table.folder, Inline(), lambda _, each: assumed.append(each))
         for name in self._targets.of(IMAGE):
             with blamed_on_field(name, columns[name]):
                 second = self._second_shape(columns[name])
-                fitting_orientations(second[:, :2], second[:, 2], upright, orientations)
+                fitting_turns(
+                    name, second[:, :2], second[:, 2] * (second[:, 2] > 1), images, lambda _, each: assumed.append(each)
+                )
         boxes = [ragged(name, BOXES, columns[name]) for name in self._targets.of(BOXES)]
-        if doubts := [doubt for column in boxes for doubt in _doubts(column, stored, orientations)]:
+        doubts = [(each.kind, f"it {each.text}") for each in assumed if each.kind == "orientation"][:1]
+        if doubts := doubts + [doubt for column in boxes for doubt in _doubts(column, images)]:
             self._doubts[row] = doubts
 
     def report(self) -> list[str]:
@@ -66,27 +71,23 @@ class TargetFindings:
             lines.append(f"not checked, since a function may change them: {', '.join(self._unchecked)}")
         return lines
 
-    def _shape(self, data: bytes) -> Indexes:
-        height, width, orientation = stored_shape(data)
-        return np.array([[height, width, orientation if self._exif else 1]])
-
     def _second_shape(self, column: Any) -> Indexes:
         if isinstance(column, Files):
             data = column.table.read(column.rows[0])
         else:
             data = file_or_value(on_host(column)[0], self._table.folder, 0)
         decoded, _ = self._decoder.apply([data], Draws(0, 0, np.array([0])))
-        return self._shape(data) if isinstance(data, bytes) else np.array([[*decoded.fields.shape[1:3], 1]])
+        return np.array([stored_shape(data) if isinstance(data, bytes) else (*decoded.fields.shape[1:3], 1)])
 
 
-def _doubts(column: Ragged, stored: Indexes, orientations: Indexes) -> Iterator[tuple[str, str]]:
+def _doubts(column: Ragged, images: Orientations) -> Iterator[tuple[str, str]]:
     """The kind and the text of each, for the boxes of one image."""
-    upright, boxes, own = turned(stored, orientations), column.values, orientations
+    boxes, sizes, stored = column.values, np.full((1, 2), UNKNOWN), turned(images.sizes, images.applied)
     if isinstance(column, Coordinates):
-        boxes, own = in_pixels(column, upright, orientations)
-        if column.sizes[0, 0] > 0 and column.sizes.tolist() not in (stored.tolist(), upright.tolist()):
-            yield _OTHER_SIZE, f"it is annotated as {_size(column.sizes[0])}, but is {_size(stored[0])}"
-    (frame,) = turned(upright, own)  # the picture that the boxes were drawn on
+        boxes, sizes = in_pixels(column, images.upright_sizes)
+        if sizes[0, 0] > 0 and sizes.tolist() not in (stored.tolist(), images.upright_sizes.tolist()):
+            yield _OTHER_SIZE, f"it is annotated as {_size(sizes[0])}, but is {_size(stored[0])}"
+    (frame,) = turned(images.sizes, images.fitting(sizes)[0])  # the picture that the boxes were drawn on
     starts, ends, limits = boxes[:, :2], boxes[:, 2:], frame[::-1]
     has_area = (ends - starts).min(axis=1) > 0
     is_beyond = np.minimum(ends, limits - starts).min(axis=1) <= 0

@@ -16,6 +16,7 @@ from gpuloader.codecs.conversion import Conversion, Doubt, has_16_bit_channels, 
 from gpuloader.errors import UnusableImageError
 
 MAX_PIXELS = 1 << 28
+_FIRST_TRANSPOSED = 5
 
 Facts = TypeVar("Facts")
 
@@ -32,6 +33,7 @@ class HostImage(NamedTuple):
     pixels: NDArray[Any]  # as stored, (height, width, channels)
     orientation: int
     doubts: list[Doubt]
+    turned: int = 1  # the orientation that the pixels have taken already, as Pillow turns every TIFF
 
 
 def accepts_damage() -> bool:
@@ -82,12 +84,13 @@ def decode_with(
         with open_image(data) as image:
             if image.height * image.width > MAX_PIXELS:
                 raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
-            facts = inspect(image)
+            facts, turned = inspect(image), orientation_of(image) if image.format == "TIFF" else 1
             image.load()
             for key, value in info.items():
                 image.info.setdefault(key, value)
             pixels, doubts = convert(image, facts)
-            return HostImage(pixels, orientation_of(image), doubts)
+            orientation = orientation_of(image)
+            return HostImage(pixels, orientation, doubts, turned if orientation == 1 else 1)
 
     with blamed_on(place, data):
         try:
@@ -134,7 +137,10 @@ def stored_size(path: str) -> tuple[int, int] | None:
 def stored_shape(data: bytes) -> tuple[int, int, int]:
     """The height, the width and the EXIF orientation, from the header where the format allows."""
     with blamed_on(0, data), open_image(data) as image:
-        return image.height, image.width, orientation_of(image)
+        orientation = orientation_of(image)
+        if image.format == "TIFF" and orientation >= _FIRST_TRANSPOSED:  # Pillow gives its upright size
+            return image.width, image.height, orientation
+        return image.height, image.width, orientation
 
 
 def orientation_of(image: Image.Image) -> int:

@@ -1,5 +1,6 @@
 """Reads a mask's values from its file. They are numbers of classes or measurements, so nothing is converted."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuloader.codecs.conversion import Doubt, has_16_bit_channels
-from gpuloader.codecs.host import decode_with
+from gpuloader.codecs.host import blamed_on, decode_with
 
 
 def decode_mask(data: bytes, place: int) -> tuple[NDArray[Any], int]:
-    """The values as stored, of shape (height, width), and the EXIF orientation. Of a palette, the indices count."""
-    return decode_with(data, place, has_16_bit_channels, _values)[:2]
+    """The values, and what makes them upright, or 0 if the file does not say.
+
+    Of a palette, the indices count.
+    """
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        with blamed_on(place, data):
+            return np.load(io.BytesIO(data), allow_pickle=False), 0
+    values, orientation, _, turned = decode_with(data, place, has_16_bit_channels, _values)
+    return values, orientation if max(orientation, turned) > 1 else 0
 
 
 def _values(image: Image.Image, deep: bool) -> tuple[NDArray[Any], list[Doubt]]:
@@ -24,4 +32,10 @@ def _values(image: Image.Image, deep: bool) -> tuple[NDArray[Any], list[Doubt]]:
             f"it has {'16-bit ' * deep}colours, and not one value for each pixel; save it in gray or with a "
             "palette, or turn its colours into numbers in a function before the ops"
         )
-    return colours[..., 0], []
+    gray, alpha = colours[..., 0], values[..., -1]
+    if "A" in image.mode and (alpha < 255).any() and ((alpha > 0) != (gray > 0)).any():
+        raise ValueError(
+            "it has transparent parts that its gray does not show, so the mask may be its alpha; save one channel, or "
+            "pick it in a function before the ops"
+        )
+    return gray, []

@@ -22,6 +22,9 @@ _DEEP_COLOUR = Doubt(
     "a gray file, or decode such files in a function of your own",
 )
 _DEEP_GRAY = Doubt("16-bit gray", 'has 16-bit values, of which RGBA keeps the high 8 bits; mode="I;16" keeps them all')
+_SHALLOW = Doubt(
+    "8-bit", 'has 8-bit levels, which mode="I;16" keeps from 0 to 255, so it is nearly black beside a 16-bit file'
+)
 _COLOUR = Doubt("colour", "has colours, of which a mode with one channel keeps only the brightness")
 _TRANSPARENCY = Doubt("transparency", "has transparent pixels, and dropping its alpha shows the values under them")
 
@@ -83,6 +86,7 @@ def _one_channel(image: Image.Image, stored: _Stored, mode: str) -> Decoded:
         colours = np.asarray(rgb := image.convert("RGB"))
         doubts += [_COLOUR] if (colours != colours[..., :1]).any() else []
         values = np.asarray(rgb.convert("F" if mode == "F" else "L"))
+    doubts += [_SHALLOW] if mode == "I;16" and values.dtype == np.uint8 else []
     pixels, changes = _fitted(values, mode)
     return pixels, doubts + changes
 

@@ -31,6 +31,12 @@ class Coordinates(Ragged):
         return Coordinates(joined.values, joined.starts, np.concatenate([part.sizes for part in parts]))
 
 
+class AnnotatedFile(bytes):
+    """An encoded image that keeps its annotated size on its way through Python functions, for as long as its EXIF."""
+
+    annotated_size: tuple[int, int]
+
+
 @dataclass(frozen=True, eq=False)
 class RunLengths:
     """A binary mask for each object, as in COCO: runs of 0 and 1 in turn, down one column after the other."""

@@ -21,6 +21,7 @@ class Targets:
     flip_pairs: FlipPairs | None = None  # the keypoints that change places in a mirror; None if nobody has said
     mask_fills: Mapping[str, float] = field(default_factory=dict)  # where it is not MASK_FILL
     required: frozenset[str] = frozenset()  # those that the user named. A function may drop the others
+    upright: bool | None = None  # whether they count in the picture that EXIF has turned; None if nobody has said
 
     def __bool__(self) -> bool:
         return any(kind != PLAIN for kind in self.kinds.values())

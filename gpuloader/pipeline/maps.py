@@ -15,6 +15,7 @@ from gpuloader.core import checks, tree
 from gpuloader.core.channels import is_rgb_planes
 from gpuloader.core.columns import ragged_kept
 from gpuloader.core.elements import Call, on_field, user_call
+from gpuloader.core.layouts import MODES
 from gpuloader.core.rng import Draw, Draws
 from gpuloader.core.targets import BOXES, KEYPOINTS, KINDS
 from gpuloader.core.tree import Spec, Tree
@@ -24,10 +25,10 @@ from gpuloader.ops.decode import DecodeOp
 from gpuloader.ops.labels import MixUp, OneHot
 from gpuloader.ops.mosaic import Mosaic
 from gpuloader.ops.views import Views
-from gpuloader.pipeline.targets import keeping_size
-from gpuloader.pipeline.transforms import adapted
+from gpuloader.pipeline.targets import on_images
+from gpuloader.pipeline.transforms import adapted, moves_masks
 from gpuloader.pipeline.watch import Watched
-from gpuloader.plan.passes import Effect, PassList
+from gpuloader.plan.passes import Decode, Effect, PassList
 from gpuloader.sources.table import FileTable
 
 Mapped = Op | OneHot | Callable[..., Any]
@@ -61,7 +62,7 @@ def with_function(definition: Definition, function: Callable[..., Any], parallel
     definition, salt = definition.salted("map")
     call = user_call(adapter := adapted(function, definition), salt, parallel)
     call = call._replace(function=Watched(call.function, function))
-    left_behind = definition.targets.of(*(KINDS if definition.has_pixel_ops else (BOXES, KEYPOINTS)))
+    left_behind = definition.targets.of(*((BOXES, KEYPOINTS) if moves_masks(adapter) else KINDS))
     if adapter is not function and left_behind and (name := geometry_in(function)):
         raise ValueError(
             f"{name} would move the image and leave {left_behind[0]!r} behind; use ops, which "
@@ -73,8 +74,10 @@ def with_function(definition: Definition, function: Callable[..., Any], parallel
     if definition.has_pixel_ops:
         definition = with_ops_on_host(definition if adapter is function else _moving(definition, function))
         if definition.targets:  # the next ops may have to run on whole elements too, so all join one list
-            return replace(definition, calls=(*definition.calls, on_field("image", keeping_size(call, function))))
-        return replace(definition, image_calls=(*definition.image_calls, call))
+            return replace(
+                definition, calls=(*definition.calls, on_images(call, function, definition.targets)), mode="RGB"
+            )
+        return replace(definition, image_calls=(*definition.image_calls, call), mode="RGB")
     definition = with_labels_encoded(definition)
     return replace(definition, calls=(*definition.calls, call))
 
@@ -137,11 +140,17 @@ def _with_each(definition: Definition, ops: ImageOps, op_lists: Sequence[Sequenc
 
 
 def with_ops_on_host(definition: Definition) -> Definition:
+    definition = with_mode_kept(definition)
     if definition.ops and definition.targets:
         call = host_ops.element_call(definition.ops, definition.targets, definition.source.folder)
         return replace(definition, calls=(*definition.calls, call), image_calls=(Call(same_image),), ops=None)
     ops = (host_ops.image_call(definition.ops),) if definition.ops else ()
     return replace(definition, image_calls=(*definition.image_calls, *ops), ops=None)
+
+
+def with_mode_kept(definition: Definition) -> Definition:
+    """For ops that are about to move to the host, so that later ones go on in their mode."""
+    return replace(definition, mode=definition.ops.passes.store.mode) if definition.ops else definition
 
 
 def same_image(image: Any, draw: Draw) -> Any:
@@ -192,12 +201,14 @@ def no_ops(definition: Definition, op: Op | str) -> ImageOps:
     if Views.name in definition.salted_names:
         raise ValueError(f"{op} follows a function that follows views(); put it before that function")
     if definition.input_spec is None or definition.image_calls or (definition.batching and definition.batching.calls):
-        return ImageOps(PassList(decoded=None))
+        mode = "RGB" if definition.batch_settings.calls else definition.mode
+        return ImageOps(PassList(decoded=None).with_pass(0, Decode(mode=mode)).with_store(mode=mode))
     if isinstance(definition.source, FileTable):
         return ImageOps(PassList())
     image = tree.get(definition.input_spec, "image")
     if isinstance(op, DecodeOp) and op.mode != "RGB" and isinstance(image, Spec) and len(image.shape) > 1:
-        return ImageOps(PassList(decoded=None).with_store(size=image.shape[:2]))
+        planes = len(image.shape) == 3 and image.shape[0] == MODES[op.mode][1] != image.shape[2]
+        return ImageOps(PassList(decoded=None).with_store(size=image.shape[1:] if planes else image.shape[:2]))
     if isinstance(image, Spec) and (image.dtype == object or (image.dtype == np.uint8 and len(image.shape) == 1)):
         return ImageOps(PassList(decoded=None))
     if ops := rgb_ops(image):

@@ -240,6 +240,7 @@ class Pipeline:
         *,
         mask_fill: float | Mapping[str, float] | None = None,
         flip_pairs: Sequence[Sequence[int]] | None = None,
+        upright: bool | None = None,
         **kinds: str | None,
     ) -> "Pipeline":
         """Say which fields of the dict elements follow the image through the ops. It comes before them.
@@ -251,6 +252,8 @@ class Pipeline:
             mask_fill: The value of area that a mask gains, as from padding or a rotation; or a dict with a value for
                 each mask. None keeps what was said before, or else 255.
             flip_pairs: The numbers of the keypoints that change places in a mirror, such as [(1, 2), (3, 4)].
+            upright: Whether the targets were drawn on the picture as its EXIF orientation shows it, and not as it is
+                stored. It counts where their size does not tell. None takes them as stored, and then warns.
             **kinds: Each field's kind. "image" is a second picture of the same size. "mask" is (height, width) numbers,
                 an encoded file or its path. "boxes" is (n, 4) pixels: left, top, right and bottom. "keypoints" is
                 (n, k, 3): x, y and visibility. "masks" is (n, height, width). "per_object" is any other value with a
@@ -262,10 +265,10 @@ class Pipeline:
             >>> next(iter(gl.Loader(moved)))["classes"].tolist()
             [[255, 3, 2, 1, 255]]
         """
-        options = {"mask_fill": mask_fill, "flip_pairs": flip_pairs}
+        options = {"mask_fill": mask_fill, "flip_pairs": flip_pairs, "upright": upright}
         given = kinds | {name: value for name, value in options.items() if value is not None}
         stage = f"targets({', '.join(f'{name}={value!r}' for name, value in given.items())})"
-        return _then(with_targets(self._definition, kinds, mask_fill, flip_pairs), stage)
+        return _then(with_targets(self._definition, kinds, mask_fill, flip_pairs, upright), stage)
 
     def map(self, *ops_or_functions: Mapped, num_parallel_calls: int | None = None) -> "Pipeline":
         """Apply ops and Python functions, in the order given.

@@ -24,7 +24,7 @@ from gpuloader.order.sample import Sample
 from gpuloader.order.shuffle import Shuffle
 from gpuloader.pipeline.balance import Balanced
 from gpuloader.pipeline.children import Child
-from gpuloader.pipeline.maps import same_image, with_labels_encoded, with_ops_on_host
+from gpuloader.pipeline.maps import same_image, with_labels_encoded, with_mode_kept, with_ops_on_host
 from gpuloader.sources.sequence import element_digest, private_copy
 
 
@@ -89,7 +89,7 @@ def with_flat_map(definition: Definition, function: Callable[..., Any]) -> Defin
     judge = _Judge(call, _child, with_labels_encoded(definition).calls, image_calls, bool(definition.calls))
     order = FlatMap(definition.order, Prescan(definition.order, definition.source, Call(judge, random), object))
     targets = replace(definition.targets, required=frozenset())  # the new elements need not have those fields
-    emptied = replace(definition, calls=(), image_calls=(), ops=None, one_hot=None, moved_by=None)
+    emptied = replace(definition, calls=(), image_calls=(), ops=None, one_hot=None, moved_by=None, mode="RGB")
     return replace(emptied, order=order, targets=targets)
 
 
@@ -116,7 +116,7 @@ def _prescan(
         definition = _with_fixed_draws(
             definition, (*definition.calls, *(on_field("image", each) for each in image_calls))
         )
-        definition = replace(definition, image_calls=(Call(same_image),), ops=None)
+        definition = replace(with_mode_kept(definition), image_calls=(Call(same_image),), ops=None)
         return definition, prescan(definition, ())
     return definition, blind
 

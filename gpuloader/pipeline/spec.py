@@ -1,5 +1,6 @@
 """The shapes and types of what a run delivers."""
 
+import functools
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from gpuloader.batch.schedule import Schedule, Step
 from gpuloader.core import tree
 from gpuloader.core.channels import axes_to
 from gpuloader.core.columns import as_array
+from gpuloader.core.targets import OBJECT_KINDS
 from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
@@ -32,7 +34,11 @@ def element_spec(
     left_open = left_open and not (definition.ops and definition.ops.pad_to and not definition.image_calls)
     if definition.input_spec is None or batching.calls or left_open or target_spec.needs_a_trial(definition):
         gpu = gpu if batching.calls else None
-        return target_spec.loosened(definition, call_on(gpu, lambda: _tried(definition, batch_sizes, trace, gpu)))
+        specs = [
+            call_on(gpu, functools.partial(_tried, each, batch_sizes, trace, gpu))
+            for each in _trials(definition, batch_sizes)
+        ]
+        return target_spec.loosened(definition, tree.map_leaves(_common, *specs))
     return _derived(definition, batching.size if len(batch_sizes) == 1 else None, trace)
 
 
@@ -81,6 +87,17 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
     elif definition.batch_settings.transposes(spec):
         spec = definition.with_images(spec, laid_out)
     return tree.extended(spec, tree.map_leaves(batched, added))
+
+
+def _trials(definition: Definition, batch_sizes: frozenset[int]) -> list[Definition]:
+    """A function on batches may rename and reshape the padded fields. Wider ones show which sides follow from them."""
+    batching = definition.batch_settings
+    if not (
+        batching.calls and (batching.pad_to or (definition.targets.of(*OBJECT_KINDS) and not batching.max_objects))
+    ):
+        return [definition]
+    plain = _tried(replace(definition, batching=replace(batching, calls=())), batch_sizes, False, None)
+    return [definition, target_spec.widened(definition, plain)]
 
 
 def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu: int | None) -> Tree:

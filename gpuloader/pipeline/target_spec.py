@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,6 +55,18 @@ def with_second_images(definition: Definition, spec: Tree) -> Tree:
     if not isinstance(spec, Mapping):
         return spec
     return {**spec, **dict.fromkeys(definition.targets.among(spec).of(IMAGE), spec.get("image"))}
+
+
+def widened(definition: Definition, spec: Tree) -> Definition:
+    """With more padding than the batches have that gave this spec."""
+    batching, ops = definition.batch_settings, definition.ops
+    names = definition.targets.among(spec).of(*OBJECT_KINDS) if isinstance(spec, Mapping) else []
+    if names and not batching.max_objects and (most := tree.leaves(spec[names[0]])[0].shape[1]) is not None:
+        batching = replace(batching, max_objects=most + 1)
+    if ops and ops.pad_to and not ops.passes.store.size:
+        sides = [tree.get(spec, "image").shape[batching.layout.index(side)] or 0 for side in "HW"]
+        ops = replace(ops, pad_to=max(sides) + ops.pad_to)
+    return replace(definition, batching=batching, ops=ops)
 
 
 def loosened(definition: Definition, spec: Tree) -> Tree:

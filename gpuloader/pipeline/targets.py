@@ -10,27 +10,35 @@ import numpy as np
 
 from gpuloader.batch.definition import Definition
 from gpuloader.batch.target_fields import present
-from gpuloader.core import checks
+from gpuloader.core import checks, tree
 from gpuloader.core.channels import is_channels_first
 from gpuloader.core.elements import Call, function_name
 from gpuloader.core.rng import Draw
-from gpuloader.core.targets import KINDS, MASK, PLAIN, FlipPairs, Targets
+from gpuloader.core.targets import IMAGE, KINDS, MASK, PLAIN, FlipPairs, Targets
+from gpuloader.core.tree import Tree
 
 
-def with_targets(definition: Definition, given: Mapping[str, Any], mask_fill: Any, flip_pairs: Any) -> Definition:
+def with_targets(
+    definition: Definition, given: Mapping[str, Any], mask_fill: Any, flip_pairs: Any, upright: Any
+) -> Definition:
     if definition.has_pixel_ops or definition.batching:
         raise ValueError("targets() follows an op or batch(), which has left those fields behind; put it first")
-    if not given and mask_fill is None and flip_pairs is None:
+    if not given and mask_fill is None and flip_pairs is None and upright is None:
         raise ValueError('targets() names no field; pass each one\'s kind, as in .targets(mask="mask", boxes="boxes")')
     if "image" in given:
         raise ValueError('targets() got the field "image", which is the one that the others follow; leave it out')
     old = definition.targets
+    upright = old.upright if upright is None else checks.flag("targets' upright", upright)
+    if definition.source.targets.upright and not upright:
+        raise ValueError(f"{definition.source.description} counts in shares of the upright picture; drop upright=False")
     new = {
         name: PLAIN if kind is None else checks.choice(f"the kind of {name!r}", kind, KINDS)
         for name, kind in given.items()
     }
     required = old.required.difference(new) | {name for name, kind in new.items() if kind != PLAIN}
-    targets = Targets({**old.kinds, **new}, old.flip_pairs if flip_pairs is None else _pairs(flip_pairs), {}, required)
+    targets = Targets(
+        {**old.kinds, **new}, old.flip_pairs if flip_pairs is None else _pairs(flip_pairs), {}, required, upright
+    )
     targets = replace(targets, mask_fills={**old.mask_fills, **_fills(mask_fill, targets.of(MASK))})
     if definition.input_spec is not None:
         present(replace(targets, required=required.union(new)), definition.input_spec)
@@ -55,9 +63,15 @@ def _pairs(given: Any) -> FlipPairs:
     return tuple((left, right) for left, right in pairs)
 
 
-def keeping_size(call: Call, function: Any) -> Call:
-    """For a function that gets only the image, and so cannot move the targets."""
-    return call._replace(function=functools.partial(_checked, call, function_name(function)))
+def on_images(call: Call, function: Any, targets: Targets) -> Call:
+    """For a function that gets only a picture, and so cannot move the targets. Second images get the same draws."""
+    return call._replace(function=functools.partial(_on_images, call, function_name(function), targets))
+
+
+def _on_images(call: Call, name: str, targets: Targets, element: Tree, draw: Draw) -> Tree:
+    element = tree.change(element, "image", lambda image: _checked(call, name, image, draw))
+    seconds = targets.among(element).of(IMAGE) if isinstance(element, Mapping) else []
+    return {**element, **{each: _checked(call, name, element[each], draw) for each in seconds}} if seconds else element
 
 
 def _checked(call: Call, name: str, image: Any, draw: Draw) -> Any:

@@ -36,6 +36,10 @@ def adapted(function: Callable[..., Any], definition: Definition) -> Callable[..
     )
 
 
+def moves_masks(adapter: Any) -> bool:
+    return isinstance(adapter, _Albumentations) and not adapter.on_image
+
+
 def home(function: Any) -> str:
     """The module whose code gets an object's arguments. A subclass that overrides that may want other ones."""
     module = str(getattr(type(function).__call__, "__module__", ""))

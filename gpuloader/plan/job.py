@@ -30,6 +30,7 @@ class Images(NamedTuple):
     pixels: dict[int, NDArray[np.uint8]]  # by place; they enter the buffer once their crop is known
     host_decoded: int = 0
     array: NDArray[np.uint8] | None = None  # if the extents are in the back end's copy of this; if empty, in mosaics
+    turned: NDArray[np.int64] | int = 1  # the orientation that Pillow has applied to each already
 
 
 class StoreRecords(NamedTuple):

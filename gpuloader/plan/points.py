@@ -1,7 +1,5 @@
 """Moves boxes and keypoints as torchvision v2 does. Each image's transform is a 3 by 3 matrix on (x, y, 1)."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,16 +14,9 @@ from gpuloader.plan.windows import Pairs
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-_UNDONE_BY = np.array([0, 1, 2, 3, 4, 5, 8, 7, 6])  # for each EXIF orientation
-
 
 def identities(count: int) -> Floats:
     return np.tile(np.eye(3), (count, 1, 1))
-
-
-def turned(sizes: Pairs, orientations: Indexes) -> Pairs:
-    """Stored sizes become upright ones, and upright ones stored."""
-    return np.where((orientations >= FIRST_TRANSPOSED)[:, None], sizes[:, ::-1], sizes)
 
 
 def upright_matrices(orientations: Indexes, upright: Pairs) -> Floats:
@@ -81,27 +72,13 @@ def move(values: Floats, owners: Indexes, matrices: Floats, sizes: Pairs, flips:
         values[chosen, left], values[chosen, right] = values[chosen, right], values[chosen, left]
 
 
-def in_pixels(column: Coordinates, upright: Pairs, orientations: Indexes) -> tuple[Floats, Indexes]:
-    """The values, and for each image the orientation that makes them upright, which is 1 if they were drawn so."""
-    values, shares = column.values.astype(np.float64), column.sizes[:, 0] == FRACTIONS
+def in_pixels(column: Coordinates, upright: Pairs) -> tuple[Floats, Pairs]:
+    """The values, and the size of the picture that each image's were drawn on."""
+    values, shares = column.values.astype(np.float64), column.sizes[:, :1] == FRACTIONS
     if shares.any():
-        scales = np.where(shares[:, None], upright[:, ::-1], 1)[owners_of(column.starts)]
+        scales = np.where(shares, upright[:, ::-1], 1)[owners_of(column.starts)]
         (values.reshape(-1, 2, 2) if values.ndim == 2 else values[..., :2])[:] *= scales[:, None]
-    return values, np.where(shares, 1, own_orientations(column.sizes, upright, orientations))
-
-
-def own_orientations(sizes: Pairs, upright: Pairs, orientations: Indexes) -> Indexes:
-    """A target lies as its image is stored, unless its size fits only the upright one."""
-    only_upright = (sizes == upright).all(axis=1) & (sizes != turned(upright, orientations)).any(axis=1)
-    return np.where(only_upright, 1, orientations)
-
-
-def as_stored(column: Coordinates, stored: Pairs, orientations: Indexes, pairs: FlipPairs | None) -> NDArray[Any]:
-    """The values of one image in the pixels of its file, which is how a function gets them."""
-    values, own = in_pixels(column, turned(stored, orientations), orientations)
-    if own[0] != orientations[0] > 1:
-        move(values, owners_of(column.starts), upright_matrices(_UNDONE_BY[orientations], stored), stored, True, pairs)
-    return values.astype(np.float32)
+    return values, np.where(shares, upright, column.sizes)
 
 
 @helper

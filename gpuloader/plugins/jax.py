@@ -1,8 +1,9 @@
 """Batches as JAX arrays, on one device or spread over a mesh."""
 
 import functools
+import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +71,7 @@ class DataLoader(Wrapper):
         self._loader = PluginLoader(pipeline, _resolve(device, sharding), **ranks | options)
         self._layout, self._copier = self._loader.definition.batch_settings.layout, _Copier()
         check_fields(self._loader, fields)
+        _warn_of_wide_integers(getattr(self._loader.definition.source, "fields", {}))
         if self._mesh:
             self._mesh.require_even(self._loader.cursor.schedule(0).batch_sizes, self._loader.drops_samples)
             if world_size > 1 and _shapes_vary(pipeline):
@@ -182,6 +184,15 @@ def _copy(arrays: list[Any], bfloat16: tuple[bool, ...]) -> tuple[list[Any], Any
     """Also returns a token that is ready when the copies are, since they may be donated before then."""
     typed = (array.view(jnp.bfloat16) if as_bits else array for array, as_bits in zip(arrays, bfloat16, strict=True))
     return list(map(jnp.copy, typed)), arrays[0].ravel()[:1] != 0
+
+
+def _warn_of_wide_integers(fields: Mapping[str, Any]) -> None:
+    for name, values in {}.items() if jax.config.jax_enable_x64 else fields.items():
+        if isinstance(values, np.ndarray) and values.dtype == np.int64 and (values != values.astype(np.int32)).any():
+            logging.getLogger("gpuloader").warning(
+                f"gpuloader: the field {name!r} has integers that JAX will wrap to 32 bits; set jax_enable_x64, or "
+                'look them up by the "index" of trace=True'
+            )
 
 
 def _shapes_vary(pipeline: Pipeline) -> bool:

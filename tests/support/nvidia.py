@@ -37,7 +37,7 @@ def all_variants(tuning):
         *map(variants.lookup, (1, 2, 4, 8)),
         variants.paste(),
         variants.resize_taps(tuning, "bilinear", filled=True),
-        *(variants.resample(tuning, layout, 4, fill=(123, 117, 104)) for layout in LAYOUTS),
+        *(variants.resample(tuning, layout, 4, layout == "NHWC", (123, 117, 104)) for layout in LAYOUTS),
         variants.finish("NCHW", "float32", 1),
         *pixel_variants(),
         *(variants.effect(frozenset(kinds)) for kinds in (Kind, [Kind.BLUR], [Kind.BOX_BLUR], [Kind.SHIFT])),

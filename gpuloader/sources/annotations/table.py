@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.codecs.host import stored_shape
-from gpuloader.core.annotations import FRACTIONS, Coordinates
+from gpuloader.core.annotations import FRACTIONS, AnnotatedFile, Coordinates
 from gpuloader.core.columns import Files
 from gpuloader.core.digest import digest
 from gpuloader.core.elements import LazyFields
@@ -15,7 +15,8 @@ from gpuloader.core.ragged import Ragged
 from gpuloader.core.targets import BOXES, KEYPOINTS, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.points import as_stored
+from gpuloader.plan.orientations import turned
+from gpuloader.plan.points import in_pixels
 from gpuloader.sources.table import FileTable, UrlTable
 
 
@@ -31,10 +32,7 @@ class AnnotatedTable(FileTable):
     targets: Targets = field(default_factory=Targets)
 
     def element(self, row: int) -> Tree:
-        return dict(self._lazy(row, exact=True))
-
-    def lazy_element(self, row: int) -> Tree:
-        return self._lazy(row, exact=False)
+        return dict(self.lazy_element(row))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -46,17 +44,23 @@ class AnnotatedTable(FileTable):
                 parts += name, own.table.fingerprint
         return digest("annotated", self.names, *self._label_parts(), *parts)
 
-    def _lazy(self, row: int, exact: bool) -> Tree:
-        """Unless they must be `exact`, pixels count as in the annotations, which spares reading the image."""
-        image = functools.cache(lambda: self.read(row))
-        shape = functools.cache(lambda: np.array([stored_shape(image())]))
+    def lazy_element(self, row: int) -> Tree:
+        points = {name: self.fields[name][np.array([row])] for name in self.targets.of(BOXES, KEYPOINTS)}
+        sizes = [column.sizes[0] for column in points.values() if isinstance(column, Coordinates)]
+
+        @functools.cache
+        def image() -> bytes:
+            if not (sizes and sizes[0][0] > 0):
+                return self.read(row)
+            file = AnnotatedFile(self.read(row))
+            file.annotated_size = tuple(sizes[0].tolist())
+            return file
 
         def value(name: str) -> Any:
-            own = self.fields[name]
-            column = own[np.array([row])] if name in self.targets.of(BOXES, KEYPOINTS) else None
-            if isinstance(column, Coordinates) and (exact or column.sizes[0, 0] == FRACTIONS):
-                return as_stored(column, shape()[:, :2], shape()[:, 2], self.targets.flip_pairs)
-            return own[row]
+            if isinstance(column := points.get(name), Coordinates) and column.sizes[0, 0] == FRACTIONS:
+                shape = np.array([stored_shape(image())])
+                return in_pixels(column, turned(shape[:, :2], shape[:, 2]))[0].astype(np.float32)
+            return self.fields[name][row]
 
         label = {} if self.labels is None else {"label": self.labels[row].copy()}
         lazy = {name: functools.partial(value, name) for name in self.fields}

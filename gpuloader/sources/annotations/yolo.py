@@ -45,7 +45,7 @@ def list_yolo(path: str, split: str) -> AnnotatedTable:
         folder, name = os.path.split(stem_of(images[0]))
         expected = f"{_mirrored(folder) or folder}/{name}.txt"
         notes.warn(f"no image has an object; put the labels of {images[0]} in {expected}, and so on")
-    targets = Targets({name: _KINDS[name] for name in fields}, config.flip_pairs)
+    targets = Targets({name: _KINDS[name] for name in fields}, config.flip_pairs, upright=True)
     paths = pack_paths("\0" + "\0".join(images))
     return AnnotatedTable(f"yolo({path!r}, {split!r})", *paths, None, config.classes, fields, notes, targets)
 

@@ -71,7 +71,9 @@ class Archive:
         for reason, left in self._records.notes.left_out.items():
             notes.left_out.setdefault(reason, []).extend(left)
         packed = pack(f"{self.location}/{folder}", names)
-        return ArchiveTable(description, *packed, labels, classes, fields, notes, records=self._records, rows=rows)
+        table = ArchiveTable(description, *packed, labels, classes, fields, notes, records=self._records, rows=rows)
+        table.folder = f"{'zip' if self._records.fields else 'tar'}://{folder}::{self.location}"
+        return table
 
 
 @dataclass(eq=False, kw_only=True)
@@ -108,6 +110,18 @@ def _fetch(records: ShardTable, rows: Positions) -> list[bytes]:
 def is_archive(location: str) -> bool:
     """By its name. Kinds that `open_archive` refuses count too."""
     return any(names.search(_path(location)) for names in (zips.Zip.file_names, Tar.file_names, _UNSUPPORTED))
+
+
+def archive_above(location: str) -> str | None:
+    """The archive that it is, or that it lies in, as "data.zip/train" does."""
+    if "::" in location:
+        return location if is_archive(location) and not location.startswith(("zip:", "tar:")) else None
+    parts = location.rstrip("/").split("/")
+    for end in range(len(parts), 3 if remote.is_url(location) else 0, -1):
+        path = "/".join(parts[:end])
+        if is_archive(path) and (remote.describe if remote.is_url(path) else os.path.isfile)(path):
+            return path
+    return None
 
 
 def _path(location: str) -> str:

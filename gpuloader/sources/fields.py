@@ -69,6 +69,12 @@ class MultiHot:
         return vectors if np.ndim(rows) else vectors[0]
 
 
+class FilePath(str):
+    """It stands for a file that a table does not hold, so it stays text in a field of bytes."""
+
+    __slots__ = ()
+
+
 Field = NDArray[Any] | Packed
 Labels = NDArray[Any] | MultiHot  # int64 class numbers, or float32 numbers or vectors
 
@@ -77,13 +83,28 @@ def _encode(value: Any) -> bytes:
     if isinstance(value, bytes):
         return b"b" + value
     if isinstance(value, str):
-        return b"t" + value.encode(errors="surrogatepass")
+        return (b"p" if isinstance(value, FilePath) else b"t") + value.encode(errors="surrogatepass")
     # A dict would be taken for further fields, so it stays JSON.
-    return (b"t" if isinstance(value, dict) else b"j") + json.dumps(value, default=str).encode()
+    return (b"t" if isinstance(value, dict) else b"j") + json.dumps(value, default=_for_json).encode()
+
+
+def _for_json(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def is_file_struct(value: Any) -> bool:
+    """Whether it is what Hugging Face stores for an image."""
+    return isinstance(value, dict) and value.keys() == {"bytes", "path"}
+
+
+def file_in(struct: dict[str, Any]) -> bytes | str | None:
+    return struct["bytes"] or struct["path"] or struct["bytes"]  # type: ignore[no-any-return]
 
 
 def _decode(data: bytes) -> Any:
     kind, value = data[:1], data[1:]
+    if kind == b"p":
+        return FilePath(value.decode(errors="surrogatepass"))
     return json.loads(value) if kind == b"j" else value if kind == b"b" else value.decode(errors="surrogatepass")
 
 

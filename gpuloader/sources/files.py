@@ -31,7 +31,8 @@ def list_files(paths: Iterable[str | os.PathLike[str]], labels: Any, classes: Cl
     if not listed:
         raise ValueError("image_files' paths is empty; pass at least one path")
     numbers, classes = (None, None) if labels is None else _labels(labels, len(listed), classes, notes)
-    return file_table(f"image_files({len(listed)} paths)", locate(listed, os.getcwd()), numbers, classes, {}, notes)
+    folder = os.getcwd()
+    return file_table(f"image_files({len(listed)} paths)", locate(listed, folder), numbers, classes, {}, notes, folder)
 
 
 def absolute_paths(paths: Sequence[str], folder: str) -> Joined:

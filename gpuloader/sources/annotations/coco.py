@@ -61,7 +61,9 @@ def list_coco(annotations: str, images: str, masks: bool, keypoints: bool) -> Co
     targets = Targets({name: kind for name, kind in _KINDS.items() if name in fields}, pairs)
     table = CocoTable if paths.root.tobytes().startswith(b"/") else CocoUrlTable
     description, classes = f"coco({annotations!r})", listed(categories)
-    return table(description, *paths, None, classes, fields, notes, targets, categories, digest(arrays["names"]))
+    source = table(description, *paths, None, classes, fields, notes, targets, categories, digest(arrays["names"]))
+    source.folder = folder
+    return source
 
 
 def listed(categories: Mapping[int, str]) -> tuple[str, ...] | None:

@@ -47,7 +47,9 @@ def list_yolo(path: str, split: str) -> AnnotatedTable:
         notes.warn(f"no image has an object; put the labels of {images[0]} in {expected}, and so on")
     targets = Targets({name: _KINDS[name] for name in fields}, config.flip_pairs, upright=True)
     paths = pack_paths("\0" + "\0".join(images))
-    return AnnotatedTable(f"yolo({path!r}, {split!r})", *paths, None, config.classes, fields, notes, targets)
+    table = AnnotatedTable(f"yolo({path!r}, {split!r})", *paths, None, config.classes, fields, notes, targets)
+    table.folder = config.roots[0]
+    return table
 
 
 def _images(place: str, roots: list[str], notes: Notes) -> list[str]:

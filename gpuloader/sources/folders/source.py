@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gpuloader.sources import remote
-from gpuloader.sources.archives import is_archive, open_archive
+from gpuloader.sources.archives import archive_above, open_archive
 from gpuloader.sources.column import quoted
 from gpuloader.sources.fields import Field, Labels, Packed
 from gpuloader.sources.files import absolute_paths, file_table, locate, pack_names
@@ -118,7 +118,7 @@ def _by_folder(place: _Place, listing: Listing, wanted: Wanted) -> tuple[str, Ta
 def _open(folder: str, description: str, listing: Listing) -> _Place:
     is_url, notes = remote.is_url(folder), listing.notes
     location = folder if is_url else os.path.abspath(os.path.expanduser(folder))
-    if archive := _archive_above(location):
+    if archive := archive_above(location):
         return _open_archive(archive, location[len(archive) :].strip("/"), description, listing)
     if is_url:
         root = remote.join(location, "")
@@ -144,18 +144,6 @@ def _open(folder: str, description: str, listing: Listing) -> _Place:
         return files
 
     return _Place(root, lambda name: read_list(remote.absolute(name, root)), table, not is_url)
-
-
-def _archive_above(location: str) -> str | None:
-    """The archive that it is, or that it lies in, as "data.zip/train" does."""
-    if "::" in location:
-        return location if is_archive(location) and not location.startswith(("zip:", "tar:")) else None
-    parts = location.rstrip("/").split("/")
-    for end in range(len(parts), 3 if remote.is_url(location) else 0, -1):
-        path = "/".join(parts[:end])
-        if is_archive(path) and (remote.describe if remote.is_url(path) else os.path.isfile)(path):
-            return path
-    return None
 
 
 def _open_archive(location: str, inside: str, description: str, listing: Listing) -> _Place:

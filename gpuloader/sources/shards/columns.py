@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.core.columns import objects
-from gpuloader.sources.fields import Field, Packed, as_field, join, text_or_bytes
+from gpuloader.sources.fields import Field, FilePath, Packed, as_field, file_in, is_file_struct, join, text_or_bytes
 from gpuloader.sources.notes import Notes
 
 _CONTROLS = bytes([*range(9), *range(14, 27), *range(28, 32)])
@@ -33,8 +33,8 @@ def stored_column(values: list[Any]) -> Field:
 
 
 def _storable(value: Any, inner: bool = False) -> Any:
-    if isinstance(value, dict) and value.keys() == {"bytes", "path"} and value["bytes"] is not None:
-        value = value["bytes"]  # Hugging Face's struct, such as a mask's
+    if is_file_struct(value) and isinstance(value := file_in(value), str):
+        return FilePath(value)
     if isinstance(value, list) and value and not isinstance(value[0], int | float):
         return [_storable(each, True) for each in value]
     return _BYTES_MARK + value.decode("latin-1") if inner and isinstance(value, bytes) else value
@@ -54,7 +54,7 @@ def joined_column(
         if (texts and binaries) or (others and re.search(rb'null|"', column.data.data)) or 0 < others < len(rows):
             column = _of_one_type(name, column[rows].tolist(), present, lone_strings, notes)
     # A tf.Example holds even one number as a list.
-    return column[:, 0] if isinstance(column, np.ndarray) and column.shape[1:] == (1,) else column
+    return column[:, 0] if isinstance(column, np.ndarray) and column.shape[1:] == (1,) and lone_strings else column
 
 
 def _of_one_type(name: str, values: list[Any], present: NDArray[np.bool_], lone_strings: bool, notes: Notes) -> Field:
@@ -95,6 +95,6 @@ def _has_bytes(value: Any) -> bool:
 def _as_bytes(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_as_bytes, value))
-    if not isinstance(value, str):
+    if not isinstance(value, str) or isinstance(value, FilePath):
         return value
     return value[1:].encode("latin-1") if value.startswith(_BYTES_MARK) else value.encode(errors="surrogatepass")

@@ -28,7 +28,7 @@ from gpuloader.sources.remote import Stored
 from gpuloader.sources.shards.columns import stored_column
 from gpuloader.sources.shards.format import Contents, Format, MissingFieldError, Record
 
-_VERSION = 2
+_VERSION = 3
 _SHARDS_AT_ONCE = 8
 _PROBE_BYTES = 1 << 14
 _TICK, _COARSE_TICK = 0.02, 2.0  # of file systems' clocks, in seconds

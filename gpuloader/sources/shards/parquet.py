@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote
+from gpuloader.sources.dotted import splits, value_at
 from gpuloader.sources.labels.classes import class_names
 from gpuloader.sources.reader import MAX_FILE_BYTES
 from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record
@@ -97,13 +98,21 @@ class Parquet(Format):
             )
 
     def _records(self, table: Any, part: int, count: int) -> list[Record]:
-        names = table.schema_arrow.names
-        lacks = tuple(MissingFieldError(name, names) for name in self.columns if name not in names)
-        if not (present := [name for name in dict.fromkeys(self.columns) if name in names]):
+        schema = table.schema_arrow
+        names = [name for each in schema for name in _names(each.name, each.type)]
+        present = {name: way for name in self.columns if (way := _way_to(name, schema.names, names))}
+        lacks = tuple(MissingFieldError(name, names) for name in self.columns if name not in present)
+        if not present:
             return [Record(values=(None,) * len(lacks), lacks=lacks)] * count
         try:
-            group = table.read_row_group(part, present, use_threads=False)
-            columns = [group[name].to_pylist() if name in present else [None] * count for name in self.columns]
+            read = list(dict.fromkeys(column for column, _ in present.values()))
+            group = table.read_row_group(part, read, use_threads=False)
+            cells = {column: group[column].to_pylist() for column in read}
+            found = {
+                name: [value_at(cell, key, set()) for cell in cells[column]] if key else cells[column]
+                for name, (column, key) in present.items()
+            }
+            columns = [found.get(name, [None] * count) for name in self.columns]
             rows = [row[1:] for row in zip(range(count), *columns, strict=True)]
         except _read_errors() as error:
             return [Record(fault=f"its row group is damaged: {_damage(error)}")] * count
@@ -134,6 +143,21 @@ class Parquet(Format):
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         label = described.get("info", {}).get("features", {}).get(self.label)
         return list(class_names(label) or ())
+
+
+def _names(name: str, kind: Any) -> list[str]:
+    """Its own, and the dotted ones of all that lies within."""
+    while hasattr(kind, "value_field"):  # a list
+        kind = kind.value_type
+    inner = kind if str(kind).startswith("struct") else ()
+    return [name, *(dotted for each in inner for dotted in _names(f"{name}.{each.name}", each.type))]
+
+
+def _way_to(name: str, columns: list[str], names: list[str]) -> tuple[str, str] | None:
+    """The column and the key within it. A number in the name is a place in a list."""
+    if name not in names and re.sub(r"\.\d+(?=\.|$)", "", name) not in names:
+        return None
+    return next((way for way in ((name, ""), *splits(name)) if way[0] in columns), None)
 
 
 def _open(shard: Stored) -> Any:

@@ -43,6 +43,8 @@ class ShardTable(FileTable):
         super().__post_init__()
         self.shards = self.watch.shards
         self.length, self._part_starts = len(self.offsets), self.parts["start"].copy()
+        folders = {remote.parent(shard.location) for shard in self.shards}
+        self.folder = folders.pop() if len(folders) == 1 else None
         in_store = any(remote.is_url(shard.location) for shard in self.shards)
         self._in_place = not in_store and bool((self.parts["bytes"] < 0).all())
 

@@ -135,6 +135,8 @@ def _at(value: Any, key: str) -> Any:
     first, _, rest = key.partition(".")
     if isinstance(value, list) and first.isdecimal():
         return _at(value[int(first)], rest) if rest else value[int(first)]
+    if isinstance(value, list):
+        return [_at(item, key) for item in value]
     if isinstance(value, dict) and rest:
         return _at(value[first], rest)
     raise LookupError(key)

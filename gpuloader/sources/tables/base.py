@@ -4,6 +4,8 @@ import re
 from abc import ABC, abstractmethod
 
 from gpuloader.sources.column import Column, quoted
+from gpuloader.sources.dotted import splits
+from gpuloader.sources.tables.large_cells import Cells
 
 SAMPLED_ROWS = 100
 
@@ -15,6 +17,10 @@ class Table(ABC):
 
     @abstractmethod
     def column(self, number: int) -> Column: ...
+
+    def cells(self, number: int, key: str) -> Cells | None:
+        """A field that can stay where it is, without being read as a column."""
+        return None
 
     def sample(self, number: int) -> list[str]:
         """The first cells as text, to tell what a column holds."""
@@ -29,6 +35,12 @@ class Table(ABC):
             columns = quoted(self.names, 40)
             raise ValueError(f"it has {len(found) or 'no'} columns named {wanted!r}; its columns are {columns}{advice}")
         return found[0]
+
+    def find_field(self, wanted: str) -> tuple[int, str]:
+        """Its column, and the key within that, which is empty unless dots lead into the column."""
+        ways = (way for way in ((wanted, ""), *splits(wanted)) if self.matching(way[0]))
+        name, key = next(ways, (wanted, ""))
+        return self.find(name), key
 
 
 def plain_name(name: str) -> str:

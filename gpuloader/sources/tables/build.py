@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.sources.column import Column, all_match, quoted
+from gpuloader.sources.dotted import inner_column
 from gpuloader.sources.fields import Field, Labels, Packed
 from gpuloader.sources.files import Joined, PackedPaths, locate
 from gpuloader.sources.labels.classes import Classes
@@ -68,7 +69,7 @@ def read_paths(
 def read_targets(
     table: Table, wanted: Wanted, taken: Collection[int], paths: Callable[[], Joined], notes: Notes
 ) -> Targets:
-    further = {name: table.find(name) for name in wanted.fields if name != PATH or table.matching(name)}
+    further = {name: table.find_field(name) for name in wanted.fields if name != PATH or table.matching(name)}
     label, labels, classes = wanted.label, None, None
     options = wanted.labels._replace(are_distinct=lambda *names: _have_own_folders(paths(), names))
 
@@ -82,7 +83,7 @@ def read_targets(
         numbers = [table.find(name) for name in label]
         labels, classes = read_vectors(list(map(column_of, numbers)), options)
     elif label is ...:
-        found = roles.label_column(table, [*taken, *further.values()], notes)
+        found = roles.label_column(table, [*taken, *(number for number, _ in further.values())], notes)
         numbers = [] if found is None else [found]
     else:
         numbers = [] if label is None else [table.find(label, "; pass one as label=, or label=None")]
@@ -97,11 +98,16 @@ def read_targets(
     else:
         columns = f"column{'s' * (len(numbers) > 1)} {quoted(table.names[number] for number in numbers)}"
         notes.understood.append(f"labels: the {columns}; {describe(labels, classes)}")
-    fields: dict[str, Field] = {}
-    for name, number in further.items():
-        column = column_of(number)
-        parsed = isinstance(table, TextTable)
-        fields[name] = parsed_field(column, options.decimal, table.decimal, notes) if parsed else typed_field(column)
+    fields: dict[str, Any] = {}
+    for name, (number, key) in further.items():
+        if cells := table.cells(number, key):
+            fields[name] = cells
+        elif key:
+            fields[name] = typed_field(inner_column(table.column(number), key))
+        elif isinstance(table, TextTable):
+            fields[name] = parsed_field(column_of(number), options.decimal, table.decimal, notes)
+        else:
+            fields[name] = typed_field(column_of(number))
     if PATH in wanted.fields and PATH not in further:
         fields[PATH] = Packed.of_text(paths().split("\0")[1:])
     return Targets(labels, classes, fields)

@@ -92,7 +92,9 @@ def list_table(given: Any, root: str | None, wanted: Wanted) -> FileTable:
     if len(on_disk) == count:
         return file_table(description, pack_paths(joined), *targets, notes, folder)
     images, places, lengths, _ = embedded
-    return BytesTable(description, *pack_paths(joined), *targets, notes, images=images, places=places, lengths=lengths)
+    held = BytesTable(description, *pack_paths(joined), *targets, notes, images=images, places=places, lengths=lengths)
+    held.folder = folder
+    return held
 
 
 def _embedded(table: MemoryTable, number: int) -> Embedded | None:

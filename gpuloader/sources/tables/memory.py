@@ -12,6 +12,7 @@ from gpuloader.sources.column import Column, quoted
 from gpuloader.sources.labels.classes import class_names
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.tables.base import Table
+from gpuloader.sources.tables.large_cells import Cells, arrow_cells, is_list, without_extension
 
 where = "row {}".format
 
@@ -44,6 +45,20 @@ class MemoryTable(Table):
         name, stored = self.names[number], self.stored[number]
         values, classes = _values(stored if self.rows is None else stored.take(self.rows))
         return Column.of(name, values, where, classes or class_names(self._features.get(name)))
+
+    def cells(self, number: int, key: str) -> Cells | None:
+        stored = self.stored[number]
+        if _is(getattr(stored, "dtype", None), "pandas", "ArrowDtype"):
+            stored = stored.array.__arrow_array__()
+        if not is_arrow(stored):
+            return None
+        import pyarrow.compute
+
+        for name in key.split(".") if key else ():
+            if not pyarrow.types.is_struct(stored.type) or stored.type.get_field_index(name) < 0:
+                return None
+            stored = pyarrow.compute.struct_field(stored, [name])
+        return arrow_cells(stored, self.rows)
 
     def _columns(self, given: Any) -> list[tuple[Any, Any]]:
         if _is(given, "pyarrow", "Table") or _is(given, "pyarrow", "RecordBatch"):
@@ -78,10 +93,12 @@ def _values(stored: Any) -> tuple[Any, tuple[str, ...] | None]:
     if is_arrow(stored):
         import pyarrow
 
-        names = []
+        names, stored = [], without_extension(stored)
+        inner = stored.type.value_type if is_list(stored.type) else stored.type
+        if pyarrow.types.is_nested(inner):  # NumPy would make arrays of arrays, and floats of integers beside a null
+            return stored.to_pylist(), None
         if pyarrow.types.is_dictionary(stored.type):
-            chunks = getattr(stored, "chunks", [stored])
-            names = list(dict.fromkeys(name for chunk in chunks for name in chunk.dictionary.to_pylist()))
+            names = list(dict.fromkeys(name for chunk in stored.chunks for name in chunk.dictionary.to_pylist()))
             # Unless it is ordered, a dictionary has its values as they first came.
             names = names if stored.type.ordered else sorted(names, key=str)
             stored = stored.cast(stored.type.value_type)

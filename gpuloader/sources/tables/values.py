@@ -7,6 +7,7 @@ import numpy as np
 from gpuloader.sources.column import COMMA_NUMBER, MISSING, Column, all_match, count_matches, floats
 from gpuloader.sources.fields import Field, Packed, as_field
 from gpuloader.sources.notes import Notes
+from gpuloader.sources.tables.large_cells import Cells, python_cells
 
 # An id such as 007, or one too long for int64, stays text.
 _INTEGER = r"[-+]?(?:0|[1-9]\d{0,17})"
@@ -16,15 +17,13 @@ _THOUSANDS = r"[-+]?(?:0|[1-9]\d{0,2}(?:,\d{3})?)"
 _LONG_INTEGER = r"[-+]?\d{16,}"  # which a float would round
 
 
-def typed_field(column: Column) -> Field:
+def typed_field(column: Column) -> Field | Cells:
     if isinstance(column.values, np.ndarray):
-        return column.values.astype(column.values.dtype.newbyteorder("="))
+        # A stack of masks is too large to copy.
+        return column.values.astype(column.values.dtype.newbyteorder("="), copy=column.values.ndim < 3)
     if column.is_text:
         return Packed.of_text(list(column.values))
-    field = as_field(list(column.values))
-    if isinstance(field, Packed) and np.ndarray in set(map(type, column.values)):
-        return Packed.of(value.tolist() if isinstance(value, np.ndarray) else value for value in column.values)
-    return field
+    return python_cells(column.values) or as_field(list(column.values))
 
 
 def parsed_field(column: Column, decimal: str | None, usual_decimal: str | None, notes: Notes) -> Field:

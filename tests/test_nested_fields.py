@@ -61,7 +61,8 @@ def opened(kind, root, columns, fields):
 
 
 def batch(pipeline, **kinds):
-    return next(iter(gl.Loader(pickle.loads(pickle.dumps(pipeline)).targets(**kinds).batch(3), "cpu")))
+    copied = pickle.loads(pickle.dumps(pipeline)).targets(**kinds)
+    return next(iter(gl.Loader(copied.map(gl.decode()).batch(3, pad_to=1), "cpu")))
 
 
 def objects(batch, name):
@@ -112,3 +113,13 @@ def test_arrays_and_pillow_s_images_are_masks_and_are_not_copied():
         masks = batch(pipeline, mask="mask")["mask"]
         assert (masks.dtype, masks.tolist()) == (np.uint8, MASKS.tolist())
         assert np.shares_memory(pipeline._definition.source.fields["mask"][1], MASKS) or number in (0, 4)
+
+
+def test_second_images_and_a_column_without_any_box():
+    pictures = [Image.fromarray(mask).convert("RGB") for mask in MASKS]
+    boxes = datasets.List(datasets.List(datasets.Value("float32")))
+    features = datasets.Features(image=datasets.Image(), after=datasets.Image(), boxes=boxes)
+    columns = {"image": list(map(png, MASKS)), "after": pictures, "boxes": [[]] * 3}
+    for table in columns, datasets.Dataset.from_dict(columns, features):
+        result = batch(gl.image_table(table, label=None, fields=["after", "boxes"]), after="image", boxes="boxes")
+        assert (result["after"][..., 0].tolist(), objects(result, "boxes")) == (MASKS.tolist(), [[]] * 3)

@@ -145,11 +145,14 @@ def read_url(url: str, limit: int) -> bytes | None:
     chain = split(url)
 
     def request(system: Any) -> bytes | None:
+        link = chain.link
+        if chain.protocol == "tar" and not system.exists(link):  # `tar c .` puts ./ before each name
+            link = link.replace("://", "://./", 1)
         # Asked first, since opening a missing member raises KeyError in older versions of fsspec.
-        size = system.size(chain.link) if chain.container else None
+        size = system.size(link) if chain.container else None
         with (
             _member_damage(url) if chain.protocol == "zip" else contextlib.nullcontext(),
-            system.open(chain.link, "rb", cache_type="none") as file,
+            system.open(link, "rb", cache_type="none") as file,
         ):
             size = size if chain.container else file.size
             return None if (size or 0) > limit else bytes(file.read())

@@ -61,7 +61,9 @@ def list_voc(root: str, image_set: str | None, classes: Classes | None) -> Annot
     description = f"voc({root!r}{f', {image_set!r}' * (image_set is not None)})"
     paths = pack_names(layout.image_folder, "\0" + "\0".join(images))
     targets = Targets({"boxes": BOXES, "labels": PER_OBJECT, "difficult": PER_OBJECT})
-    return AnnotatedTable(description, *paths, None, classes, fields, notes, targets)
+    table = AnnotatedTable(description, *paths, None, classes, fields, notes, targets)
+    table.folder = layout.image_folder
+    return table
 
 
 def _all_classes(layout: Layout, chosen: list[str], names: list[str], notes: Notes) -> Classes:

@@ -28,7 +28,9 @@ class Cells:
         if not isinstance(rows, np.ndarray):
             return self.cell(int(self.places[rows]))
         cells = list(map(self.cell, self.places[rows].tolist()))
-        return objects(cells) if self.dtype == object else np.array(cells, self.dtype).reshape(-1, *self.shape[1:])
+        if self.dtype == object:
+            return objects(cells)
+        return np.array(cells, self.dtype).reshape(len(cells), *self.shape[1:])
 
 
 def arrow_cells(stored: Any, rows: Positions | None) -> Cells | None:
@@ -103,7 +105,7 @@ def python_cells(values: Sequence[Any]) -> Cells | None:
         return Cells(list(map(_picture, values)).__getitem__, places, places.shape, _OBJECT)
     if not all(hasattr(value, "__array__") or isinstance(value, list) for value in given):
         return None
-    if not any(hasattr(value, "__array__") and np.ndim(_numbers(value)) > 1 for value in given):
+    if not any(hasattr(value, "__array__") and getattr(_numbers(value), "ndim", 0) > 1 for value in given):
         return None
     arrays = [None if value is None else _numbers(value) for value in values]
     if len(filled := [array for array in arrays if array is not None]) < len(given):

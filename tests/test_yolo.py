@@ -228,3 +228,34 @@ def test_the_fingerprint_follows_the_labels_but_not_the_root(tmp_path):
     assert table(yolo(moved / "data.yaml")).fingerprint == first
     changes = {"labels/a.txt": "0" + LINE[1:]}, {"labels/a.txt": LINE + "1"}, {"images/b.jpg": None}
     assert len({first, *(table(yolo(write(moved, change))).fingerprint for change in changes)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "shape"),
+    [
+        ("0 .25 .4167 .25 .5 .2 .2 1 .3 .3 1", "[2, 3]"),
+        ("0 .25 .4167 .25 .5 .2 .2 .3 .3", "[2, 2]"),
+        ("0 .1 .1 .9 .1 .9 .9 .1 .9", None),
+    ],
+)
+def test_a_pose_without_kpt_shape_is_no_polygon_in_silence(tmp_path, caplog, line, shape):
+    yolo(write(tmp_path, USUAL | {"labels/a.txt": line}))
+    assert f"kpt_shape: {shape}" in caplog.text if shape else not caplog.text
+
+
+def test_a_keypoint_at_the_origin_is_visible_with_a_warning(tmp_path, caplog):
+    files = {"data.yaml": "train: images\nkpt_shape: [2, 2]" + NAMES, "labels/a.txt": LINE + " 0 0 -1 -1"}
+    assert [point[2] for point in values(yolo(write(tmp_path, USUAL | files)), "keypoints")[0][0]] == [1, 0]
+    assert "1 keypoints lie at 0 0" in caplog.text
+
+
+def test_cvat_s_export(tmp_path):
+    files = {"data.yaml": "train: train.txt" + NAMES, "train.txt": "data/images/train/a.jpg"}
+    pipeline = yolo(write(tmp_path, files | {"images/train/a.jpg": None, "labels/train/a.txt": LINE}))
+    assert (values(pipeline, "boxes"), table(pipeline).folder) == ([[BOX]], str(tmp_path))
+
+
+def test_other_class_numbers_are_settled_on_the_source_that_can(tmp_path, caplog):
+    pipeline = yolo(write(tmp_path, USUAL | {"data.yaml": "train: images\nnames: [yak, gnu]"}))
+    gl.image_files(["a.jpg", "b.jpg"], pipeline.classes)
+    assert "pass this one that pipeline's .classes" in caplog.text

@@ -17,6 +17,7 @@ from gpuloader.sources.notes import Notes
 
 _KINDS = {"boxes": BOXES, "labels": PER_OBJECT, "keypoints": KEYPOINTS}
 _LAST_IMAGES = re.compile(r"(.*/)images(/.*)", re.IGNORECASE | re.DOTALL)
+_CVAT_FOLDER = "data/"  # which its lists name, but its export does not hold
 _NO_LABELS = "classes.txt", "labels.txt", "readme.txt", "readme.dataset.txt", "readme.roboflow.txt"
 
 
@@ -30,6 +31,7 @@ def list_yolo(path: str, split: str) -> AnnotatedTable:
     for label in labels:
         objects.add_image(label)
     fields = objects.fields()
+    objects.warn_of_doubts(notes)
     _account_for_texts(list(filter(os.path.isdir, config.places)), set(labels), notes)
     folders = quoted(sorted({os.path.dirname(label) for label in labels if label}), 3)
     notes.understood += [
@@ -71,8 +73,14 @@ def _listed(path: str, roots: list[str], notes: Notes) -> list[str]:
             raise ValueError(f"{path}, line {number}: {line!r:.80} is no image's path; write one on each line")
     # All lines count from one folder, so that a missing image is not replaced by a namesake elsewhere.
     starts, relative = (os.path.dirname(path), *roots, os.getcwd()), [line for _, line in lines if line[0] != "/"]
-    start = next((start for start in starts if any(os.path.isfile(f"{start}/{line}") for line in relative)), starts[0])
-    images = [os.path.normpath(os.path.join(start, line)) for _, line in lines]
+    ways = ((start, extra) for extra in ("", _CVAT_FOLDER) for start in starts)
+    start, extra = next(
+        (way for way in ways if any(os.path.isfile(f"{way[0]}/{line.removeprefix(way[1])}") for line in relative)),
+        (starts[0], ""),
+    )
+    if extra:
+        notes.understood.append(f"the {extra} before the paths in {path} stands for {start}, as in CVAT's export")
+    images = [os.path.normpath(os.path.join(start, line.removeprefix(extra))) for _, line in lines]
     missing = [
         f"{path}, line {number}: {image} does not exist"
         for (number, _), image in zip(lines, images, strict=True)

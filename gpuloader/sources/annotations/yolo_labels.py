@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from gpuloader.core.annotations import FRACTIONS, Coordinates
 from gpuloader.core.ragged import Ragged, starts_of
 from gpuloader.sources.annotations.matching import read_text
+from gpuloader.sources.annotations.yolo_doubts import pose_shape
+from gpuloader.sources.notes import Notes
 
 # A box may reach past the edge, but a number this large is a pixel's, or a keypoint's visibility.
 _NO_SHARE = 2
@@ -21,6 +24,7 @@ class Objects:
         self._classes, self._keypoints = classes, keypoints
         self._counts, self._labels, self._boxes, self._points = array("q"), array("q"), array("f"), array("f")
         self.polygons = 0
+        self._poses = Counter[tuple[int, int]]()  # the polygons that would fit each kpt_shape
 
     def add_image(self, path: str | None) -> None:
         before = len(self._labels)
@@ -44,6 +48,21 @@ class Objects:
                 points = np.dstack([points, (points >= 0).all(axis=2)])
             fields["keypoints"] = Coordinates(points, starts, sizes)
         return fields
+
+    def warn_of_doubts(self, notes: Notes) -> None:
+        for shape, count in self._poses.most_common(1):
+            if 2 * count > self.polygons:
+                notes.warn(
+                    f"{count:,} lines are read as polygons, but look like a box and keypoints; if they are, their "
+                    f"boxes are wrong until you write kpt_shape: {list(shape)} in the config"
+                )
+        if self._keypoints and self._keypoints[1] == 2:
+            points = np.frombuffer(self._points, np.float32).reshape(-1, 2)
+            if count := int(np.count_nonzero(~points.any(axis=1))):
+                notes.warn(
+                    f"{count:,} keypoints lie at 0 0 and count as visible, as in ultralytics; if they are missing, "
+                    "write -1 -1 for them"
+                )
 
     def _add(self, values: list[float]) -> None:
         label, shares = values[0], values[1:]
@@ -76,6 +95,8 @@ class Objects:
             xs, ys = shares[::2], shares[1::2]
             self._boxes.extend((min(xs), min(ys), max(xs), max(ys)))
             self.polygons += 1
+            if shape := pose_shape(shares):
+                self._poses[shape] += 1
         else:
             x, y, width, height = shares[:4]
             self._boxes.extend((x - width / 2, y - height / 2, x + width / 2, y + height / 2))

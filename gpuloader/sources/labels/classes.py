@@ -102,10 +102,12 @@ def warn_of_shift(notes: Notes, classes: Classes, others: Sequence[str], other: 
     if moved is None or 2 * len(shared) < fewer or len(shared) == 1 < fewer:  # likely unrelated
         return False
     odd = sorted(ours.keys() ^ theirs.keys())
+    advice = "pass both the same classes=, such as the training pipeline's .classes"
+    if other.startswith("yolo("):  # which takes no classes=
+        advice = "pass this one that pipeline's .classes as classes=, and add any that it lacks to its config's names"
     notes.warn(
         f"the class {moved!r} {_SHIFTED} {ours[moved]} here and {theirs[moved]} in {other}"
-        f"{f', since only one of them has {quoted(odd, 6)}' if odd else ''}; if one model sees both, pass both the "
-        "same classes=, such as the training pipeline's .classes"
+        f"{f', since only one of them has {quoted(odd, 6)}' if odd else ''}; if one model sees both, {advice}"
     )
     return True
 

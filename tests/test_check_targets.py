@@ -167,3 +167,23 @@ def test_the_fields_of_a_targets_stage_are_checked(tmp_path, kind):
         assert part in output
     output = check(config(tmp_path, text + '\n[[stage]]\nname = "map"\nfn = "builtins:dict"')).stdout
     assert "a function may change them: Seg-Map, Boxes\n" in output and "5 images, 0 bad" in output
+
+
+def test_annotations_are_checked_or_pointed_to(tmp_path):
+    save(tmp_path / "train/a.jpg")
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    (tmp_path / "train/a.xml").write_text(f"<annotation><object><name>cat</name>{box}</object></annotation>")
+    (tmp_path / "data.yaml").write_text("train: train\nnames: [cat]")
+    content = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1, "name": "cat"}]}
+    content["annotations"] = [{"image_id": 1, "category_id": 1, "bbox": [1, 1, 8, 8]}]
+    (file := tmp_path / "instances.json").write_text(json.dumps(content, indent=1))
+    for arguments in (
+        [tmp_path / "train"],
+        [tmp_path, "--set", "image_set=train"],
+        [file, "--root", tmp_path / "train"],
+        [config(tmp_path, 'name = "voc"'), "--data", tmp_path / "train"],
+    ):
+        assert "objects: 1, at most 1" in check(*arguments).output
+    assert re.findall(r"annotations in (\w+)'s format", check(tmp_path).output) == ["YOLO", "COCO", "VOC"]
+    with pytest.raises(ValueError, match="it is a COCO file"):
+        gl.image_list(file)

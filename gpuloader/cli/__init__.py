@@ -97,7 +97,7 @@ def check(
     path: Annotated[
         list[str], typer.Argument(help="A folder, archive, list file or config, images or shards; also URLs and globs.")
     ],
-    root: Annotated[str | None, typer.Option(help="The folder that a list's paths count from.")] = None,
+    root: Annotated[str | None, typer.Option(help="The folder that a list's or COCO's paths count from.")] = None,
     image: Annotated[str | None, typer.Option(help="The field or column of the images, or a path's template.")] = None,
     label: Annotated[
         list[str] | None, typer.Option(help='The field or column of the labels, or "none". Repeat it for several.')
@@ -106,10 +106,12 @@ def check(
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="Any other argument of the source, as header=false.")
     ] = None,
+    data: Data = None,
 ) -> None:
     """Say how a data set is understood, read all of it, and report its bad files. Exits with 1 if any is bad."""
     with _plain_errors():
-        table, definition = open_data_set(path, source_options(root, image, label or [], multi_label, settings or []))
+        options = source_options(root, image, label or [], multi_label, settings or [])
+        table, definition = open_data_set(path, options, data)
         typer.echo("\n".join(map(printable, understood(table))))
         findings = check_images(table, definition)
     typer.echo(findings.report())

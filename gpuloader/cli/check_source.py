@@ -9,7 +9,8 @@ from typing import Any
 
 import gpuloader as gl
 from gpuloader.batch.definition import Definition
-from gpuloader.config import names
+from gpuloader.cli.check_annotations import is_coco_file, is_voc_folder, point_to_annotations
+from gpuloader.config import SHIPPED, names
 from gpuloader.config.overrides import setting_value
 from gpuloader.pipeline import annotated
 from gpuloader.sources import remote, urls
@@ -28,7 +29,6 @@ _SHARDS: dict[re.Pattern[str], Callable[..., gl.Pipeline]] = {
     TfRecord.file_names: gl.tfrecord,
 }
 _ANY_SHARD = re.compile("|".join(pattern.pattern for pattern in _SHARDS), re.IGNORECASE)
-_VOC_FOLDERS = "Annotations", "JPEGImages"
 _IMAGES = "image/encoded", "image", "img", "jpg"
 _LABELS = "cls", "image/class/label", "label", "labels", "fine_label"
 
@@ -47,29 +47,37 @@ def source_options(
     return options | ({"label": None} if str(options.get("label", "")).lower() in ("none", "false") else {})
 
 
-def open_data_set(paths: list[str], options: dict[str, Any]) -> tuple[FileTable, Definition]:
+def open_data_set(paths: list[str], options: dict[str, Any], data: str | None = None) -> tuple[FileTable, Definition]:
     """Its warnings are left for the caller to print."""
     logger = logging.getLogger("gpuloader")
     logger.addFilter(silent := lambda _: False)
     try:
-        definition = _pipeline(paths, options)._definition
+        definition = _pipeline(paths, options, data)._definition
     finally:
         logger.removeFilter(silent)
     if not isinstance(source := definition.source, FileTable):
         raise ValueError(f"{source.description} has no image files to check; use gpuloader run")
+    if source.description.startswith("image_folder(") and not _is_config(paths[0]):
+        point_to_annotations(source.folder or paths[0], source.notes)
     return source, definition
 
 
-def _pipeline(paths: list[str], options: dict[str, Any]) -> gl.Pipeline:
+def _pipeline(paths: list[str], options: dict[str, Any], data: str | None) -> gl.Pipeline:
     only = paths[0] if len(paths) == 1 else ""
-    if only.lower().endswith(".toml"):
+    if _is_config(only):
         if options:
             raise ValueError(f"a config says how its data set is read; write {next(iter(options))} in its [source]")
-        return gl.load_config(only)
+        return gl.load_config(only, data)
+    if data is not None:
+        raise ValueError("--data replaces the path in a config; pass a .toml file, or --root for a list's images")
     if only.lower().endswith((".yaml", ".yml")):
         return _call(annotated.yolo, only, options)
-    if only and "label" not in options and all(os.path.isdir(os.path.join(only, name)) for name in _VOC_FOLDERS):
+    if "image_set" in options or ("label" not in options and is_voc_folder(only)):
         return _call(annotated.voc, only, options)
+    if not options.keys() & {"image", "label"} and is_coco_file(only):
+        others = {name: value for name, value in options.items() if name != "root"}
+        images = options.get("root") or remote.parent(remote.absolute(only, os.getcwd()))
+        return _call(gl.coco, only, {"images": images} | others)
     link = urls.split(only).link if remote.is_url(only) else only
     if link.lower().endswith(_LISTS):
         return _call(gl.image_list, only, options)
@@ -103,6 +111,11 @@ def _pipeline(paths: list[str], options: dict[str, Any]) -> gl.Pipeline:
         raise
     unlabelled = one_tar and "label" not in shards.element_spec
     return (unlabelled and _labelled_folder(files[0], options)) or shards
+
+
+def _is_config(path: str) -> bool:
+    shipped = path.isidentifier() and not os.path.exists(path) and (SHIPPED / f"{path}.toml").is_file()
+    return shipped or path.lower().endswith(".toml")
 
 
 def _call(source: Callable[..., gl.Pipeline], data: Any, options: dict[str, Any]) -> gl.Pipeline:

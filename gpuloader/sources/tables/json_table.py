@@ -12,6 +12,14 @@ from gpuloader.sources.tables.text_table import NO_IMAGES
 
 SUFFIXES = ".jsonl", ".ndjson", ".json"
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_COCO_LIST = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*\{')
+_HEAD = 1 << 16
+
+
+def is_coco(text: str) -> bool:
+    """By its start: one object, and not one on each line, with a list of COCO's."""
+    head = text[:_HEAD].lstrip("\ufeff \t\r\n")
+    return head.startswith("{") and bool(_COCO_LIST.search(head)) and not re.search(r"\}\s*\n\s*\{", head)
 
 
 def is_json(location: str, data: memoryview) -> bool:
@@ -20,6 +28,8 @@ def is_json(location: str, data: memoryview) -> bool:
 
 class JsonTable(Table):
     def __init__(self, text: str, notes: Notes) -> None:
+        if is_coco(text) and re.search(r'"images"\s*:\s*\[\s*\{', text) and '"categories"' in text:
+            raise ValueError("it is a COCO file, and no list; read it with coco(annotations, images)")
         self._lines = None if text.lstrip().startswith("[") else list(map(str.strip, text.split("\n")))
         try:
             self._rows: list[Any] = json.loads(text) if self._lines is None else self._parsed(self._lines)

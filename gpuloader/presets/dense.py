@@ -27,6 +27,7 @@ def ssd(
     size: int = 300,
     dtype: str = "float32",
     layout: str = "NCHW",
+    max_objects: int | None = None,
 ) -> Pipeline:
     """The pipeline of SSD, as torchvision trains it, with values from 0 to 1.
 
@@ -41,6 +42,7 @@ def ssd(
         size: The side of the images in pixels, in training and in evaluation.
         dtype: "float32", "float16" or "bfloat16", for the images.
         layout: "NHWC", "NCHW" or "HWCN", for the images.
+        max_objects: The number of objects that each sample is padded to, as in `batch`. None is the most in its batch.
 
     Example:
         >>> images = gl.image_folder("gpuloader-demo/images")
@@ -49,9 +51,11 @@ def ssd(
         (8, 3, 300, 300)
     """
     if not train:
-        return _for_scoring(source, resize((size, size)), batch_size, dtype, layout)
+        return _for_scoring(source, resize((size, size)), batch_size, dtype, layout, max_objects)
     geometry = random_zoom_out(_MEAN_COLOUR), random_iou_crop(), resize((size, size)), random_flip()
-    return _for_training(source, [*geometry, random_photometric_distort(), sanitize_boxes()], batch_size, dtype, layout)
+    return _for_training(
+        source, [*geometry, random_photometric_distort(), sanitize_boxes()], batch_size, dtype, layout, max_objects
+    )
 
 
 def lsj(
@@ -62,6 +66,7 @@ def lsj(
     size: int = 1024,
     dtype: str = "float32",
     layout: str = "NCHW",
+    max_objects: int | None = None,
 ) -> Pipeline:
     """The pipeline of large-scale jitter, as torchvision trains Mask R-CNN with it, with values from 0 to 1.
 
@@ -76,6 +81,7 @@ def lsj(
         size: The side of the training crop, in pixels.
         dtype: "float32", "float16" or "bfloat16", for the images.
         layout: "NHWC", "NCHW" or "HWCN", for the images.
+        max_objects: The number of objects that each sample is padded to, as in `batch`. None is the most in its batch.
 
     Example:
         >>> images = gl.image_folder("gpuloader-demo/images")
@@ -84,9 +90,9 @@ def lsj(
         (2, 3, 256, 256)
     """
     if not train:
-        return _for_scoring(source, resize(800, max_size=1333), batch_size, dtype, layout, pad_to=32)
+        return _for_scoring(source, resize(800, max_size=1333), batch_size, dtype, layout, max_objects, pad_to=32)
     ops = [scale_jitter(size), random_crop(size, pad_if_needed=True, fill=_MEAN_COLOUR), random_flip()]
-    return _for_training(source, [*ops, sanitize_boxes()], batch_size, dtype, layout)
+    return _for_training(source, [*ops, sanitize_boxes()], batch_size, dtype, layout, max_objects)
 
 
 def yolo(
@@ -97,6 +103,7 @@ def yolo(
     size: int = 640,
     dtype: str = "float32",
     layout: str = "NCHW",
+    max_objects: int | None = None,
 ) -> Pipeline:
     """A pipeline in the manner of YOLOv5, with values from 0 to 1.
 
@@ -111,6 +118,7 @@ def yolo(
         size: The side of the images in pixels, in training and in evaluation.
         dtype: "float32", "float16" or "bfloat16", for the images.
         layout: "NHWC", "NCHW" or "HWCN", for the images.
+        max_objects: The number of objects that each sample is padded to, as in `batch`. None is the most in its batch.
 
     Example:
         >>> images = gl.image_folder("gpuloader-demo/images")
@@ -120,11 +128,11 @@ def yolo(
     """
     size = checks.integer("yolo's size", size, 2, checks.MAX_SIDE // 2)
     if not train:
-        return _for_scoring(source, letterbox(size), batch_size, dtype, layout)
+        return _for_scoring(source, letterbox(size), batch_size, dtype, layout, max_objects)
     # A resize and crops cost less than random_affine would on the whole mosaic.
     moved = scale_jitter(2 * size, (0.5, 1.5)), center_crop(size + 2 * (size // 10), _GRAY), random_crop(size)
     ops = [mosaic(2 * size), *moved, random_flip(), color_jitter(0.4, 0, 0.7, 0.015), sanitize_boxes(2)]
-    return _for_training(source, ops, batch_size, dtype, layout)
+    return _for_training(source, ops, batch_size, dtype, layout, max_objects)
 
 
 def segmentation(
@@ -167,13 +175,22 @@ def segmentation(
     return source.shuffle().map(decode(), *ops, normalize(dtype=dtype)).batch(batch_size, True, layout=layout)
 
 
-def _for_training(source: Pipeline, ops: list[Op], batch_size: int, dtype: str, layout: str) -> Pipeline:
+def _for_training(
+    source: Pipeline, ops: list[Op], batch_size: int, dtype: str, layout: str, max_objects: int | None
+) -> Pipeline:
     # torchvision's detection models subtract a mean by themselves, and YOLO subtracts none.
-    return source.shuffle().map(decode(), *ops, normalize(0, 1, dtype)).batch(batch_size, True, layout=layout)
+    augmented = source.shuffle().map(decode(), *ops, normalize(0, 1, dtype))
+    return augmented.batch(batch_size, True, layout=layout, max_objects=max_objects)
 
 
 def _for_scoring(
-    source: Pipeline, op: Op, batch_size: int, dtype: str, layout: str, pad_to: int | None = None
+    source: Pipeline,
+    op: Op,
+    batch_size: int,
+    dtype: str,
+    layout: str,
+    max_objects: int | None,
+    pad_to: int | None = None,
 ) -> Pipeline:
     resized = source.map(decode(), op, normalize(0, 1, dtype))
-    return resized.batch(batch_size, pad=True, layout=layout, pad_to=pad_to, to_original=True)
+    return resized.batch(batch_size, pad=True, layout=layout, max_objects=max_objects, pad_to=pad_to, to_original=True)

@@ -227,7 +227,8 @@ def runs(counts, size=(HEIGHT, WIDTH)):
         ({"category_id": 2}, '"category_id" 2, which is not in'),
         ({"category_id": "car"}, "an integer"),
         ({"iscrowd": "no"}, "write 0 or 1"),
-        *(({"bbox": box}, "four finite") for box in (None, [1, 2, 3], list("1234"), [0, 0, np.nan, 1], [1e39] * 4)),
+        *(({"bbox": box}, "four finite") for box in ("1234", [1, 2, 3], list("123x"), [0, 0, np.nan, 1], [1e39] * 4)),
+        ({"bbox": None, "segmentation": []}, "four finite"),
         *(({"segmentation": empty}, "pass masks=False") for empty in (None, [])),
         ({"segmentation": [[1, 2, 8, 9]]}, "at least 3 points"),
         ({"segmentation": [[]]}, "at least 3 points"),
@@ -394,3 +395,41 @@ def test_ranks_that_start_together_parse_once(path, folder, parses):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(rank, range(4))) == [[1, 3]] * 4
     assert len(parses) == 1
+
+
+def exported(tmp_path, folder, **changes):
+    (file := tmp_path / "export.json").write_text(json.dumps(document(**changes)))
+    return coco(file, folder)
+
+
+def test_the_habits_of_labelling_tools(tmp_path, folder, caplog):
+    images = [image(1, file_name="/data/upload/1/1.jpg"), image(2, file_name="C:\\photos\\2.jpg")]
+    things = [
+        thing(1, bbox=["1", "2.5", 3, "4"], attributes={"rotation": 0.0}),
+        thing(2, bbox=[], segmentation=[[1, 2, 5, 2, 5, 4], [7, 3, 8, 3, 8, 9]], attributes={"rotation": 30}),
+    ]
+    pipeline = exported(tmp_path, folder, images=images, annotations=things)
+    assert pipeline.paths.tolist() == [str(folder / "1.jpg"), str(folder / "2.jpg")]
+    assert table(pipeline).element(0)["boxes"].tolist() == [[1, 2.5, 4, 6.5], [1, 2, 8, 9]]
+    assert "such as '/data/upload/1/1.jpg', do not exist" in caplog.text
+    assert "1 objects, such as annotations[1]" in caplog.text
+    with pytest.raises(ValueError, match="may be any of them"):
+        exported(tmp_path, folder, images=[*images, image(3, file_name="/data/upload/2/1.jpg")])
+
+
+def test_joined_categories_leave_0_to_the_background(tmp_path, folder):
+    cars = exported(tmp_path, folder)
+    joined = gl.concat(cars, exported(tmp_path, folder, categories=[{"id": 1, "name": "a"}, {"id": 3, "name": "b"}]))
+    assert joined.classes == ("", "a", "b", "car", "person")
+    assert table(joined).fields["labels"].values.tolist() == [4, 3, 3, 1, 2, 2]
+
+
+def test_objects_give_no_class_to_balance(tmp_path, folder):
+    with pytest.raises(ValueError, match=r"one class for each image.*drop stratify"):
+        exported(tmp_path, folder).split([2, 1], stratify=True)
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("preset", [gl.presets.ssd, gl.presets.lsj, gl.presets.yolo])
+def test_presets_take_max_objects(tmp_path, folder, preset, train):
+    assert preset(exported(tmp_path, folder), 2, train=train, max_objects=9).element_spec["boxes"].shape == (2, 9, 4)

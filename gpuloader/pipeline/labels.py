@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuloader.batch.definition import Definition
 from gpuloader.core import tree
 from gpuloader.core.columns import Positions, objects, on_host
+from gpuloader.core.targets import KINDS
 from gpuloader.core.tree import Spec
 from gpuloader.order.base import Order, Stage
 from gpuloader.order.fixed_draws import FixedDraws
@@ -51,6 +52,11 @@ def require_classes(definition: Definition, asker: str, instead: str) -> None:
     """That each sample has one class. `instead` is what to write if not."""
     source = definition.source
     if (spec := _label_spec(source, asker)) is None:
+        if held := definition.targets.of(*KINDS):
+            raise ValueError(
+                f"{asker} needs one class for each image, but {source.description} has only the targets {held}, and "
+                f"an image may show several classes or none; {instead}"
+            )
         raise ValueError(f"{asker} needs labels, but {source.description} has none; give it some, or {instead}")
     if spec.dtype.kind not in "iubO" or not _is_scalar(spec.shape):
         raise ValueError(

@@ -63,9 +63,23 @@ def joined_object_labels(inputs: Sequence[tuple[FileTable, Positions]]) -> tuple
         )
     lists = [tuple(own.values()) for own in owns if own]
     names = joined_classes(lists) or ()
-    joined = owns[lists.index(names)] if names in lists else dict(enumerate(names))
+    joined = owns[lists.index(names)] if names in lists else _numbered(names, owns)
     parts = [_renumbered(*each, own, joined) for each, own in zip(inputs, owns, strict=True)]
-    return Ragged.concatenate(parts), joined
+    labels = Ragged.concatenate(parts)
+    if 0 in labels.values and not any(0 in table.fields[OBJECT_LABELS][rows].values for table, rows in inputs):  # type: ignore[union-attr]
+        logging.getLogger("gpuloader").warning(
+            f"gpuloader: concat gives {joined[0]!r} the label 0, which no object had, and which torchvision's models "
+            "take for the background; add 1 to the labels, or give all data sets the same classes"
+        )
+    return labels, joined
+
+
+def _numbered(names: Classes, owns: Sequence[Categories]) -> Categories:
+    """torchvision takes 0 for the background, so it stays free, or the background's, where all keep it so."""
+    zeros = {own[0] for own in owns if 0 in own}
+    if len(zeros) == 1 and (zero := min(zeros)).lower().strip("_") in ("background", "bg"):
+        return dict(enumerate([zero, *(name for name in names if name != zero)]))
+    return dict(enumerate(names, 0 if zeros else 1))
 
 
 def _categories(table: FileTable) -> Categories:

@@ -1,10 +1,8 @@
 """A source from a COCO file and the folder of its images."""
 
-import contextlib
 import functools
-import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,10 +13,10 @@ from gpuloader.core.targets import BOXES, KEYPOINTS, MASKS, PER_OBJECT, Targets
 from gpuloader.sources import remote
 from gpuloader.sources.annotations.coco_cache import Contents, cached
 from gpuloader.sources.annotations.coco_contents import read_contents
+from gpuloader.sources.annotations.coco_files import usable_names
 from gpuloader.sources.annotations.coco_json import Document
 from gpuloader.sources.annotations.coco_masks import CocoMasks, rasteriser
 from gpuloader.sources.annotations.table import AnnotatedTable
-from gpuloader.sources.base import spread
 from gpuloader.sources.fields import Packed
 from gpuloader.sources.files import locate
 from gpuloader.sources.notes import Notes
@@ -27,7 +25,6 @@ from gpuloader.sources.table import UrlTable
 
 _KINDS = {"boxes": BOXES, "labels": PER_OBJECT, "crowd": PER_OBJECT, "masks": MASKS, "keypoints": KEYPOINTS}
 _MOST_CLASSES = 100_000
-_TRIED_FILES, _TRIED_ENTRIES = 8, 200
 
 
 @dataclass(eq=False)
@@ -52,10 +49,10 @@ def list_coco(annotations: str, images: str, masks: bool, keypoints: bool) -> Co
         raise NotADirectoryError(f"coco's images {images!r} is no folder; pass the one that holds the images{zipped}")
     try:
         arrays, facts = cached(file, (masks, keypoints), functools.partial(_parse, file, masks, keypoints))
+        notes = Notes(**facts["notes"])
+        names = usable_names(os.fsdecode(arrays["names"].tobytes()).split("\0"), folder, notes)
     except ValueError as error:
         raise ValueError(f"{annotations}: {error}") from None
-    names, notes = os.fsdecode(arrays["names"].tobytes()).split("\0"), Notes(**facts["notes"])
-    _look_for_files(names, folder, notes)
     paths, fields, categories = locate(names, folder), _fields(arrays), dict(facts["categories"])
     pairs = None if facts["pairs"] is None else tuple(map(tuple, facts["pairs"]))
     targets = Targets({name: kind for name, kind in _KINDS.items() if name in fields}, pairs)
@@ -107,18 +104,3 @@ def _fields(arrays: Mapping[str, Any]) -> dict[str, Any]:
     if "keypoints" in arrays:
         fields["keypoints"] = Coordinates(arrays["keypoints"], starts, sizes)
     return fields
-
-
-def _look_for_files(names: Sequence[str], folder: str, notes: Notes) -> None:
-    """If a few files from all over the list are all missing, the folder is wrong, and not the files."""
-    paths = [remote.absolute(names[row], folder) for row in spread(len(names), _TRIED_FILES).tolist()]
-    if any(remote.is_url(path) or os.path.isfile(path) for path in paths):
-        return
-    above = os.path.dirname(os.path.normpath(folder))
-    nearby = [above]
-    for parent in folder, above:
-        with contextlib.suppress(OSError), os.scandir(parent) as entries:
-            nearby += sorted(entry.path for entry in itertools.islice(entries, _TRIED_ENTRIES))
-    found = next((place for place in nearby if os.path.isfile(os.path.join(place, names[0]))), None)
-    advice = f"images={found!r}, which has that file" if found else 'as images the folder that "file_name" counts from'
-    notes.warn(f"its files, such as {paths[0]!r}, do not exist; pass {advice}")

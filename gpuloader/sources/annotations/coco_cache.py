@@ -22,7 +22,7 @@ from gpuloader.core.digest import digest
 from gpuloader.sources.shards.index import outwait_tick, probed
 from gpuloader.sources.stored import Stored
 
-_VERSION = 1
+_VERSION = 2
 _SMALLEST = 1 << 20  # a smaller file is parsed in a few hundredths of a second
 _ALIGNMENT, _BLOCK = 64, 1 << 20
 _WHOLE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own

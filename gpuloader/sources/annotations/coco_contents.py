@@ -1,5 +1,6 @@
 """What a COCO file holds, checked and put into arrays."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -74,6 +75,7 @@ class _Objects:
     def __init__(self, masks: bool, keypoints: bool) -> None:
         self.image_ids: list[Any] = []
         self.boxes, self.labels, self.crowd = array("d"), array("q"), bytearray()
+        self.rotated: list[int] = []
         self.segments, self.keypoints = Segments() if masks else None, Keypoints() if keypoints else None
 
     def add(self, entry: dict[str, Any]) -> None:
@@ -83,9 +85,9 @@ class _Objects:
                 raise TypeError
             self.boxes.fromlist(box)
         except (TypeError, OverflowError):
-            if box is None and (kind := next((kind for key, kind in _OTHER_FILES.items() if key in entry), None)):
-                raise EntryError(f"is {kind}, and no object; pass a file such as instances_train2017.json") from None
-            raise EntryError(f"{told(entry, 'bbox')}; {_BOX}") from None
+            self.boxes.fromlist(_unusual_box(entry))
+        if type(attributes := entry.get("attributes")) is dict and attributes.get("rotation") not in (None, 0, "0"):
+            self.rotated.append(len(self.labels))
         if type(image := entry.get("image_id")) not in (int, str, float):
             raise EntryError(f"{told(entry, 'image_id')}; give it the id of its image")
         if (label := whole(entry.get("category_id"))) is None:
@@ -99,6 +101,20 @@ class _Objects:
             self.segments.add(entry)
         if self.keypoints:
             self.keypoints.add(entry)
+
+
+def _unusual_box(entry: dict[str, Any]) -> list[float]:
+    """From numbers in quotes, or if there is no box, from the polygons."""
+    box, polygons = entry.get("bbox"), entry.get("segmentation")
+    if box is None and (kind := next((kind for key, kind in _OTHER_FILES.items() if key in entry), None)):
+        raise EntryError(f"is {kind}, and no object; pass a file such as instances_train2017.json") from None
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if type(box) is list and len(box) == 4:
+            return list(map(float, box))
+        if box in (None, []) and type(polygons) is list:
+            points = np.concatenate([np.array(polygon, np.float64).reshape(-1, 2) for polygon in polygons])
+            return [*points.min(axis=0), *np.ptp(points, axis=0)]
+    raise EntryError(f"{told(entry, 'bbox')}; {_BOX}") from None
 
 
 def read_contents(document: Document, masks: bool, keypoints: bool) -> Contents:
@@ -137,6 +153,12 @@ def read_contents(document: Document, masks: bool, keypoints: bool) -> Contents:
     if count > 1:
         notes.warn(
             f"{count} images have the file {os.fsdecode(name)!r}, and each is a sample; if they are one, join them"
+        )
+    if objects.rotated:
+        notes.warn(
+            f"{len(objects.rotated):,} objects, such as {document.name('annotations', objects.rotated[0])}, have a "
+            '"rotation" among their "attributes", which is not applied, so their boxes are those before the turn; '
+            'write the upright box around each as its "bbox", and remove the rotation'
         )
     if objects.segments:
         arrays |= objects.segments.arrays(document, sizes, owners, notes) | {"order": order}

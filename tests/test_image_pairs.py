@@ -144,3 +144,37 @@ def test_the_fingerprint_follows_the_names_but_not_the_root(write):
     first = table(image_pairs("x", mask="m", unmatched="skip")).fingerprint
     assert table(image_pairs("moved/x", mask="moved/m")).fingerprint == first
     assert table(image_pairs("x", mask="m/*_2.png")).fingerprint != first
+
+
+def test_a_name_for_masks_that_gives_a_second_image_is_told(write, caplog):
+    write("x/a.jpg m/a.npy")
+    assert samples(image_pairs("x", seg="m")) == ["x/a.jpg m/a.npy"]
+    assert 'mask=, or add .targets(seg="mask")' in caplog.text
+
+
+def test_a_star_may_stand_for_a_folder(write):
+    write("a/image.jpg a/mask.png b/image.jpg b/mask.png b/x/1.png b/m/1.png c/x/1.png c/m/1.png")
+    assert samples(image_pairs("*/image.jpg", mask="*/mask.*")) == ["a/image.jpg a/mask.png", "b/image.jpg b/mask.png"]
+    assert samples(image_pairs("*/x/*.png", mask="*/m/*")) == ["b/x/1.png b/m/1.png", "c/x/1.png c/m/1.png"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_folders_in_an_archive(write, kind):
+    write("set/A/1.jpg set/A/2.jpg set/B/1_m.png set/B/2_m.png")
+    shutil.make_archive("z", kind, "set")
+    packed = pickle.loads(pickle.dumps(image_pairs(f"z.{kind}/A", mask=f"z.{kind}/B/*_m.png")))
+    plain = image_pairs("set/A", mask="set/B/*_m.png")
+    assert (samples(packed), table(packed).fingerprint) == (samples(plain), table(plain).fingerprint)
+
+
+def test_other_endings_are_named(write):
+    write("x/a.jpg m/a.nii m/a.mat")
+    with pytest.raises(FileNotFoundError, match=r"end in '\.mat', '\.nii'"):
+        image_pairs("x", mask="m")
+
+
+def test_concat_says_why_it_takes_no_table_beside_them(write):
+    write("x/a.jpg m/a.png")
+    listed = gl.image_table({"image": ["x/a.jpg"], "mask": ["m/a.png"]}, label=None, fields=["mask"])
+    with pytest.raises(ValueError, match="whose targets are columns"):
+        gl.concat(image_pairs("x", mask="m"), listed.targets(mask="mask"))

@@ -1,6 +1,7 @@
 """The call that starts a pipeline from others."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuloader.core.checks import AUTOTUNE
@@ -30,12 +31,25 @@ def concat(*pipelines: Pipeline) -> Pipeline:
         raise ValueError("concat() has no pipelines; pass some, as in gl.concat(first, second)")
     inputs = [_rows(pipeline, number) for number, pipeline in enumerate(pipelines, 1)]
     targets = pipelines[0]._definition.targets
+    _refuse_mixed_targets(pipelines)
     joined = start(source := join(f"concat({', '.join(map(repr, pipelines))})", inputs))
     if any(pipeline._definition.targets != targets for pipeline in pipelines):
         raise ValueError("concat's pipelines differ in their targets(); write gl.concat(a, b).targets(...)")
     folders = {each.folder for each, _ in inputs}
     source.folder = folders.pop() if len(folders) == 1 else None
     return Pipeline(replace(joined._definition, targets=targets))
+
+
+def _refuse_mixed_targets(pipelines: Sequence[Pipeline]) -> None:
+    definitions = [pipeline._definition for pipeline in pipelines]
+    own = next((each.source for each in definitions if each.source.targets), None)
+    declared = next((each.source for each in definitions if each.targets and not each.source.targets), None)
+    if own and declared:
+        raise ValueError(
+            f"concat cannot join {own.description}, which reads its own targets, with {declared.description}, whose "
+            "targets are columns that targets() declares; open both with the same call, such as image_list or "
+            "image_table with the targets in fields=, and write gl.concat(a, b).targets(...)"
+        )
 
 
 def _rows(pipeline: Pipeline, number: int) -> tuple[Source, Positions]:

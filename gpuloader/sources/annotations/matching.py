@@ -18,10 +18,14 @@ def local_path(meaning: str, path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def files_below(folder: str, notes: Notes, endings: tuple[str, ...] = EXTENSIONS) -> list[str]:
-    """Their sorted paths from the folder. The notes get the whole paths of the other files."""
+def files_below(
+    folder: str, notes: Notes, endings: tuple[str, ...] = EXTENSIONS, members: Iterable[str] | None = None
+) -> list[str]:
+    """Their sorted paths from the folder, which in an archive has `members`. The notes get the other files' paths."""
     listing, root = Listing(endings, Notes()), remote.join(folder, "")
-    if remote.is_url(root):
+    if members is not None:
+        list_named(members, listing)
+    elif remote.is_url(root):
         remote.forget_listings(root)
         list_named((remote.relative(file.location, root) for file in remote.below(root)), listing)
     else:

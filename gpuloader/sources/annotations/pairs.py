@@ -3,19 +3,25 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuloader.core.targets import IMAGE, MASK, Targets
 from gpuloader.sources import remote, urls
-from gpuloader.sources.annotations.matching import Stems, files_below, stem_of
+from gpuloader.sources.annotations.matching import Stems, files_below
+from gpuloader.sources.annotations.patterns import read_pattern
 from gpuloader.sources.annotations.table import AnnotatedTable, AnnotatedUrlTable, FileField
+from gpuloader.sources.archives import Archive, ArchiveTable, archive_above, open_archive
 from gpuloader.sources.column import quoted
 from gpuloader.sources.extensions import EXTENSIONS
-from gpuloader.sources.files import PackedPaths, file_table, locate, pack_names
+from gpuloader.sources.files import file_table, locate, pack_names
 from gpuloader.sources.folders.listing import UNKNOWN_ENDING
 from gpuloader.sources.notes import Notes
+from gpuloader.sources.table import FileTable, UrlTable
 
-_PATTERN = re.compile(r"(?P<folder>[^*]*/)(\*\*?/)*(?P<before>[^*/]*)\*(?P<after>[^*/]*?)(\.\*)?")
+_MASK_NAME = re.compile(
+    r"(^|_)(masks?|segs?|segmaps?|segmentations?|semantic|labels?|labelmaps?|annotations?|anns?|trimaps?)(_|\d|$)"
+)
 _OTHER_NAME = "its name does not fit the pattern"
 
 
@@ -24,6 +30,12 @@ class _Folder(NamedTuple):
     root: str
     weight: tuple[int, int]  # how narrowly it names its files
     stems: dict[str, str]  # by the file's path from the root
+    archive: Archive | None
+
+
+@dataclass(eq=False, kw_only=True)
+class _InArchive(AnnotatedTable, ArchiveTable):
+    """Its images lie in a zip or tar."""
 
 
 def list_pairs(images: str, others: Mapping[str, str], skips: bool) -> AnnotatedTable:
@@ -41,14 +53,16 @@ def list_pairs(images: str, others: Mapping[str, str], skips: bool) -> Annotated
     _leave_out_others(own, names, notes)
     for name, folder in folders.items():
         files = [partners[name][image] for image in names]
-        fields[name] = FileField(
-            file_table(f"{name}={folder.given!r}", _packed(folder, files), None, None, {}, Notes())
-        )
+        fields[name] = FileField(_table(f"{name}={folder.given!r}", folder, files, Notes()))
+        if name != "mask" and _MASK_NAME.search(name.lower()):
+            notes.warn(
+                f"{name!r} is a second image, so it is read as RGB, blended by resizes and normalized; for masks, name "
+                f'the folder mask=, or add .targets({name}="mask")'
+            )
         notes.understood.append(f"{name}: {'a mask' if name == 'mask' else 'a second image'}, from {folder.given}")
         _leave_out_others(folder, files, notes)
     description = f"image_pairs({images!r}, {', '.join(f'{name}={path!r}' for name, path in others.items())})"
-    kind = AnnotatedUrlTable if remote.is_url(own.root) else AnnotatedTable
-    return kind(description, *_packed(own, names), None, None, fields, notes, Targets(kinds))
+    return _annotated(_table(description, own, names, notes), fields, Targets(kinds))
 
 
 def _leave_out_others(folder: _Folder, used: list[str], notes: Notes) -> None:
@@ -56,32 +70,59 @@ def _leave_out_others(folder: _Folder, used: list[str], notes: Notes) -> None:
         notes.leave_out(remote.join(folder.root, file), "it lacks a partner")
 
 
-def _packed(folder: _Folder, names: list[str]) -> PackedPaths:
-    if "::" in folder.root:  # the root is no prefix of such paths
-        return locate(names, folder.root)
-    return pack_names(folder.root, "\0" + "\0".join(names))
+def _table(description: str, folder: _Folder, names: list[str], notes: Notes) -> FileTable:
+    if folder.archive:
+        inside = folder.root[len(folder.archive.location) + 1 :]
+        return folder.archive.table(description, names, None, None, {}, notes, inside)
+    # In a chained URL, the root is no prefix of the paths.
+    paths = locate(names, folder.root) if "::" in folder.root else pack_names(folder.root, "\0" + "\0".join(names))
+    return file_table(description, paths, None, None, {}, notes, folder.root)
+
+
+def _annotated(table: FileTable, fields: dict[str, FileField], targets: Targets) -> AnnotatedTable:
+    parts = table.description, table.root, table.names, table.starts, None, None, fields, table.notes, targets
+    annotated: AnnotatedTable
+    if isinstance(table, ArchiveTable):
+        annotated = _InArchive(*parts, records=table.records, rows=table.rows)
+    else:
+        annotated = (AnnotatedUrlTable if isinstance(table, UrlTable) else AnnotatedTable)(*parts)
+    annotated.folder = table.folder
+    return annotated
 
 
 def _open(name: str, given: str, notes: Notes) -> _Folder:
     location = remote.absolute(given, os.getcwd())
     chain = urls.split(location) if remote.is_url(location) else None
-    link, before, after = chain.link if chain else os.path.normpath(location), "", ""
-    if "*" in link and not os.path.isdir(link):
-        if not (pattern := _PATTERN.fullmatch(link)):
-            raise ValueError(f"image_pairs' {name} is {given!r}; write one * for the stem, as in 'masks/*_mask.png'")
-        link, before, after = pattern.group("folder", "before", "after")
-    root = remote.join(chain.at(link) if chain else link, "")
-    if not chain and not os.path.isdir(root):
+    link = chain.link if chain else os.path.normpath(location)
+    if not (pattern := read_pattern(link)):
+        raise ValueError(
+            f"image_pairs' {name} is {given!r}; write one * for the stem, as in 'masks/*_mask.png', or for a folder, "
+            "as in 'cases/*/mask.png'"
+        )
+    root, members = remote.join(chain.at(pattern.folder) if chain else pattern.folder, ""), None
+    if archive := open_archive(above) if "::" not in root and (above := archive_above(root)) else None:
+        inside = root[len(archive.location) + 1 :]
+        if not (members := [member[len(inside) :] for member in archive.names if member.startswith(inside)]):
+            folders = quoted(sorted({os.path.dirname(member) for member in archive.names}))
+            raise FileNotFoundError(f"{archive.location} has no folder {inside!r}, but {folders}; pass one as {name}")
+    elif not chain and not os.path.isdir(root):
         raise FileNotFoundError(f"image_pairs' {name} {given!r} names no folder; there is none at {root}")
-    ending = os.path.splitext("*" + after)[1].lower()
-    fits = re.compile(rf"((?:.*/)?){re.escape(before)}([^/]+){re.escape(after)}", re.IGNORECASE | re.DOTALL).fullmatch
+    endings = (*EXTENSIONS, *[".npy"] * (name != "images"), *filter(None, [pattern.ending]))
     stems = {}
-    for file in files_below(root, notes, (*EXTENSIONS, ending) if ending else EXTENSIONS):
-        if match := (ending and fits(file)) or fits(stem_of(file)):
-            stems[file] = match[1] + match[2]
+    for file in files_below(root, notes, endings, members):
+        if stem := pattern.stem(file):
+            stems[file] = stem
         else:
             notes.leave_out(remote.join(root, file), _OTHER_NAME)
-    return _Folder(given, root, (len(root), len(before + after)), stems)
+    return _Folder(given, root, (len(root), pattern.fixed), stems, archive)
+
+
+def _other_endings(folder: _Folder, notes: Notes) -> str:
+    """For a message, or empty."""
+    start = folder.root.partition("::")[0]
+    files = [file for files in notes.left_out.values() for file in files if file.startswith(start)]
+    endings = sorted({os.path.splitext(file.partition("::")[0])[1] for file in files} - {""})
+    return f". Its other files end in {quoted(endings, 5)}" if endings else ""
 
 
 def _share_out(folders: Mapping[str, _Folder], notes: Notes) -> None:
@@ -95,7 +136,7 @@ def _share_out(folders: Mapping[str, _Folder], notes: Notes) -> None:
         if not folder.stems:
             raise FileNotFoundError(
                 f"image_pairs' {name} {folder.given!r} has no images of its own; pass their folder, or a pattern such "
-                "as 'masks/*_mask.png'"
+                f"as 'masks/*_mask.png'{_other_endings(folder, notes)}"
             )
     left_out = {
         why: [path for path in dict.fromkeys(paths) if path not in claims] for why, paths in notes.left_out.items()

@@ -32,6 +32,8 @@ def test_it_catches_a_removed_wait_for_the_batch(pipeline, monkeypatch):
     monkeypatch.setattr(cupy.cuda.Event, "synchronize", lambda event: None)
     with pytest.raises(gl.SampleError):  # the verdicts on the scans are still junk
         consumer_sees_right_batches(pipeline)
+    # Its records are overwritten by now, so it would crash whichever test next waits for the device.
+    cupy._streams.discard_queued_work()
 
 
 def test_it_catches_a_removed_wait_for_the_consumer(pipeline, monkeypatch):

@@ -45,7 +45,9 @@ def file_or_value(value: Any, folder: str | None, place: int) -> Any:
     if not isinstance(value, str | os.PathLike):
         return value
     if folder is None and not (os.path.isabs(value) or remote.is_url(os.fspath(value))):
-        raise ValueError(f"concat joins lists of several folders, so the path {value!r} is ambiguous; make it absolute")
+        raise ValueError(
+            f"the lists or shards lie in several folders, so the path {value!r} is ambiguous; make it absolute"
+        )
     try:
         return read_file(remote.absolute(os.fspath(value).replace("\\", "/"), folder or ""))
     except UnusableImageError as error:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuloader.core.columns import as_array, on_host
 from gpuloader.core.ragged import Indexes, Ragged, owners_of, starts_of
-from gpuloader.core.targets import BOXES, KEYPOINTS, LABELS, MASKS
+from gpuloader.core.targets import BOXES, KEYPOINTS, LABELS, MASKS, PER_OBJECT
 from gpuloader.errors import UnusableImageError
 
 _SHAPES = {
@@ -34,6 +34,8 @@ def _array(value: Any, kind: str) -> NDArray[Any]:
     if value is None or (isinstance(value, float) and np.isnan(value)):  # an empty cell
         value = []
     array = as_array(list(value) if isinstance(value, np.ndarray) and value.dtype == object and value.ndim else value)
+    if kind == PER_OBJECT and array.dtype != object:
+        return np.atleast_1d(array)  # shards give a list of one number as that number
     if kind == KEYPOINTS and array.shape[2:] in ((2,), (3,)) and array.dtype.kind in "iuf":
         array = np.concatenate([array, np.ones_like(array[..., :1])], axis=2)[..., :3]
         return np.where(np.isnan(array).any(axis=2, keepdims=True), 0, array)

@@ -54,7 +54,7 @@ def joined_column(
         if (texts and binaries) or (others and re.search(rb'null|"', column.data.data)) or 0 < others < len(rows):
             column = _of_one_type(name, column[rows].tolist(), present, lone_strings, notes)
     # A tf.Example holds even one number as a list.
-    return column[:, 0] if isinstance(column, np.ndarray) and column.shape[1:] == (1,) and lone_strings else column
+    return column[:, 0] if isinstance(column, np.ndarray) and column.shape[1:] == (1,) else column
 
 
 def _of_one_type(name: str, values: list[Any], present: NDArray[np.bool_], lone_strings: bool, notes: Notes) -> Field:

@@ -170,6 +170,13 @@ def synchronize_device():
             stream.synchronize()
 
 
+def discard_queued_work():
+    with emulation.lock:
+        for stream in filter(None, (reference() for reference in _by_handle.valuerefs())):
+            stream._queue.clear()
+            stream._finished = stream._queued
+
+
 def from_handle(handle):
     return _by_handle[handle]
 

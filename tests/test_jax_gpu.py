@@ -128,6 +128,7 @@ def test_every_line_of_the_plugin_runs(stand_in, monkeypatch):
         ):
             DataLoader(boxed.batch(2), over(0, 1))
         assert not plugin._shapes_vary(boxed) and not plugin._shapes_vary(boxed.batch(2, max_objects=3))
+        plugin._warn_of_wide_integers({"image_id": np.array([1 << 40])})
         test_it_works_under_a_mesh_that_is_set()
         test_the_gpu_is_the_sharding_s_first_or_the_default_device(stand_in, monkeypatch)
     assert unrun == []

@@ -75,7 +75,13 @@ def test_nested_lists_and_structs_keep_their_numbers(root, kind):
     result = batch(opened(kind, root, columns, list(columns)), boxes="boxes", mask="mask", labels=None)
     assert (objects(result, "boxes"), result["mask"].tolist()) == (BOXES, MASKS.tolist())
     assert list(map(json.loads, result["objects"])) == OBJECTS["struct"]
-    assert result["labels"].tolist() == columns["labels"]
+    assert result["labels"].ravel().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "parquet"])
+def test_labels_stay_rows_if_every_image_has_one_object(root, kind):
+    columns = {"boxes": [[[1, 1, 3, 3]]] * 3, "labels": [[1], [2], [3]]}
+    assert batch(opened(kind, root, columns, list(columns)), boxes="boxes")["labels"].tolist() == columns["labels"]
 
 
 @pytest.mark.parametrize("layout", OBJECTS)

@@ -1,12 +1,19 @@
 """The benchmark's parts still run. Their figures are not judged here."""
 
+import importlib
+import itertools
+
 import pytest
 
-from benchmarks import compare
+from benchmarks import compare, peers
+from benchmarks.annotations import annotations
 from benchmarks.chart import draw_chart
-from benchmarks.job import Job
+from benchmarks.dense import make_dense
+from benchmarks.job import DENSE_SIZES, Job
 from benchmarks.lists import lists
 from benchmarks.peers import one_line
+from benchmarks.throughput import require_shape
+from support.skips import public_data
 
 pytestmark = pytest.mark.emulator
 
@@ -31,3 +38,15 @@ def test_the_three_ways_of_a_pytorch_script_do_the_same_job(photo_folder, monkey
 @pytest.mark.exhaustive
 def test_lists_are_compared_with_pandas():
     assert lists(rounds=1, rows=100).count("x) |") == 10
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_dense_recipes_run_in_every_loader(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+    monkeypatch.setattr("torch.multiprocessing.set_sharing_strategy", lambda name: None)
+    make_dense(sample := public_data("dense/coco"), tmp_path, least=1)
+    for (module, _), recipe in itertools.product(peers.DENSE.values(), DENSE_SIZES):
+        peer, job = importlib.import_module(f"benchmarks.peers.{module}"), Job(str(tmp_path), True, False, 1, 2, recipe)
+        require_shape(next(peer.batches(job, **peer.setups(job)[0])), job)
+    assert annotations(1, sample / "annotations/instances_train2017.json", images=50).count("x) |") == 10

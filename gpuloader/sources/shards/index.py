@@ -84,7 +84,7 @@ def index_shard(kind: Format, shard: Stored, on_scan: Callable[[], None] = lambd
     on_scan()
     outwait_tick(shard)
     with cache.locked(f"index-{key[:2]}"):  # ranks that start together scan it once
-        return _load(path) or _save(path, _arrays(kind, kind.scan(shard)))
+        return _load(path) or _save(path, index_of(kind, kind.scan(shard)))
 
 
 def outwait_tick(shard: Stored) -> None:
@@ -118,7 +118,7 @@ def _progress(total: int) -> Iterator[Callable[[int, bool], None]]:
             bar.stop()
 
 
-def _arrays(kind: Format, contents: Contents) -> Index:
+def index_of(kind: Format, contents: Contents) -> Index:
     records = contents.records
     good = [record for record in records if not record.fault]
     return Index(

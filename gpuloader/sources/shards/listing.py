@@ -14,25 +14,49 @@ from gpuloader.sources.remote import Stored
 
 MAX_NAMES = 1_000_000
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_NOT_PLAIN = re.compile(r"[*?[]")
 _SIDECAR = re.compile(r"^[._]|^(readme|licen[cs]e)|\.(json|md|txt|ya?ml|idx|index|crc|md5|sha\d+|log)$", re.IGNORECASE)
 
 
 def find_shards(call: str, given: Any, file_names: re.Pattern[str], notes: Notes | None = None) -> list[Stored]:
     """In the order given; what one glob or folder holds is sorted. Of a folder, only `file_names` count."""
+    return list(itertools.chain(*_found(call, _names(call, given), file_names, notes or Notes())))
+
+
+def name_shards(call: str, given: Any, file_names: re.Pattern[str], notes: Notes) -> list[str]:
+    """Their locations. Of the names that look like a shard's, the store is asked only about the first and the last."""
+    names, folder = _names(call, given), os.getcwd()
+    plain = [at for at, name in enumerate(names) if file_names.search(name) and not _NOT_PLAIN.search(name)]
+    trusted = set(plain[1:-1])
+    found = iter(_found(call, [name for at, name in enumerate(names) if at not in trusted], file_names, notes))
+    locations: list[str] = []
+    for at, name in enumerate(names):
+        locations += [_location(name, folder)] if at in trusted else [file.location for file in next(found)]
+    return locations
+
+
+def _names(call: str, given: Any) -> list[str]:
     patterns = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
     if not patterns or not all(isinstance(each, str | bytes | os.PathLike) for each in patterns):
         raise TypeError(f"{call} got {given!r:.80}; pass a path, URL, glob or brace range, or a list of them")
     for pattern in patterns:
         urls.refuse_command(os.fsdecode(pattern))
-    names = [name for pattern in patterns for name in _without_braces(call, os.fsdecode(pattern))]
+    return [name for pattern in patterns for name in _without_braces(call, os.fsdecode(pattern))]
+
+
+def _found(call: str, names: list[str], file_names: re.Pattern[str], notes: Notes) -> list[list[Stored]]:
     for url in {re.sub("://[^:]*", "", name): name for name in names if remote.is_url(name)}.values():
         remote.forget_listings(url)
 
     def files(name: str) -> list[Stored]:
         with explained(name):
-            return _files(call, name, file_names, notes or Notes())
+            return _files(call, name, file_names, notes)
 
-    return list(itertools.chain(*remote.at_once(files, names)))
+    return remote.at_once(files, names)
+
+
+def _location(name: str, folder: str) -> str:
+    return remote.absolute(name, folder) if remote.is_url(name) else os.path.abspath(os.path.expanduser(name))
 
 
 def _without_braces(call: str, pattern: str) -> list[str]:
@@ -49,8 +73,7 @@ def _without_braces(call: str, pattern: str) -> list[str]:
 
 
 def _files(call: str, name: str, file_names: re.Pattern[str], notes: Notes) -> list[Stored]:
-    is_url = remote.is_url(name)
-    location = remote.absolute(name, os.getcwd()) if is_url else os.path.abspath(os.path.expanduser(name))
+    is_url, location = remote.is_url(name), _location(name, os.getcwd())
     chain = urls.split(location) if is_url else urls.Chain("", name, "")
     if urls.is_pattern(chain.container):
         archives = _files(call, chain.container, file_names, notes)

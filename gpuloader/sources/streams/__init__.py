@@ -1,0 +1,1 @@
+"""Shards that are known only by their counts until a rank needs them."""

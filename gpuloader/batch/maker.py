@@ -163,7 +163,7 @@ class BatchMaker:
     def _completed(self, step: Step, columns: Tree, plans: Sequence[Plan], fields: dict[str, Any]) -> Tree:
         """With places for the images, the labels to match, these new `fields`, and those of padding and tracing."""
         if step.valid is not None:
-            fields["valid"] = step.valid
+            fields["valid"] = step.valid & ~self._source.are_repeats(step.rows)
         if self._trace:
             fields["index"] = step.rows
         if self._ops:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuloader.batch.image_ops import Tiling
+from gpuloader.batch.locality import nearby
 from gpuloader.batch.schedule import Step, reach_of
 from gpuloader.core.ragged import Indexes
 from gpuloader.core.rng import Keys, uniforms
@@ -31,13 +32,17 @@ def with_partners(step: Step, order: Order, tiling: Tiling) -> Tiles:
     keys, positions = step.draws.keys(tiling.salt), step.draws.positions
     chosen = np.flatnonzero(tiling.mosaic.chosen(keys))
     shares = np.ascontiguousarray(uniforms(child_keys(keys, "partner"), TILES).T)
-    for (position, number), attempt in Counter(step.bad_partners).items():
+    for (position, number), attempt in (attempts := Counter(step.bad_partners)).items():
         own = positions == position
         shares[own, number] = uniforms(child_keys(keys[own], "partner", attempt), TILES)[number]
     owners, numbers = np.repeat(chosen, TILES - 1), np.tile(np.arange(1, TILES), len(chosen))
     picks = step.picks
     if len(owners):
-        others = (shares[owners, numbers] * reach_of(order, step.lap)).astype(np.int64)
+        if order.shard_size:
+            tries = 1 + np.array([attempts[each] for each in zip(positions[owners], numbers, strict=True)])
+            others = nearby(order, step.lap, positions[owners], shares[owners, numbers], tries)
+        else:
+            others = (shares[owners, numbers] * reach_of(order, step.lap)).astype(np.int64)
         picks = np.concatenate([picks, order.picks(others, step.lap.apart())])
     # No sample has a negative position, so the partners get draws of their own.
     draws = step.draws._replace(positions=np.concatenate([positions, -(TILES * positions[owners] + numbers)]))

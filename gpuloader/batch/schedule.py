@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.batch import locality
 from gpuloader.batch.definition import Definition
 from gpuloader.core.rng import Draws, derive, salt
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions
@@ -94,12 +95,16 @@ class Schedule:
             first = self._start + index * self.global_batch
         end = first + self.global_batch
         end = end if self._batching.pad else min(end, self._samples.size(lap))
+        if self._samples.shard_size and (period := self._samples.period(lap)) % self._ranks:
+            return self.step_at(locality.share_by_lanes(first, end, self._rank, self._ranks, period), lap)
         return self.step_at(np.arange(first + self._rank, end, self._ranks), lap)
 
     def step_at(self, positions: Positions, lap: Lap) -> Step:
-        """Positions past the end are padding, taken from the start."""
-        samples = self._samples.size(lap)
-        picks = self._samples.picks(positions if positions[-1] < samples else positions % samples, lap)
+        """Positions past the end are padding, taken from the start, or in a stream from the end."""
+        samples, taken = self._samples.size(lap), positions
+        if positions[-1] >= samples:
+            taken = locality.padding(self._samples, lap, positions) if self._samples.shard_size else positions % samples
+        picks = self._samples.picks(taken, lap)
         draws = Draws(lap.seed, derive(lap.key, *self._shards), positions)  # positions start anew in each shard
         return Step(picks, draws, positions < samples if self._batching.pad else None, lap)
 
@@ -111,8 +116,12 @@ class Schedule:
         number, place = divmod(place, len(step.picks))
         if number:
             return step._replace(bad_partners=(*step.bad_partners, (int(step.draws.positions[place]), number)))
-        reach = reach_of(self._samples, step.lap)
-        position = step.draws.at(place).key(salt("substitute", attempt)) % reach
+        key = step.draws.at(place).key(salt("substitute", attempt))
+        if self._samples.shard_size:
+            share = np.array([(key >> 11) * 2.0**-53])
+            position = locality.nearby(self._samples, step.lap, step.draws.positions[[place]], share, attempt)[0]
+        else:
+            position = key % reach_of(self._samples, step.lap)
         picks, valid = (
             step.picks.copy(),
             None if step.valid is None else step.valid & (np.arange(len(step.picks)) != place),

@@ -11,12 +11,14 @@ from gpuloader.core.digest import digest
 from gpuloader.order.base import Lap
 
 VERSION = 1
+_POINT = "seed", "epoch", "position"
 
 
 class ResumePoint(NamedTuple):
     seed: int
     epoch: int
     position: int  # the samples that all ranks together have been given
+    ranks: int = 0  # that an epoch of streamed shards began with
 
     @property
     def following(self) -> "ResumePoint":
@@ -36,7 +38,8 @@ def save(point: ResumePoint, definition: Definition, schedule: Schedule, lap: La
         "order": digest(schedule.describe(lap)),
         "global_batch": schedule.global_batch if schedule.counts_batches else None,
     }
-    return {"version": VERSION, "fingerprint": fingerprint, **point._asdict()}
+    state = {"version": VERSION, "fingerprint": fingerprint, **dict(zip(_POINT, point, strict=False))}
+    return state | {"world_size": lap.ranks} if definition.order.shard_size else state
 
 
 def malformed(part: str, value: Any, wanted: str) -> ValueError:
@@ -67,9 +70,14 @@ def require_parts(state: Any, version: int, parts: Iterable[str]) -> None:
 
 
 def read_point(state: Any) -> ResumePoint:
-    require_parts(state, VERSION, ("fingerprint", *ResumePoint._fields))
+    require_parts(state, VERSION, ("fingerprint", *_POINT))
     seed, epoch = read_seed("seed", state["seed"]), read_integer("epoch", state["epoch"])
     return ResumePoint(seed, epoch, read_integer("position", state["position"], 0, 2**63 - 1))
+
+
+def read_ranks(state: Mapping[str, Any]) -> int:
+    require_parts(state, VERSION, ["world_size"])
+    return read_integer("world_size", state["world_size"], 1, 1 << 24)
 
 
 def _read_count(part: str, value: Any) -> int:

@@ -20,13 +20,15 @@ Batches = Generator[Tree, None, None]
 class Cursor:
     def __init__(self, definition: Definition, rank: int, world_size: int, seed: int) -> None:
         self._definition, self.tables = definition, Memo()
+        self._ranks = world_size if definition.order.shard_size and not definition.shards else 1
         self.schedule = functools.partial(Schedule, definition, rank, world_size)  # from a position
         # Where the next iteration starts, and where a saved state would. They differ once one has taken a batch.
         self.next = self.reached = ResumePoint(seed, 0, 0)
         self.running: weakref.ref[Batches] | None = None
 
     def lap(self, point: ResumePoint) -> Lap:
-        return Lap(point.seed, derive(0, point.epoch), tables=self.tables)
+        ranks = point.ranks if point.position and point.ranks else self._ranks
+        return Lap(point.seed, derive(0, point.epoch), tables=self.tables, ranks=ranks)
 
     def steps_from(self, point: ResumePoint) -> Length:
         return self.schedule(point.position).steps(self.lap(point))
@@ -45,6 +47,8 @@ class Cursor:
         """Raises unless this run can go on from the state."""
         point = checkpoint.read_point(state)
         checkpoint.require_match(state, self.save(point), self._definition)
+        if self._definition.order.shard_size:
+            point = point._replace(ranks=checkpoint.read_ranks(state))
         schedule, lap = self.schedule(0), self.lap(point)
         steps = schedule.steps(lap)
         end = steps * schedule.global_batch if schedule.counts_batches else self._definition.order.size(lap)

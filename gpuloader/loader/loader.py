@@ -15,6 +15,7 @@ from gpuloader.errors import SampleError
 from gpuloader.loader.autotune import DepthTuner, thread_budget
 from gpuloader.loader.bad_samples import BadSamples
 from gpuloader.loader.cursor import Batches, Cursor
+from gpuloader.loader.lookahead import Lookahead
 from gpuloader.loader.prefetcher import Prefetcher
 from gpuloader.loader.self_check import require_right_pixels
 from gpuloader.loader.stats import Stats
@@ -263,14 +264,16 @@ class Loader:
         start = cursor.next
         schedule, lap = cursor.schedule(start.position), cursor.lap(start)
         maker, cores, threads, depth = self._started()
-        run = Prefetcher(maker, schedule, lap, Workers(threads, cores, self._calls), depth, self._stats, self._bad)
+        workers = Workers(threads, cores, self._calls)
+        ahead = Lookahead(self._definition.source, schedule, lap) if self._definition.order.shard_size else None
+        run = Prefetcher(maker, schedule, lap, workers, depth, self._stats, self._bad, ahead)
         cursor.running, cursor.reached = own_reference(), start
 
         def deliver() -> list[Tree]:
             batches = run.deliver().batches
             if run.delivered == 1:
                 cursor.next = start.following
-            cursor.reached = start._replace(position=schedule.position_after(run.delivered, lap))
+            cursor.reached = start._replace(position=schedule.position_after(run.delivered, lap), ranks=lap.ranks)
             return batches
 
         try:

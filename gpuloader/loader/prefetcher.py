@@ -17,6 +17,7 @@ from gpuloader.core.workers import Workers
 from gpuloader.errors import SampleError
 from gpuloader.loader.autotune import DepthTuner
 from gpuloader.loader.bad_samples import MOST_ATTEMPTS, BadSamples, Repair
+from gpuloader.loader.lookahead import Lookahead
 from gpuloader.loader.stats import Stats
 from gpuloader.order.base import Lap
 
@@ -43,7 +44,9 @@ class Prefetcher:
         depth: DepthTuner,
         stats: Stats,
         bad: BadSamples | None,
+        lookahead: Lookahead | None = None,
     ) -> None:
+        self._lookahead = lookahead
         self._maker, self._backend, self._schedule, self._lap = maker, maker.backend, schedule, lap
         self._workers, self._depth, self._stats, self._bad = workers, depth, stats, bad
         self._under_way: deque[Outcome[_Made]] = deque()
@@ -81,6 +84,8 @@ class Prefetcher:
 
     def close(self) -> None:
         self._workers.close()
+        if self._lookahead:
+            self._lookahead.close()
         self._under_way.clear()
         self._picked.clear()
         self._lap.replays.clear()
@@ -156,5 +161,7 @@ class Prefetcher:
     def _pick(self, index: int, watch: Stopwatch) -> Step:
         watch.begin("plan")
         if index not in self._picked:
+            if self._lookahead:
+                self._lookahead.advance(self.delivered, index)
             self._picked[index] = self._schedule.step(index, self._lap)
         return self._picked[index]

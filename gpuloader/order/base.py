@@ -51,9 +51,10 @@ class Lap:
     shuffling: bool = True  # without it, a stream that is only REORDERED comes in a fixed order
     tables: Memo = field(default_factory=Memo, compare=False)
     replays: Memo = field(default_factory=Memo, compare=False)
+    ranks: int = 1  # that the epoch began with, and that streamed shards are dealt out for
 
     def turn(self, number: int) -> "Lap":
-        return Lap(self.seed, derive_cached(self.key, number), self.shuffling, self.tables, self.replays)
+        return Lap(self.seed, derive_cached(self.key, number), self.shuffling, self.tables, self.replays, self.ranks)
 
     def apart(self) -> "Lap":
         """For reading a forward-only stream without disturbing its other reader."""
@@ -70,9 +71,14 @@ class Order(ABC):
     variation = Variation.FIXED
     itemized = False
     forward_only = False
+    shard_size = 0  # the samples in an average shard, if it streams shards
 
     def size(self, lap: Lap) -> Length:
         return self.length
+
+    def period(self, lap: Lap) -> int:
+        """Positions that lie a small multiple of this apart come from the same few streamed shards."""
+        return 1
 
     @abstractmethod
     def picks(self, positions: Positions, lap: Lap) -> Picks: ...
@@ -98,13 +104,16 @@ class Stage(Order):
 
     def __init__(self, inner: Order, variation: Variation = Variation.FIXED) -> None:
         self.inner, self.variation = inner, max(inner.variation, variation)
-        self.itemized, self.forward_only = inner.itemized, inner.forward_only
+        self.itemized, self.forward_only, self.shard_size = inner.itemized, inner.forward_only, inner.shard_size
         self.length = None if inner.length is None else self.resized(inner.length)
         if self.length is not None and MAX_LENGTH < self.length < math.inf:
             raise ValueError(f"the stream would have {self.length} elements, above 2**62; use repeat() without a count")
 
     def resized(self, length: Length) -> Length:
         return length
+
+    def period(self, lap: Lap) -> int:
+        return self.inner.period(lap)
 
     def size(self, lap: Lap) -> Length:
         return self.resized(self.inner.size(lap)) if self.length is None else self.length

@@ -7,6 +7,9 @@ import numpy as np
 
 from gpuloader.order.base import Order
 from gpuloader.order.buffer_shuffle import BufferShuffle
+from gpuloader.order.lanes import Lanes, ShuffleSettings
+from gpuloader.order.mix import Mix
+from gpuloader.order.repeat import Repeat
 from gpuloader.order.shard_shuffle import warn_of_fixed_shards, warn_of_thrashing, with_shards_shuffled
 from gpuloader.order.shuffle import Shuffle
 from gpuloader.sources.base import Source
@@ -27,6 +30,8 @@ class Shuffling(NamedTuple):
 
     def on(self, order: Order, source: Source) -> Order:
         size, keys = self.buffer_size, (self.seed, self.reshuffle, self.salt)
+        if order.shard_size and size != 1:
+            return self._within_lanes(order)
         if size is None:
             return Shuffle(order, *keys)
         if size == 1:
@@ -34,9 +39,26 @@ class Shuffling(NamedTuple):
         return BufferShuffle(with_shards_shuffled(order, _as_shards(source), *keys), size, *keys)
 
     def warn_if_poor(self, order: Order, source: Source) -> None:
+        if order.shard_size:
+            return
         warn_of_thrashing(shards := _as_shards(source), self.buffer_size)
         if self.buffer_size and self.buffer_size > 1:
             warn_of_fixed_shards(order, shards, self.buffer_size)
+
+    def _within_lanes(self, order: Order) -> Order:
+        """A shuffle across the lanes would have every rank fetch every shard."""
+        if isinstance(order, Lanes):
+            return Lanes(order.bounds, ShuffleSettings(*self))
+        if isinstance(order, Repeat):
+            return Repeat(self._within_lanes(order.inner), order.count)
+        if isinstance(order, Mix):
+            return Mix(list(map(self._within_lanes, order.inputs)), order.starts, order.weights, order.salt)
+        if not order.shard_size:  # in a mix with a stream
+            return Shuffle(order, self.seed, self.reshuffle, self.salt)
+        raise ValueError(
+            "a stream is shuffled by dealing out its shards, which cannot follow repeat_each, nor a take, skip or "
+            "shard that comes after a shuffle, repeat or mix; put shuffle before that stage"
+        )
 
 
 def _as_shards(source: Source) -> Source:

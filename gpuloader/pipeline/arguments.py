@@ -21,10 +21,10 @@ def start(source: Source, order: Order | None = None) -> Pipeline:
     return Pipeline(Definition(source, order or SourceOrder(source.length), (source.description,), source.targets))
 
 
-def start_files(table: FileTable, classes: ClassNames | None) -> Pipeline:
+def start_files(table: FileTable, classes: ClassNames | None, order: Order | None = None) -> Pipeline:
     compare_with_recent(table, given=classes is not None)
     table.notes.log(table.description)
-    return start(table)
+    return start(table, order)
 
 
 def name(meaning: str, value: Any) -> str:

@@ -57,6 +57,7 @@ def _rows(pipeline: Pipeline, number: int) -> tuple[Source, Positions]:
         raise TypeError(f"concat got {pipeline!r:.80}; pass pipelines one by one, or a list as gl.concat(*pipelines)")
     definition, order = pipeline._definition, pipeline._definition.order
     faults = {
+        "is a stream; pass all the shards to one call, or write gl.mix([a, b], weights)": order.shard_size,
         "is a generator, which has no random access; use gl.from_sequence": order.forward_only,
         "is made up or endless; pass finite data sets, and write gl.concat(a, b).repeat()": math.inf
         in (order.length, definition.source.length),

@@ -1,26 +1,27 @@
 """The calls that start a pipeline from shards."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import EllipsisType
 from typing import Any
 
 from gpuloader.core import checks
+from gpuloader.order.lanes import Lanes
 from gpuloader.pipeline import arguments
 from gpuloader.pipeline.arguments import ClassNames, Names, start_files
 from gpuloader.pipeline.pipeline import Pipeline
 from gpuloader.sources.labels.reading import LabelOptions
 from gpuloader.sources.notes import Notes
-from gpuloader.sources.shards.assembly import list_shards
 from gpuloader.sources.shards.format import Format
-from gpuloader.sources.shards.listing import find_shards
+from gpuloader.sources.shards.listing import find_shards, name_shards
 from gpuloader.sources.shards.parquet import Parquet
-from gpuloader.sources.shards.relabelling import with_classes, with_offset, with_vectors
-from gpuloader.sources.shards.table import ShardTable
+from gpuloader.sources.shards.request import Request
 from gpuloader.sources.shards.tar import ANY_IMAGE, Tar
-from gpuloader.sources.shards.tfrecord import TfRecord, tfds_classes
+from gpuloader.sources.shards.tfrecord import TfRecord
+from gpuloader.sources.streams.starting import stream_shards
 
 Location = str | os.PathLike[str]
+Counts = int | Iterable[int] | Mapping[str, int] | Location
 
 
 def webdataset(
@@ -31,6 +32,8 @@ def webdataset(
     fields: Names = (),
     classes: ClassNames | None = None,
     multi_label: str | bool | None = None,
+    streaming: bool = False,
+    counts: Counts | None = None,
 ) -> Pipeline:
     """Start a pipeline from WebDataset's tar shards, plain or gzip.
 
@@ -50,6 +53,10 @@ def webdataset(
         classes: The class names, in the order of their numbers. Any other name is an error.
         multi_label: What separates several class names in a label, or True for lists of class numbers. The label is
             then a float32 vector with a 1 for each of them.
+        streaming: Whether to fetch each shard whole, only when and where it is needed, and not index all beforehand.
+            `shuffle` then mixes a few shards at a time, and `fields` may be a dict that gives some `float` or `object`.
+        counts: With `streaming`, the samples in each shard: one number for all, a list, a dict by name, or a file.
+            None takes what the data set ships, or else what `gpuloader index` wrote.
 
     Example:
         >>> pipeline = gl.webdataset("train-{000..003}.tar", label=None, fields=["txt"])
@@ -57,8 +64,8 @@ def webdataset(
         ['image', 'txt']
     """
     options = arguments.label_options("webdataset", classes, multi_label)
-    table = _table(Tar, shards, ANY_IMAGE if image is ... or image is None else image, label, fields, options)
-    return start_files(with_classes(table, options.classes), classes)
+    request = _request(Tar, ANY_IMAGE if image is ... or image is None else image, label, fields, options)
+    return _start(request, shards, fields, streaming, counts)
 
 
 def tfrecord(
@@ -70,6 +77,8 @@ def tfrecord(
     fields: Names = (),
     classes: ClassNames | None = None,
     multi_label: str | bool | None = None,
+    streaming: bool = False,
+    counts: Counts | None = None,
 ) -> Pipeline:
     """Start a pipeline from TFRecord files of `tf.Example` records, plain or gzip. It does not need TensorFlow.
 
@@ -86,6 +95,10 @@ def tfrecord(
         classes: The class names, in the order of their numbers. Any other name is an error.
         multi_label: What separates several class names in a label, or True for lists of class numbers. The label is
             then a float32 vector with a 1 for each of them.
+        streaming: Whether to fetch each shard whole, only when and where it is needed, and not index all beforehand.
+            `shuffle` then mixes a few shards at a time, and `fields` may be a dict that gives some `float` or `object`.
+        counts: With `streaming`, the samples in each shard: one number for all, a list, a dict by name, or a file.
+            None takes what the data set ships, or else what `gpuloader index` wrote.
 
     Example:
         >>> pipeline = gl.tfrecord("train-*.tfrecord").shuffle().map(gl.decode(), gl.random_resized_crop(64))
@@ -96,8 +109,7 @@ def tfrecord(
     options = arguments.label_options("tfrecord", classes, multi_label)
     if offset and multi_label:
         raise ValueError("tfrecord got both label_offset and multi_label; list the stored numbers in classes= instead")
-    table = with_offset(_table(TfRecord, files, image, label, fields, options, tfds=not offset), offset)
-    return start_files(with_classes(table, options.classes), classes)
+    return _start(_request(TfRecord, image, label, fields, options, offset), files, fields, streaming, counts)
 
 
 def parquet(
@@ -108,6 +120,8 @@ def parquet(
     fields: Names = (),
     classes: ClassNames | None = None,
     multi_label: str | bool | None = None,
+    streaming: bool = False,
+    counts: Counts | None = None,
 ) -> Pipeline:
     """Start a pipeline from Parquet tables of encoded images, such as Hugging Face's. It needs `gpuloader[parquet]`.
 
@@ -123,6 +137,10 @@ def parquet(
         classes: The class names, in the order of their numbers. Any other name is an error.
         multi_label: What separates several class names in a label, or True for lists of class numbers. The label is
             then a float32 vector with a 1 for each of them.
+        streaming: Whether to fetch each shard whole, only when and where it is needed, and not index all beforehand.
+            `shuffle` then mixes a few shards at a time, and `fields` may be a dict that gives some `float` or `object`.
+        counts: With `streaming`, the samples in each shard: one number for all, a list, a dict by name, or a file.
+            None takes what the data set ships, or else what `gpuloader index` wrote.
 
     Example:
         >>> pipeline = gl.parquet("train-*.parquet").shuffle(10_000).map(gl.decode(), gl.random_resized_crop(64))
@@ -130,18 +148,40 @@ def parquet(
         (64, 64, 3)
     """
     options = arguments.label_options("parquet", classes, multi_label)
-    return start_files(with_classes(_table(Parquet, files, image, label, fields, options), options.classes), classes)
+    return _start(_request(Parquet, image, label, fields, options), files, fields, streaming, counts)
 
 
-def _table(
-    kind: type[Format], given: Any, image: str, label: Any, fields: Names, options: LabelOptions, tfds: bool = False
-) -> ShardTable:
+def _request(
+    kind: type[Format], image: str, label: Any, fields: Names, options: LabelOptions, offset: int = 0
+) -> Request:
     label, further = arguments.label(kind.call, label), arguments.fields(kind.call, fields, label)
     vector = label if isinstance(label, tuple) else ()
     single = None if vector or label is None else arguments.name(f"{kind.call}'s label", label)
     chosen = kind(arguments.name(f"{kind.call}'s image", image), single, tuple(dict.fromkeys((*further, *vector))))
-    shards = find_shards(kind.call, given, kind.file_names, notes := Notes())
-    shown = repr(os.fsdecode(given)) if isinstance(given, str | bytes | os.PathLike) else f"{len(shards)} shards"
-    names = [tfds_classes(shard, single) for shard in shards] if tfds and single else None
-    table = list_shards(f"{kind.call}({shown})", chosen, shards, notes, names, options)
-    return with_vectors(table, vector, further, options) if vector else table
+    return Request(chosen, options, further, vector, offset)
+
+
+def _start(request: Request, given: Any, fields: Names, streaming: bool, counts: Any) -> Pipeline:
+    call, file_names, notes = request.kind.call, request.kind.file_names, Notes()
+
+    def description(shards: int, further: str = "") -> str:
+        shown = repr(os.fsdecode(given)) if isinstance(given, str | bytes | os.PathLike) else f"{shards} shards"
+        return f"{call}({shown}{further})"
+
+    if checks.flag(f"{call}'s streaming", streaming):
+        types, locations = _field_types(call, fields), name_shards(call, given, file_names, notes)
+        stream = stream_shards(description(len(locations), ", streaming=True"), request, locations, counts, types, notes)
+        return start_files(stream, request.options.classes, Lanes(stream.bounds))
+    if counts is not None:
+        raise ValueError(f"{call} got counts, which only a stream needs; pass streaming=True, or drop counts")
+    shards = find_shards(call, given, file_names, notes)
+    return start_files(request.all_shards(description(len(shards)), shards, notes), request.options.classes)
+
+
+def _field_types(call: str, fields: Names) -> dict[str, type]:
+    known = {float: float, "float": float, object: object, "object": object, None: None, "auto": None}
+    given = fields if isinstance(fields, Mapping) else {}
+    for name, kind in given.items():
+        if not any(kind == each for each in known):
+            raise ValueError(f"{call}'s field {name!r} has the type {kind!r:.80}; pass float, object or \"auto\"")
+    return {name: chosen for name, kind in given.items() if (chosen := known[kind])}

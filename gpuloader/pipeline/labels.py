@@ -17,6 +17,7 @@ from gpuloader.order.base import Order, Stage
 from gpuloader.order.fixed_draws import FixedDraws
 from gpuloader.order.listing import listing
 from gpuloader.order.slice import Slice
+from gpuloader.pipeline.requirements import require_indexed
 from gpuloader.sources.base import Source
 from gpuloader.sources.joined import Joined, JoinedFiles
 from gpuloader.sources.labels.classes import UNLABELLED
@@ -98,6 +99,7 @@ def _has_calls(order: Order) -> bool:
 
 
 def _listed_rows(definition: Definition, asker: str) -> Positions:
+    require_indexed(definition, asker)
     if any(getattr(stage, "func", None) is Slice for stage in definition.batch_settings.stages):
         raise ValueError(f"{asker} cannot follow a take or skip that counts batches; put that stage before batch()")
     if (listed := listing(definition.order, asker)).order.length == math.inf:

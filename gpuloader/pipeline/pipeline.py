@@ -19,13 +19,13 @@ from gpuloader.order.base import MAX_LENGTH
 from gpuloader.order.repeat import Repeat
 from gpuloader.order.repeat_each import RepeatEach
 from gpuloader.order.shuffles import Shuffling
-from gpuloader.order.slice import Slice
 from gpuloader.pipeline import maps, prescans, subsets
 from gpuloader.pipeline.batching import with_batching, with_counting
 from gpuloader.pipeline.explain import explain
 from gpuloader.pipeline.labels import listed_labels, listed_paths
 from gpuloader.pipeline.maps import Mapped
 from gpuloader.pipeline.requirements import require_finite, require_unbatched
+from gpuloader.pipeline.slices import share, with_slice
 from gpuloader.pipeline.spec import element_spec
 from gpuloader.pipeline.splits import warn_of_leak
 from gpuloader.pipeline.targets import with_targets
@@ -61,7 +61,8 @@ class Pipeline:
 
         Args:
             buffer_size: The elements in the buffer; gzip shards and Parquet row groups then change places first. None
-                shuffles everything without a buffer, which an endless pipeline or a generator does not allow.
+                shuffles everything without a buffer, which an endless pipeline or a generator does not allow. A
+                stream always shuffles its shards, and then mixes several whole ones, which hold at least this many.
             seed: The seed of this shuffle. None uses the loader's.
             reshuffle_each_iteration: Whether each epoch, and each repetition of a later `repeat`, has its own order.
 
@@ -72,7 +73,9 @@ class Pipeline:
         seed = None if seed is None else checks.seed("shuffle's seed", seed)
         reshuffle = checks.flag("shuffle's reshuffle_each_iteration", reshuffle_each_iteration)
         definition, salt = self._definition.salted("shuffle")
-        if buffer_size is None:
+        if buffer_size is None and definition.order.shard_size:
+            require_unbatched(definition, "shuffle()")
+        elif buffer_size is None:
             require_finite(definition, "shuffle()", random_access=True)
         else:
             buffer_size = checks.integer("shuffle's buffer_size", buffer_size, 1, MAX_LENGTH)
@@ -107,7 +110,7 @@ class Pipeline:
             [0, 1]
         """
         warn_of_leak(self._definition, "take", count := checks.count_or_all("take's n", n))
-        return _then(with_counting(self._definition, functools.partial(Slice, stop=count)), f"take({n})")
+        return _then(with_slice(self._definition, stop=count), f"take({n})")
 
     def skip(self, n: int) -> "Pipeline":
         """Drop the first elements. Their files are not read.
@@ -120,10 +123,12 @@ class Pipeline:
             [2, 3, 4]
         """
         warn_of_leak(self._definition, "skip", count := checks.count_or_all("skip's n", n))
-        return _then(with_counting(self._definition, functools.partial(Slice, start=count)), f"skip({n})")
+        return _then(with_slice(self._definition, start=count), f"skip({n})")
 
     def shard(self, num_shards: int, index: int) -> "Pipeline":
         """Keep every `num_shards`-th element. The loader does not split such a pipeline again among ranks.
+
+        Of a stream, it keeps a run of as many neighbouring samples, so that the parts fetch different shards.
 
         Args:
             num_shards: The number of parts, from 1 up.
@@ -136,7 +141,7 @@ class Pipeline:
         step = checks.integer("shard's num_shards", num_shards, 1, MAX_LENGTH)
         start = checks.integer("shard's index", index, 0, step - 1)
         require_unbatched(self._definition, stage := f"shard({step}, {start})")
-        order = Slice(self._definition.order, start, step=step)
+        order = share(self._definition.order, step, start)
         return _then(replace(self._definition, order=order, shards=(*self._definition.shards, start)), stage)
 
     def repeat_each(self, count: int, *, same_length: bool = False) -> "Pipeline":

@@ -12,6 +12,7 @@ def require_unbatched(definition: Definition, stage: str, advice: str = "") -> N
 
 def require_finite(definition: Definition, stage: str, advice: str = "", random_access: bool = False) -> None:
     require_unbatched(definition, stage, advice)
+    require_indexed(definition, stage)
     order = definition.order
     if random_access and order.forward_only:
         raise ValueError(f"{stage} cannot reach back into a generator; write .shuffle(1000), or use from_sequence")
@@ -19,4 +20,12 @@ def require_finite(definition: Definition, stage: str, advice: str = "", random_
         raise ValueError(
             f"{stage} needs all of its input, but the stream is endless; write .{stage}.repeat(), "
             f"or .take(1000).{stage}"
+        )
+
+
+def require_indexed(definition: Definition, stage: str) -> None:
+    if definition.order.shard_size:
+        raise ValueError(
+            f"{stage} needs all samples beforehand, but a stream opens its shards only as it goes; drop streaming=True, "
+            "or choose samples by the list of shards or with take and skip, and weigh data sets with gl.mix"
         )

@@ -101,7 +101,8 @@ def _trials(definition: Definition, batch_sizes: frozenset[int]) -> list[Definit
 
 
 def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu: int | None) -> Tree:
-    lap, schedule, size = Lap(), Schedule(definition), definition.batch_settings.size
+    lap = Lap(shuffling=not definition.order.shard_size)  # so that a stream fetches one shard for it
+    schedule, size = Schedule(definition), definition.batch_settings.size
     if not (samples := definition.order.size(lap)):
         raise ValueError("the pipeline is empty, and only an element would tell the shapes that its functions give")
     if size == 1:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuloader.batch.definition import Definition
 from gpuloader.order.base import Length, Order, Stage
+from gpuloader.order.lanes import Lanes
 from gpuloader.order.shuffle import Shuffle
 
 # Either half alone is ordinary: take draws a subset, and skip resumes. So each waits here for the other, for as long
@@ -22,12 +23,17 @@ def warn_of_leak(definition: Definition, stage: str, count: Length) -> None:
     if _halves.pop((*cut, "skip" if stage == "take" else "take"), None) is None:
         _halves[(*cut, stage)] = order
         return
+    advice = (
+        "write training, validation = pipeline.split([0.8, 0.2]), or put .shuffle(seed=0, "
+        "reshuffle_each_iteration=False) before them"
+    )
     logging.getLogger("gpuloader").warning(
         f"gpuloader: take({count}) and skip({count}) follow a shuffle that changes in each epoch, so over the epochs "
-        "both get the same samples; to split a data set, write training, validation = pipeline.split([0.8, 0.2]), or "
-        "put .shuffle(seed=0, reshuffle_each_iteration=False) before them"
+        f"both get the same samples; to split a data set, {'put them before it' if order.shard_size else advice}"
     )
 
 
 def _reshuffles(order: Order) -> bool:
+    if isinstance(order, Lanes):  # whose order also depends on the number of ranks
+        return bool(order.shuffling)
     return (isinstance(order, Shuffle) and order.reshuffle) or (isinstance(order, Stage) and _reshuffles(order.inner))

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.core.columns import Positions, collate
@@ -44,6 +45,14 @@ class Source(ABC):
     def file_sizes(self) -> list[int | None]:
         """Of a few files, to tell apart data sets whose names are alike. None for a missing one."""
         return []
+
+    def streams(self, rows: Positions) -> list[tuple[Any, Positions]]:
+        """Each ShardStream that has some of these rows, and its own rows."""
+        return []
+
+    def are_repeats(self, rows: Positions) -> NDArray[np.bool_]:
+        """Whether they only fill up a streamed shard that has fewer samples than its count."""
+        return np.zeros(len(rows), bool)
 
     def item(self, pick: Any, lazy: bool = False) -> Item:
         if isinstance(pick, Item):

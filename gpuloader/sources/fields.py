@@ -43,7 +43,9 @@ class Packed:
 
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, np.ndarray):
-            return objects(self[row] for row in rows.tolist())
+            ends = self.ends[rows]
+            spans = map(slice, (ends - self.lengths[rows]).tolist(), ends.tolist())
+            return objects(map(_decode, map(bytes, map(self.data.data.__getitem__, spans))))
         return _decode(self.data[self.ends[rows] - self.lengths[rows] : self.ends[rows]].tobytes())
 
 

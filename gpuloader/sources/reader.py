@@ -53,7 +53,10 @@ class Buffer(Protocol):
 
 
 class Spans(NamedTuple):
-    """For each image, its file's number among a table's names. Without offsets and lengths, it is the whole file."""
+    """For each image, its file's number among a table's names. Without offsets and lengths, it is the whole file.
+
+    A negative number is the complement of the descriptor of a file that is open.
+    """
 
     files: NDArray[np.int64]
     offsets: NDArray[np.int64]
@@ -212,11 +215,12 @@ def _read_pending(
         place = fetch_add(cursors, 0, 1)
         if place >= len(files):
             break
-        extent, start, end = extents[place], starts[files[place]], starts[files[place] + 1]
+        extent, named = extents[place], files[place] >= 0
+        start, end = (starts[files[place]], starts[files[place] + 1]) if named else (0, 0)
         if extent.status == _PENDING and end - start > _PATH_BYTES:
             extent.status = errno.ENAMETOOLONG
         if extent.status == _PENDING:
-            if descriptor < 0 or files[place] != opened:
+            if named and (descriptor < 0 or files[place] != opened):
                 if descriptor >= 0:
                     _close(descriptor)
                 for index in range(end - start):
@@ -224,14 +228,15 @@ def _read_pending(
                 descriptor, opened = _open(path.ctypes.data, _FLAGS), files[place]
                 while descriptor < 0 and _errno()[0] == errno.EINTR:
                     descriptor = _open(path.ctypes.data, _FLAGS)
-            if descriptor < 0:
+            file = descriptor if named else ~files[place]
+            if file < 0:
                 extent.status = _errno()[0]
             elif len(offsets):
-                status = _read_span(descriptor, offsets[place], lengths[place], data, extent, cursors)
+                status = _read_span(file, offsets[place], lengths[place], data, extent, cursors)
                 extent.status = _CUT if status == _READ and extent.length < lengths[place] else status
-                stamps[place] = stamp(descriptor, scratch)
+                stamps[place] = stamp(file, scratch) if named else 0
             else:
-                extent.status = _read_open_file(descriptor, data, extent, cursors)
+                extent.status = _read_open_file(file, data, extent, cursors)
             if extent.status == _READ:  # now, while the file is in the processor's cache
                 parse_header(data, extent, headers[place], tables, oriented)
         if extent.status == _READ:

@@ -14,25 +14,11 @@ from gpuloader.sources.notes import Notes
 from gpuloader.sources.remote import Stored
 from gpuloader.sources.shards.columns import joined_column
 from gpuloader.sources.shards.format import Format
-from gpuloader.sources.shards.index import Index, index_shards
+from gpuloader.sources.shards.index import Index
 from gpuloader.sources.shards.labels import StoredLabels, read_labels
 from gpuloader.sources.shards.table import PART, ShardTable
 from gpuloader.sources.shards.watch import Watch
 from gpuloader.sources.table import pack
-
-
-def list_shards(
-    description: str,
-    kind: Format,
-    shards: Sequence[Stored],
-    notes: Notes,
-    names: Sequence[Sequence[str]] | None,
-    options: LabelOptions,
-) -> ShardTable:
-    """`names` are each shard's classes, if they are not in the shard."""
-    table = assemble(description, kind, index_shards(kind, shards), notes, names, options)
-    kind.try_out(table.shards[0])
-    return table
 
 
 def assemble(
@@ -43,6 +29,7 @@ def assemble(
     names: Sequence[Sequence[str]] | None = None,
     options: LabelOptions = LabelOptions(),  # noqa: B008 (a tuple)
 ) -> ShardTable:
+    """`names` are each shard's classes, if they are not in the shard."""
     shards, indexes = [shard for shard, _ in indexed], [index for _, index in indexed]
     good, spans = np.concatenate([each.good for each in indexes]), np.concatenate([each.spans for each in indexes])
     starts = np.cumsum([0, *(len(index.good) for index in indexes[:-1])])

@@ -1,0 +1,96 @@
+"""Fetches a shard of a stream, indexes it, and holds what it finds against the shard's count."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import numpy as np
+
+from gpuloader.core import cache
+from gpuloader.core.columns import Positions
+from gpuloader.core.once import Once
+from gpuloader.errors import printable
+from gpuloader.sources import remote
+from gpuloader.sources.download import download
+from gpuloader.sources.machine_errors import MachineError, explained
+from gpuloader.sources.notes import Notes
+from gpuloader.sources.shards.index import Index, cache_key
+from gpuloader.sources.shards.relabelling import with_classes
+from gpuloader.sources.shards.request import Request
+from gpuloader.sources.store_errors import StoreError
+from gpuloader.sources.stored import Stored
+from gpuloader.sources.streams.scanning import scan_whole
+from gpuloader.sources.streams.schema import Schema
+from gpuloader.sources.streams.shard import OpenShard
+
+
+@dataclass(frozen=True, eq=False)
+class Opener:
+    description: str
+    request: Request
+    locations: Sequence[str]
+    counts: Positions
+    schema: Schema
+    once: Once = field(default_factory=Once)
+
+    def __call__(self, number: int) -> OpenShard:
+        location, count = self.locations[number], int(self.counts[number])
+        try:
+            with explained(location), contextlib.ExitStack() as files:
+                if (stored := remote.describe(location)) is None:
+                    return OpenShard.unusable(location, count, "it is a folder")
+                whole = files.enter_context(_whole(stored))
+                index, file = scan_whole(self.request.kind, stored, whole)
+                files.enter_context(file)
+                return self._indexed(stored, index, count, file, file is whole and not remote.is_url(location))
+        except (StoreError, MachineError):
+            raise
+        except OSError as error:
+            return OpenShard.unusable(location, count, error.strerror or "the shard does not exist")
+
+    def _indexed(self, stored: Stored, index: Index, count: int, file: BinaryIO, in_place: bool) -> OpenShard:
+        location, found, notes = stored.location, len(index.good), Notes()
+        if not index.good.any():
+            return OpenShard.unusable(location, count, index.faults[0] if found else "it has no records")
+        try:
+            table = self.request.one_shard(self.description, stored, index, notes)
+            table = with_classes(table, self.schema.classes) if table.classes else table
+            faults = dict(zip(table.bad_rows.tolist(), table.faults[np.arange(len(table.bad_rows))], strict=True))
+            columns = self.schema.fitted(table, index, faults)
+        except ValueError as error:
+            return OpenShard.unusable(location, count, str(error))
+        self._pass_on(location, notes)
+        # Past damage, nobody can tell which records were there.
+        records = np.arange(count) % found if index.good[-1] else np.minimum(np.arange(count), found - 1)
+        if found != count:
+            self._report_count(location, found, count, bool(index.good[-1]))
+        own = os.fdopen(os.dup(file.fileno()), "rb", 0)
+        return OpenShard(location, records, faults, own, in_place, table.offsets, table.lengths, table.keys, columns)
+
+    def _pass_on(self, location: str, notes: Notes) -> None:
+        """Each kind of warning once, since thousands of shards may have it."""
+        for message in notes.warnings:
+            if "bytes in every row" not in message:  # in a stream, only those records are bad
+                text = message.removeprefix(f"{location}: ")
+                topic = "".join(filter(str.isalpha, text))[:16]
+                self.once.warn(topic, printable(f"{location}: {text} (later shards are not reported for this)"))
+
+    def _report_count(self, location: str, found: int, count: int, sound: bool) -> None:
+        if found > count:
+            outcome = f"its last {found - count:,} are left out"
+        elif sound:
+            outcome = f"{count - found:,} repeats of them fill it up"
+        else:
+            outcome = f"its last is damaged, so {count - found:,} more share the fate of that bad sample"
+        advice = "; run gpuloader index, and pass the file that it writes as counts=" if sound else ""
+        message = f"{location} has {found:,} samples, but its count is {count:,}. To keep the ranks in step, {outcome}"
+        self.once.warn(location, printable(message + advice))
+
+
+def _whole(stored: Stored) -> BinaryIO:
+    if not remote.is_url(stored.location):
+        return open(stored.location, "rb", 0, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
+    return cache.open_shard(cache_key(stored), stored.size, functools.partial(download, stored))

@@ -78,6 +78,7 @@ from gpuloader.pipeline.inputs import (
     range,
     synthetic,
 )
+from gpuloader.pipeline.mix import mix
 from gpuloader.pipeline.originals import original_boxes
 from gpuloader.pipeline.tables import image_list, image_table
 
@@ -109,6 +110,7 @@ __all__ = [
     "image_table",
     "letterbox",
     "load_config",
+    "mix",
     "mixup",
     "mosaic",
     "normalize",

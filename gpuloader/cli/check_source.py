@@ -58,7 +58,9 @@ def open_data_set(paths: list[str], options: dict[str, Any], data: str | None = 
     if not isinstance(source := definition.source, FileTable):
         raise ValueError(f"{source.description} has no image files to check; use gpuloader run")
     if definition.order.shard_size:
-        raise ValueError(f"{source.description} is a stream, and check indexes all shards; check some without streaming")
+        raise ValueError(
+            f"{source.description} is a stream, and check indexes all shards; check some without streaming"
+        )
     if source.description.startswith("image_folder(") and not _is_config(paths[0]):
         point_to_annotations(source.folder or paths[0], source.notes)
     return source, definition

@@ -13,6 +13,7 @@ from gpuloader.config.stages import with_stage
 from gpuloader.core import checks
 from gpuloader.pipeline import Pipeline, inputs, tables
 from gpuloader.pipeline.concat import concat
+from gpuloader.pipeline.mix import mix
 from gpuloader.sources.remote import absolute, parent
 
 # The argument that a data path stands in for.
@@ -55,13 +56,15 @@ _SOURCES: dict[str, Callable[..., Any]] = names.SOURCES | {
 
 
 def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str] | None) -> Pipeline:
-    name = names.known("source", table.pop("name", ""), (*_SOURCES, "concat"))
+    name = names.known("source", table.pop("name", ""), (*_SOURCES, "concat", "mix"))
     if data is not None and name in _SEVERAL_PATHS:
         folder, data = absolute(os.fspath(data), os.getcwd()), None
     if data is not None and name not in _DATA:
         raise ValueError(f"{name} takes no folder; drop the data path {os.fspath(data)!r}")
     if name == "concat":
-        return names.call(lambda pipelines: _concat(pipelines, folder), table, name)  # type: ignore[no-any-return]
+        return names.call(lambda pipelines: concat(*_built(pipelines, folder)), table, name)  # type: ignore[no-any-return]
+    if name == "mix":
+        return names.call(lambda pipelines, weights=None: mix(_built(pipelines, folder), weights), table, name)  # type: ignore[no-any-return]
     for key in _path_keys(name, table, folder):
         table[key] = _located(table[key], folder)
     if table.get("label") is False:  # TOML has no None
@@ -76,13 +79,13 @@ def build_source(table: dict[str, Any], folder: str, data: str | os.PathLike[str
 def _path_keys(name: str, table: dict[str, Any], folder: str) -> set[str]:
     if name == "image_pairs":
         return table.keys() - {"unmatched"}
-    keys = {"paths", "annotations", "images", *_DATA.values()}.intersection(table)
+    keys = {"paths", "annotations", "images", "counts", *_DATA.values()}.intersection(table)
     # An image set is a path or a name.
     listed = table.get("image_set")
     return keys | {"image_set"} if isinstance(listed, str) and os.path.isfile(absolute(listed, folder)) else keys
 
 
-def _concat(listed: Any, folder: str) -> Pipeline:
+def _built(listed: Any, folder: str) -> list[Pipeline]:
     """Each table is a source, and may list stages of its own."""
     pipelines = []
     for number, given in enumerate(checks.items(listed), 1):
@@ -94,7 +97,7 @@ def _concat(listed: Any, folder: str) -> Pipeline:
         except (TypeError, ValueError) as error:
             raise ValueError(f"pipeline {number}: {error}") from error
         pipelines.append(pipeline)
-    return concat(*pipelines)
+    return pipelines
 
 
 def _located(value: Any, folder: str) -> Any:

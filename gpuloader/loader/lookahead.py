@@ -23,6 +23,8 @@ _ROUNDS_IDLE = 4
 class _Held:
     opening: Opening
     first_step: int
+    count: int
+    read: int = 0
     last_read: int = 0  # in the samples of its stream
 
 
@@ -72,11 +74,14 @@ class Lookahead:
             progress = self._streams.setdefault(stream, _Progress())
             progress.foreseen += len(rows)
             progress.coming.append((self._next, progress.foreseen))
-            for shard in np.unique(stream.shards_of(rows)).tolist():
+            shards, counts = np.unique(stream.shards_of(rows), return_counts=True)
+            for shard, count in zip(shards.tolist(), counts.tolist(), strict=True):
                 if shard not in progress.held:
-                    progress.held[shard] = held = _Held(stream.openings.of(shard), self._next)
+                    whole = int(stream.bounds[shard + 1] - stream.bounds[shard])
+                    progress.held[shard] = held = _Held(stream.openings.of(shard), self._next, whole)
                     self._workers.hire(min(len(progress.held), _DOWNLOADS))
                     self._workers.start_batch(self._fetch, held.opening)
+                progress.held[shard].read += count
                 progress.held[shard].last_read = progress.foreseen
         self._next += 1
 
@@ -87,9 +92,10 @@ class Lookahead:
 
 
 def _release(progress: _Progress, delivered: int) -> None:
-    """A shard that several rounds through the lanes have passed over has been used up."""
+    """A shard that a rank reads only in part is used up once several rounds through the lanes have passed it over."""
     while progress.coming and progress.coming[0][0] < delivered:
         progress.delivered = progress.coming.popleft()[1]
     idle_since = progress.delivered - _ROUNDS_IDLE * len(progress.held)
-    for shard in [shard for shard, held in progress.held.items() if held.last_read < idle_since]:
-        del progress.held[shard]
+    for shard, held in list(progress.held.items()):
+        if held.last_read <= (idle_since if held.read % held.count else progress.delivered):
+            del progress.held[shard]

@@ -30,6 +30,8 @@ class ShuffleSettings(NamedTuple):
 class Lanes(Order):
     """`bounds` are each shard's first row, and the end of the last."""
 
+    length: int
+
     def __init__(self, bounds: Positions, shuffling: ShuffleSettings | None = None) -> None:
         self.bounds, self.shuffling = np.unique(bounds), shuffling
         self.length = int(self.bounds[-1] - self.bounds[0])
@@ -53,7 +55,7 @@ class Lanes(Order):
     def picks(self, positions: Positions, lap: Lap) -> Picks:
         if not (self.shuffling and lap.shuffling):
             turns, lanes = np.divmod(positions, lap.ranks)
-            return self.bounds[0] + lap.tables(self._lane_starts)(lap.ranks, lap.ranks)[lanes] + turns
+            return self.bounds[0] + lap.tables(self._lane_starts)(lap.ranks, lap.ranks)[lanes] + turns  # type: ignore[no-any-return]
         size, seed, reshuffle, salt = self.shuffling
         period, shards = self.period(lap), min((size or 1) / self.shard_size, len(self.bounds) - 1)
         count = period * math.ceil(shards / period)

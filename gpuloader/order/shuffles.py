@@ -1,6 +1,7 @@
 """Which orders a shuffle() stage takes, on this input."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class Shuffling(NamedTuple):
             return Repeat(self._within_lanes(order.inner), order.count)
         if isinstance(order, Mix):
             return Mix(list(map(self._within_lanes, order.inputs)), order.starts, order.weights, order.salt)
-        if not order.shard_size:  # in a mix with a stream
+        if not order.shard_size and order.length != math.inf:  # in a mix with a stream
             return Shuffle(order, self.seed, self.reshuffle, self.salt)
         raise ValueError(
             "a stream is shuffled by dealing out its shards, which cannot follow repeat_each, nor a take, skip or "

@@ -1,9 +1,10 @@
 """The call that starts a pipeline from others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from gpuloader.batch.definition import Definition
 from gpuloader.core.checks import AUTOTUNE
 from gpuloader.order.base import Positions, Variation
 from gpuloader.order.listing import all_rows
@@ -30,14 +31,19 @@ def concat(*pipelines: Pipeline) -> Pipeline:
     if not pipelines:
         raise ValueError("concat() has no pipelines; pass some, as in gl.concat(first, second)")
     inputs = [_rows(pipeline, number) for number, pipeline in enumerate(pipelines, 1)]
+    return Pipeline(joined(pipelines, lambda: join(f"concat({', '.join(map(repr, pipelines))})", inputs)))
+
+
+def joined(pipelines: Sequence[Pipeline], join_sources: Callable[[], Source]) -> Definition:
+    """The start of a pipeline on the joined sources, with the targets that all have."""
     targets = pipelines[0]._definition.targets
     _refuse_mixed_targets(pipelines)
-    joined = start(source := join(f"concat({', '.join(map(repr, pipelines))})", inputs))
+    source = join_sources()
     if any(pipeline._definition.targets != targets for pipeline in pipelines):
         raise ValueError("concat's pipelines differ in their targets(); write gl.concat(a, b).targets(...)")
-    folders = {each.folder for each, _ in inputs}
+    folders = {pipeline._definition.source.folder for pipeline in pipelines}
     source.folder = folders.pop() if len(folders) == 1 else None
-    return Pipeline(replace(joined._definition, targets=targets))
+    return replace(start(source)._definition, targets=targets)
 
 
 def _refuse_mixed_targets(pipelines: Sequence[Pipeline]) -> None:

@@ -170,7 +170,9 @@ def _start(request: Request, given: Any, fields: Names, streaming: bool, counts:
 
     if checks.flag(f"{call}'s streaming", streaming):
         types, locations = _field_types(call, fields), name_shards(call, given, file_names, notes)
-        stream = stream_shards(description(len(locations), ", streaming=True"), request, locations, counts, types, notes)
+        stream = stream_shards(
+            description(len(locations), ", streaming=True"), request, locations, counts, types, notes
+        )
         return start_files(stream, request.options.classes, Lanes(stream.bounds))
     if counts is not None:
         raise ValueError(f"{call} got counts, which only a stream needs; pass streaming=True, or drop counts")
@@ -183,5 +185,5 @@ def _field_types(call: str, fields: Names) -> dict[str, type]:
     given = fields if isinstance(fields, Mapping) else {}
     for name, kind in given.items():
         if not any(kind == each for each in known):
-            raise ValueError(f"{call}'s field {name!r} has the type {kind!r:.80}; pass float, object or \"auto\"")
+            raise ValueError(f'{call}\'s field {name!r} has the type {kind!r:.80}; pass float, object or "auto"')
     return {name: chosen for name, kind in given.items() if (chosen := known[kind])}

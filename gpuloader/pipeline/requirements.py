@@ -26,6 +26,6 @@ def require_finite(definition: Definition, stage: str, advice: str = "", random_
 def require_indexed(definition: Definition, stage: str) -> None:
     if definition.order.shard_size:
         raise ValueError(
-            f"{stage} needs all samples beforehand, but a stream opens its shards only as it goes; drop streaming=True, "
-            "or choose samples by the list of shards or with take and skip, and weigh data sets with gl.mix"
+            f"{stage} needs all samples beforehand, but a stream opens its shards only as it goes; drop "
+            "streaming=True, or choose samples by the list of shards or with take and skip, and weigh them with gl.mix"
         )

@@ -20,7 +20,7 @@ from gpuloader.order.prescan import UNSHUFFLED
 from gpuloader.order.split import deal
 from gpuloader.order.subset import Subset
 from gpuloader.pipeline.labels import class_numbers, labels_at, paths_at, require_classes
-from gpuloader.pipeline.requirements import require_finite, require_unbatched
+from gpuloader.pipeline.requirements import require_finite, require_indexed, require_unbatched
 from gpuloader.sources.base import Source
 from gpuloader.sources.joined import Joined, JoinedFiles
 from gpuloader.sources.shards.table import ShardTable
@@ -67,6 +67,7 @@ def split(definition: Definition, fractions: Any, seed: int, stratify: bool) -> 
 
 def _listing(definition: Definition, stage: str) -> Listing:
     require_unbatched(definition, stage)
+    require_indexed(definition, stage)
     if (listed := listing(definition.order, stage)).repeated_by:
         raise ValueError(
             f"{stage} cannot follow {listed.repeated_by}, after which a sample may come more than once; "

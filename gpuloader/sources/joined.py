@@ -49,15 +49,24 @@ class Origins:
                 rows.append(chosen)
         return cls(list(numbers), np.concatenate(owners), np.concatenate(rows))
 
+    @property
+    def length(self) -> int:
+        return len(self.rows)
+
+    def locate(self, rows: Any) -> tuple[Any, Any]:
+        """The numbers of their sources, and their rows there."""
+        return self.owners[rows], self.rows[rows]
+
     def at(self, row: int) -> tuple[Any, int]:
-        return self.sources[self.owners[row]], int(self.rows[row])
+        owner, own = self.locate(row)
+        return self.sources[owner], int(own)
 
     def grouped(self, rows: Positions) -> Iterator[tuple[Any, Positions, Positions]]:
         """Each source that has some of these rows, their places among them, and its own rows."""
-        owners = self.owners[rows]
+        owners, own = self.locate(rows)
         order = np.argsort(owners, kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(rows) else ():
-            yield self.sources[owners[places[0]]], places, self.rows[rows[places]]
+            yield self.sources[owners[places[0]]], places, own[places]
 
     def gathered(self, rows: Positions, spec: Spec, values: Callable[[Any, Positions], Any]) -> NDArray[Any]:
         """One array of what `values` gives for each source and its own rows."""
@@ -74,7 +83,7 @@ class Joined(Source):
     """Of sources that hold no files."""
 
     def __init__(self, description: str, origins: Origins, spec: Tree | None) -> None:
-        self.description, self.origins, self.spec, self.length = description, origins, spec, len(origins.rows)
+        self.description, self.origins, self.spec, self.length = description, origins, spec, origins.length
         self.parallel = min((each.parallel for each in origins.sources if each.parallel != AUTOTUNE), default=AUTOTUNE)
 
     def element(self, row: int) -> Tree:
@@ -121,7 +130,7 @@ class JoinedFiles(FileTable):
         starts = np.concatenate([[0], np.flatnonzero(names == 0) + 1])
         columns: dict[str, Any] = {name: _Field(origins, name, spec) for name, spec in fields.items()}
         super().__init__(description, root, names, starts, labels, classes, columns, _notes(tables))
-        self.length = len(origins.rows)
+        self.length = origins.length
         self._first_names = np.cumsum([0, *(block.count(0) for block in blocks)])
 
     def read(self, row: int) -> bytes:
@@ -135,10 +144,10 @@ class JoinedFiles(FileTable):
         if None in kinds or len(kinds) > 1:
             return None
         records = len(rows) if True in kinds else 0
-        files = self._first_names[self.origins.owners[rows]]
+        files = self._first_names[self.origins.locate(rows)[0]]
         offsets, lengths = np.empty(records, np.int64), np.empty(records, np.int64)
         for places, spans in groups:
-            files[places] += spans.files
+            files[places] = np.where(spans.files < 0, spans.files, files[places] + spans.files)
             if records:
                 offsets[places], lengths[places] = spans.offsets, spans.lengths
 
@@ -181,7 +190,7 @@ class _Field:
 
     def __init__(self, origins: Origins, name: str, spec: Spec) -> None:
         self._origins, self._name, self._spec = origins, name, spec
-        self.shape, self.dtype = (len(origins.rows), *spec.shape), spec.dtype
+        self.shape, self.dtype = (origins.length, *spec.shape), spec.dtype
 
     def __getitem__(self, rows: Any) -> Any:
         values = self._origins.gathered(np.atleast_1d(rows), self._spec, lambda of, own: of.fields[self._name][own])

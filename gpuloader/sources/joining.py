@@ -16,6 +16,7 @@ from gpuloader.sources.fields import Labels, MultiHot
 from gpuloader.sources.joined import Joined, JoinedFiles, Origins
 from gpuloader.sources.joined_classes import Classes, joined_classes, joined_object_labels, new_numbers
 from gpuloader.sources.joined_targets import OBJECT_LABELS, JoinedAnnotated
+from gpuloader.sources.streams.mixed import MixedStreams
 from gpuloader.sources.table import FileTable
 
 _NUMBERS, _SEVERAL, _VECTORS = "one class for each image", "several classes for each image", "float labels"
@@ -27,12 +28,7 @@ def join(description: str, inputs: Sequence[tuple[Source, Positions]]) -> Source
     tables = [source for source in sources if isinstance(source, FileTable)]
     if not tables:
         return Joined(description, Origins.of(inputs), _spec(sources))
-    for source in sources:
-        if not isinstance(source, FileTable):
-            raise ValueError(
-                f"concat cannot join the image files of {tables[0].description} with the elements of "
-                f"{source.description}; pass only sources of files, or only arrays and sequences"
-            )
+    _require_files(sources, tables[0])
     _require_like_targets(tables)
     _require_like_labels(tables)
     fields, origins = _fields(tables), Origins.of(inputs)
@@ -47,6 +43,33 @@ def join(description: str, inputs: Sequence[tuple[Source, Positions]]) -> Source
     if any(isinstance(table, AnnotatedTable) for table in tables):
         return JoinedAnnotated(description, origins, labels, classes, fields, object_labels, categories)
     return JoinedFiles(description, origins, labels, classes, fields)
+
+
+def join_streams(description: str, sources: Sequence[Source]) -> Source:
+    """All rows of each source, of which some are streams."""
+    tables = [source for source in sources if isinstance(source, FileTable)]
+    _require_files(sources, first := tables[0])
+    _require_like_targets(tables)
+    for table in tables:
+        if (table.labels is None) != (first.labels is None):
+            _require_like_labels([first, table])
+        if tuple(table.classes or ()) != tuple(first.classes or ()):
+            raise ValueError(
+                f"concat keeps the labels of streams as they are, but {first.description} and {table.description} "
+                "have different classes; pass the same classes=[...] to all"
+            )
+    labels = [Spec(table.labels.shape[1:], table.labels.dtype) for table in tables if table.labels is not None]
+    label = _common("a label", tables, labels, False) if labels else None
+    return MixedStreams(description, tables, label, _fields(tables))
+
+
+def _require_files(sources: Sequence[Source], table: FileTable) -> None:
+    for source in sources:
+        if not isinstance(source, FileTable):
+            raise ValueError(
+                f"concat cannot join the image files of {table.description} with the elements of "
+                f"{source.description}; pass only sources of files, or only arrays and sequences"
+            )
 
 
 def _require_like_targets(tables: Sequence[FileTable]) -> None:

@@ -33,7 +33,7 @@ class Schema:
                 "them at once to number them; list them in classes=, or pass label=None and the label in fields="
             )
         specs = {} if table.labels is None else {"label": Spec(table.labels.shape[1:], table.labels.dtype)}
-        strings, good = {}, np.flatnonzero(~table.is_bad(np.arange(table.length)))
+        strings, good = dict[str, type](), np.flatnonzero(~table.is_bad(np.arange(table.length)))
         for name, column in table.fields.items():
             if types.get(name) is float:
                 specs[name] = Spec(column.shape[1:], np.dtype(np.float64))
@@ -42,7 +42,8 @@ class Schema:
             else:
                 specs[name] = Spec(column.shape[1:], column.dtype)
                 kinds = set(map(type, column[good])) - {type(None)}
-                strings |= {name: kind for kind in (str, bytes) if kinds == {kind}}
+                if kinds in ({str}, {bytes}):
+                    strings[name] = kinds.pop()
         return cls(specs, strings, table.classes, table.labels is not None)
 
     def fitted(self, table: ShardTable, index: Index, faults: dict[int, str]) -> dict[str, Any]:
@@ -73,11 +74,13 @@ def _advice(table: ShardTable, name: str, is_label: bool) -> str:
 def _numbers(column: Any, spec: Spec, faults: dict[int, str], what: str, advice: str) -> Any:
     if column.shape[1:] == spec.shape and np.can_cast(column.dtype, spec.dtype):
         return column
-    numbers = np.zeros((column.shape[0], *spec.shape), spec.dtype)
+    numbers = np.zeros((column.shape[0], *spec.shape), spec.dtype)  # type: ignore[type-var]
     for record, value in enumerate(column[np.arange(len(numbers))].tolist()):
         if not _store(numbers, record, value):
             wanted = f"{spec.dtype}{f' of shape {spec.shape}' if spec.shape else ''}"
-            faults.setdefault(record, f"{what} is {value!r:.60}, but the stream's first samples have {wanted}; {advice}")
+            faults.setdefault(
+                record, f"{what} is {value!r:.60}, but the stream's first samples have {wanted}; {advice}"
+            )
     return numbers
 
 
@@ -109,4 +112,4 @@ def _strings(column: Field, kind: type | None, faults: dict[int, str], name: str
 
 
 def _type_letters(column: Packed) -> NDArray[np.uint8]:
-    return column.data[(column.ends - column.lengths)[column.lengths > 0]]
+    return column.data[(column.ends - column.lengths)[column.lengths > 0]]  # type: ignore[no-any-return]

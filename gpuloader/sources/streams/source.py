@@ -1,6 +1,7 @@
 """A table of which only the shards' names and counts are known beforehand."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -45,7 +46,7 @@ class ShardStream(FileTable):
         numbers = self.shards_of(rows)
         order, within = np.argsort(numbers, kind="stable"), rows - self.bounds[numbers]
         edges = [0, *(np.flatnonzero(np.diff(numbers[order])) + 1).tolist(), len(rows)] if len(rows) else []
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in itertools.pairwise(edges):
             places = order[start:end]
             shard = self.openings.of(int(numbers[places[0]]), keep=True).result()
             yield shard, places, shard.records[within[places]]

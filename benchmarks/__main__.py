@@ -7,7 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import footprint
+from benchmarks import footprint, streams
 from benchmarks.annotations import annotations
 from benchmarks.chart import draw_chart
 from benchmarks.compare import Result, compare, compare_one_line, table
@@ -30,7 +30,7 @@ _TITLES = {
     "ssd-crop": "SSD recipe without the zoom out",
     "segmentation": "Semantic segmentation recipe",
 }
-_PARTS = (*_TITLES, "one-line", "containers", "lists", "annotations", "host", "startup", "memory")
+_PARTS = (*_TITLES, "one-line", "containers", "streams", "lists", "annotations", "host", "startup", "memory")
 
 
 def _machine(gpu: bool, threads: int) -> str:
@@ -94,6 +94,12 @@ def main() -> None:
         print(f"\nOne changed line in a PyTorch script\n\n{table(results, decimals=2)}", flush=True)
     if "containers" in options.parts:
         print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
+    if "streams" in options.parts:
+        results = streams.compare_streams(job, 2 * options.seconds, options.rounds)
+        print(f"\nShards from a server with 100 ms of latency\n\n{table(results, decimals=2)}", flush=True)
+        print(f"\nFirst batch of a billion samples. {streams.first_batch(job)}")
+        print(f"\nOrdering a step with shuffle(1_000_000) on 1,024 ranks: {streams.ordering()}")
+        print(f"\nShards in a global batch\n\n{streams.mixing()}", flush=True)
     if "lists" in options.parts:
         print(f"\nOpening a list\n\n{lists(options.rounds)}", flush=True)
     if "annotations" in options.parts:

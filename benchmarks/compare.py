@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -31,6 +32,12 @@ class Result(NamedTuple):
         return statistics.median(self.rates)
 
 
+class Entry(NamedTuple):
+    module: str
+    job: Job
+    setup: dict[str, Any] | None  # None if it cannot run here
+
+
 class PeerError(RuntimeError):
     pass
 
@@ -56,8 +63,9 @@ def run_worker(module: str, job: Job, setup: dict[str, Any] | None, seconds: flo
     request = {"peer": module, "job": dataclasses.asdict(job), "setup": setup, "seconds": seconds, "training": training}
     command = [sys.executable, "-m", "benchmarks.worker", json.dumps(request)]
     idle, host, device, began = _device_bytes() if job.gpu else 0, 0, 0, time.time()
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, stderr=log, text=True)
+    with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryDirectory() as scratch:
+        root, environment = Path(__file__).parents[1], os.environ | {"TMPDIR": scratch}
+        process = psutil.Popen(command, cwd=root, env=environment, stdout=subprocess.PIPE, stderr=log, text=True)
         while process.poll() is None:
             host, device = max(host, _host_bytes(process)), max(device, _device_bytes() - idle if job.gpu else 0)
             time.sleep(0.5)
@@ -71,7 +79,7 @@ def run_worker(module: str, job: Job, setup: dict[str, Any] | None, seconds: flo
     return answer | {"host": host, "device": device, "first_batch": answer["first_batch_at"] - began}
 
 
-def _fastest_setup(module: str, job: Job, seconds: float) -> dict[str, Any] | None:
+def fastest_setup(module: str, job: Job, seconds: float) -> dict[str, Any] | None:
     """None if the peer cannot run here at all."""
 
     def attempt(setup: dict[str, Any] | None) -> Any:
@@ -93,28 +101,25 @@ def compare(job: Job, seconds: float, rounds: int, training: bool = False) -> li
         for name, module in peers.installed(job.gpu, job.recipe).items()
         if not (training and "only" in name)
     }
-    setups = {name: _fastest_setup(module, job, seconds / 2) for name, module in modules.items()}
-    return _in_rounds(modules, setups, job, seconds, rounds, training)
+    entries = {name: Entry(module, job, fastest_setup(module, job, seconds / 2)) for name, module in modules.items()}
+    return in_rounds(entries, seconds, rounds, training)
 
 
 def compare_one_line(job: Job, seconds: float, rounds: int) -> list[Result]:
     """from_dataloader against the same pipeline written by hand, and against the DataLoader that it wraps."""
     ways = {"from_dataloader": "one line", "gpuloader by hand": "by hand", "The wrapped DataLoader": "as it is"}
-    setups = {name: {"way": way} for name, way in ways.items()}
-    return _in_rounds(dict.fromkeys(ways, "one_line"), setups, job, seconds, rounds, False)
+    return in_rounds({name: Entry("one_line", job, {"way": way}) for name, way in ways.items()}, seconds, rounds)
 
 
-def _in_rounds(
-    modules: dict[str, str], setups: dict[str, Any], job: Job, seconds: float, rounds: int, training: bool
-) -> list[Result]:
-    runs: dict[str, list[dict[str, float]]] = {name: [] for name, setup in setups.items() if setup is not None}
+def in_rounds(entries: dict[str, Entry], seconds: float, rounds: int, training: bool = False) -> list[Result]:
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name, each in entries.items() if each.setup is not None}
     for _ in range(rounds):
         for name, own in runs.items():
-            own.append(run_worker(modules[name], job, setups[name], seconds, training))
+            own.append(run_worker(*entries[name], seconds, training))
     return [
         Result(
             name,
-            setups[name] or {},
+            entries[name].setup or {},
             [run["rate"] for run in own],
             *(statistics.median(run[key] for run in own) for key in ("cpu", "host", "device", "first_batch")),
         )

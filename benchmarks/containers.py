@@ -27,7 +27,7 @@ _IMAGES, _SHARDS = 2000, 8
 Sample = tuple[bytes, int]
 
 
-def _write_tar(path: Path, samples: list[Sample]) -> None:
+def write_tar(path: Path, samples: list[Sample]) -> None:
     with tarfile.open(path, "w") as archive:
         for number, (image, label) in enumerate(samples):
             for extension, data in ("jpg", image), ("cls", b"%d" % label):
@@ -66,7 +66,7 @@ def _sources(job: Job, folder: Path) -> dict[str, gl.Pipeline]:
         (folder / "images" / str(label)).mkdir(parents=True, exist_ok=True)
         (folder / "images" / str(label) / f"{number}.jpg").write_bytes(image)
     for shard in range(_SHARDS):
-        _write_tar(folder / f"{shard}.tar", samples[shard::_SHARDS])
+        write_tar(folder / f"{shard}.tar", samples[shard::_SHARDS])
         _write_tfrecord(folder / f"{shard}.tfrecord", samples[shard::_SHARDS])
     os.sync()
     return {"folder": gl.image_folder(folder / "images"), "tar": gl.webdataset(folder), "TFRecord": gl.tfrecord(folder)}

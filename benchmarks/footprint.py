@@ -31,7 +31,7 @@ print(psutil.Process().memory_info().rss - before, peak - before)
 """
 
 
-def _numbers(code: str, *arguments: str, **environment: str) -> list[float]:
+def numbers(code: str, *arguments: str, **environment: str) -> list[float]:
     command, root = [sys.executable, "-c", code, *arguments], Path(__file__).parents[1]
     return list(map(float, subprocess.check_output(command, cwd=root, env=os.environ | environment).split()))
 
@@ -42,13 +42,13 @@ def first_batch(folder: str, device: str) -> str:
         for _ in range(4):
             began = time.time()
             seconds.append(
-                _numbers(_FIRST_BATCH, folder, device, NUMBA_CACHE_DIR=cache, CUPY_CACHE_DIR=cache)[0] - began
+                numbers(_FIRST_BATCH, folder, device, NUMBA_CACHE_DIR=cache, CUPY_CACHE_DIR=cache)[0] - began
             )
     return f"{sorted(seconds[1:])[1]:.2f} s with warm compile caches, {seconds[0]:.1f} s with cold ones, on {device}"
 
 
 def memory_over_epochs(folder: str, device: str) -> str:
-    sizes = [size / 1e6 for size in _numbers(_EPOCHS, folder, device)]
+    sizes = [size / 1e6 for size in numbers(_EPOCHS, folder, device)]
     spans = (f"{max(sizes[end - 10 : end]):.0f}" for end in range(10, 51, 10))
     return f"{', '.join(spans)} MB resident, the most in each ten of 50 epochs"
 
@@ -61,5 +61,5 @@ def memory_of_listing(classes: int = 1000, files: int = 1300) -> str:
             Path(root, name, f"{name}_0.JPEG").touch()
             for index in range(1, files):
                 os.link(f"{root}/{name}/{name}_0.JPEG", f"{root}/{name}/{name}_{10 * index}.JPEG")
-        kept, peak = (size / (classes * files) for size in _numbers(_LISTING, root))
+        kept, peak = (size / (classes * files) for size in numbers(_LISTING, root))
     return f"{kept:.0f} bytes a file for a folder of {classes * files:,} ({peak:.0f} at the peak of listing)"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 SIZE, EVAL_RESIZE = 224, 256
+SHARD_SAMPLES = 500
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The side of each dense recipe's images. "ssd-crop" is SSD without the zoom out, as in NVIDIA's implementation.
 DENSE_SIZES = {"ssd": 300, "ssd-crop": 300, "segmentation": 480}

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from benchmarks import compare, peers
+from benchmarks import compare, peers, streams
 from benchmarks.annotations import annotations
 from benchmarks.chart import draw_chart
 from benchmarks.dense import make_dense
@@ -50,3 +50,13 @@ def test_the_dense_recipes_run_in_every_loader(tmp_path, monkeypatch):
         peer, job = importlib.import_module(f"benchmarks.peers.{module}"), Job(str(tmp_path), True, False, 1, 2, recipe)
         require_shape(next(peer.batches(job, **peer.setups(job)[0])), job)
     assert annotations(1, sample / "annotations/instances_train2017.json", images=50).count("x) |") == 10
+
+
+@pytest.mark.exhaustive
+def test_streams_are_compared_with_webdataset(photo_folder, monkeypatch):
+    monkeypatch.setattr(streams, "fastest_setup", lambda *_: {"pillow": False, "workers": 1})
+    job = Job(str(photo_folder), True, False, 1, 2)
+    assert compare.table(streams.compare_streams(job, 0.01, 1)).count("x |") == 2
+    assert streams.first_batch(job, samples=20).count(" MB") == 3
+    assert streams.ordering(steps=1).count(" ms ") == 2
+    assert "| 1 | 12 | " in streams.mixing()

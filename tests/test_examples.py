@@ -1,5 +1,7 @@
 """Each example learns the demo's four classes, or the shapes that it draws itself."""
 
+import json
+import math
 import re
 import runpy
 
@@ -8,6 +10,7 @@ import pytest
 from gpuloader.cli.shapes import draw_data_set
 from support import ROOT
 from support.processes import python, torchrun
+from support.shards import write_tar
 from support.skips import public_data
 
 
@@ -41,6 +44,25 @@ def test_a_script_trains_with_and_without_the_line(images, flags, monkeypatch, c
     loader = runpy.run_path(str(ROOT / "examples" / "train_one_line.py"))["loader"]
     assert not flags or loader.stats()["images"] == 20 * 128
     assert float(capsys.readouterr().out.split("accuracy ")[-1]) > 0.5
+
+
+@pytest.mark.exhaustive
+def test_clip_learns_captions_from_a_stream_and_resumes(images, tmp_path):
+    from transformers import BertTokenizer
+
+    paths, words = sorted(images.glob("*/*")), ["a", "drawing", "of", "circle", "square", "star", "triangle"]
+    for shard in range(16):
+        samples = [(path, f"A drawing of a {path.parent.name}") for path in paths[8 * shard : 8 * shard + 8]]
+        write_tar(tmp_path / f"{shard}.tar", [{"__key__": p.stem, "jpg": p.read_bytes(), "txt": t} for p, t in samples])
+    (tmp_path / "sizes.json").write_text(json.dumps({f"{shard}.tar": 8 for shard in range(16)}))
+    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    BertTokenizer(vocabulary).save_pretrained(tmp_path / "tokenizer")
+    arguments = ROOT / "examples/train_clip.py", "*.tar", "--tokenizer", "tokenizer"
+    torchrun(2, *arguments, "--steps", 100, cwd=tmp_path)
+    output = torchrun(1, *arguments, cwd=tmp_path).stdout
+    assert "resuming after step 100" in output
+    # A guess among 32 has the loss ln 32, and since 8 of them have the same caption, the best has ln 8.
+    assert min(map(float, re.findall(r"loss (.*)", output))) < math.log(16)
 
 
 def losses_and_score(name, *arguments):

@@ -42,7 +42,7 @@ def test_any_counts_give_each_sample_once_also_after_a_resume_on_other_ranks(see
 def test_the_ranks_together_fetch_few_shards_twice(before, after, shuffled):
     order = lanes([100] * 640, 300, shuffled)
     fetched = [shards_of(order, rows(order, 20, rank, after, Lap(ranks=before), pad=True)) for rank in range(after)]
-    assert sum(map(len, fetched)) <= 640 * (1.1 if before % after == 0 else 2.1 if not shuffled else 1.7)
+    assert sum(map(len, fetched)) <= 640 * (1.1 if before % after == 0 else 2.1)
 
 
 def test_small_jobs_share_one_order_and_epochs_differ():

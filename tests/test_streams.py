@@ -176,6 +176,15 @@ def test_a_buffer_shuffle_is_the_same_however_it_is_read():
     assert values(generated.take(5000).batch(5000)) == [order[:5000]]
 
 
+@pytest.mark.parametrize(
+    ("size", "ranks", "skipped"), [(100, 30, 0), (5000, 30, 9000), (30_000, 10, 0), (29_000, 50, 0)]
+)
+def test_one_of_many_ranks_gets_its_part_of_a_buffer_shuffle(size, ranks, skipped):
+    order = shuffled(30_000, size)[skipped:]
+    own = values(gl.range(30_000).shuffle(size).skip(skipped).batch(20), rank=7, world_size=ranks)
+    assert np.array_equal(np.concatenate(own), order[7::ranks])
+
+
 def test_a_generator_is_run_once_an_epoch_and_held_only_in_the_buffer():
     runs, made = [], []
 

@@ -1,16 +1,25 @@
 """The disposable folder of indexes, unpacked shards and passed checks. All processes of a machine share it."""
 
 import contextlib
-import fcntl
-import functools
 import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+from gpuloader.core import file_locks
+from gpuloader.core.ledger import Ledger
+from gpuloader.core.machine_error import DISK_FULL, DiskFullError
+from gpuloader.core.shelf import Shelf, Write, fill, make_writable, reader, unless_full
+
+Result = TypeVar("Result")
 
 SIZE_VARIABLE, _DEFAULT_GB = "GPULOADER_CACHE_GB", "20"
+_REMEDY = "set GPULOADER_CACHE to a folder on another disk"
+_SPARE_BYTES = 1 << 20  # sizes are estimates, and seals and folders take room too
+
+_temporaries: list[tempfile.TemporaryDirectory[str]] = []
 
 
 def capacity() -> int:
@@ -24,72 +33,184 @@ def capacity() -> int:
 
 def folder(kind: str) -> Path:
     """Where the usual one cannot be written, one that lasts as long as this process."""
-    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gpuloader")
-    path = Path(os.path.expanduser(os.environ.get("GPULOADER_CACHE") or usual), kind)
-    with contextlib.suppress(OSError):
-        path.mkdir(parents=True, exist_ok=True)
-    if not os.access(path, os.W_OK):
-        (path := Path(_temporary().name, kind)).mkdir(parents=True, exist_ok=True)
+    if not make_writable(path := _usual() / kind):
+        make_writable(path := _temporary() / kind)
     return path
 
 
-@functools.cache
-def _temporary() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="gpuloader-")
+def places(kind: str, name: str) -> list[Path]:
+    """Where a stored file may lie. Another user's folder may be readable, though not writable."""
+    return [root / kind / name for root in _roots()]
 
 
-@contextlib.contextmanager
-def locked(name: str) -> Iterator[None]:
-    """Among threads and processes. It only saves double work, so a file system without locks does without."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            fcntl.flock(stack.enter_context(open(folder("locks") / name, "ab")), fcntl.LOCK_EX)
-        yield
+def store(kind: str, name: str, size: int, write: Write) -> None:
+    """Keep a small file, which is never evicted. It can be made again, so a failure is no error."""
+
+    def store_in(root: Path) -> None:
+        make_writable(partials := root / "partial")
+        with file_locks.partial_file(partials, 0) as (path, descriptor):
+            fill(descriptor, write)
+            make_writable(root / kind)
+            os.replace(path, root / kind / name)
+
+    with contextlib.suppress(OSError):
+        with unless_full():
+            return with_room(lambda: store_in(_usual()), size)
+        store_in(_temporary())
+
+
+def locked(name: str) -> contextlib.AbstractContextManager[None]:
+    """Among threads and processes. The wait ends when `waiting.check` raises."""
+    return file_locks.locked(lambda: folder("locks"), name)
 
 
 def open_shard(key: str, size: int, write: Callable[[BinaryIO], None]) -> BinaryIO:
-    """The file of about `size` bytes that `write` makes. It stays readable while open, even if it is evicted."""
-    path = folder("shards") / key
-    if file := _reopen(path):
+    """The file of about `size` bytes that `write` makes. It stays readable while open, even if it is evicted.
+
+    After a full disk, `write` is called again with an empty file.
+    """
+    if file := find_shard(key):
         return file
-    with locked(f"shard-{key[:2]}"):
-        return _reopen(path) or _create(path, size, write)
+    # Nobody gains by waiting for a file that will not be kept.
+    with locked(f"shard-{key}") if size <= capacity() else contextlib.nullcontext():
+        return find_shard(key) or with_room(lambda: make_shard(key, size, write), size)
 
 
-def _reopen(path: Path) -> BinaryIO | None:
-    try:
-        with contextlib.suppress(PermissionError):  # another user's
-            os.utime(path)
-        return path.open("rb", buffering=0)
-    except FileNotFoundError:
-        return None
+def find_shard(key: str) -> BinaryIO | None:
+    for root in _roots():
+        if file := _shelf(root).find(key):
+            with contextlib.suppress(OSError):  # another user's
+                os.utime(file.fileno())
+            return file
+    return None
 
 
-def _create(path: Path, size: int, write: Callable[[BinaryIO], None]) -> BinaryIO:
-    with contextlib.ExitStack() as on_failure:
-        with locked("eviction"):
-            _evict(path.parent, capacity() - size)
-            descriptor, partial = tempfile.mkstemp(".partial", dir=path.parent)
-            on_failure.callback(Path(partial).unlink, missing_ok=True)
-            file = on_failure.enter_context(open(descriptor, "r+b"))
-            file.truncate(size)  # so that other writers count it
+def make_shard(key: str, size: int, write: Write) -> BinaryIO:
+    """In place of any that is there. It takes no lock for the key, and does not try again on a full disk."""
+    if size <= (limit := capacity()):
+        for root in _usual, _temporary:
+            if file := _make_on(_shelf(root()), key, size, write, limit):
+                return file
+    with scratch_file() as scratch:
+        fill(scratch.fileno(), write)
+        return reader(scratch.fileno())
+
+
+def scratch_file() -> BinaryIO:
+    """A file without a name on the cache's disk. It does not count towards the capacity."""
+
+    def create() -> BinaryIO:
+        for _ in range(file_locks.ATTEMPTS):
+            with unless_full():
+                return tempfile.TemporaryFile(dir=folder("partial"))
+        return tempfile.TemporaryFile()
+
+    return with_room(create, 0)
+
+
+def with_room(action: Callable[[], Result], size: int, target: Path | None = None, remedy: str = _REMEDY) -> Result:
+    """Try an action that writes about `size` bytes. While the disk is full, evict some files, and then all.
+
+    It writes to the cache, or else to the folder `target`.
+    """
+    shares = [2 * size + _SPARE_BYTES, None]
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno not in DISK_FULL or isinstance(error, DiskFullError):
+                raise
+            root = _usual() if _shelf(_usual()).is_writable() else _roots()[-1]
+            if not shares:
+                raise DiskFullError(
+                    error.errno,
+                    f"{os.strerror(error.errno)} while writing to the cache in {target or root}, which has nothing "
+                    f"left to evict; free some disk space, or {remedy}",
+                ) from error
+        share = shares.pop(0)
+        with contextlib.suppress(OSError):
+            file_locks.sweep(root / "partial")
+            if target is None or target.stat().st_dev == root.stat().st_dev:
+                with _ledger(_shelf(root)) as ledger:
+                    ledger.shrink(0 if share is None else ledger.total - share)
+
+
+def _make_on(shelf: Shelf, key: str, size: int, write: Write, limit: int) -> BinaryIO | None:
+    def make_room_and_write(file: BinaryIO) -> None:
+        with contextlib.suppress(OSError), _ledger(shelf) as ledger:
+            promised = file_locks.promised_sizes(shelf.partials)
+            ledger.shrink(min(limit - sum(promised.values()), ledger.total + _free_bytes(shelf, promised)))
         write(file)
-        file.truncate()
-        file.flush()
-        with contextlib.suppress(FileNotFoundError):  # evicted already
-            os.replace(partial, path)
-        on_failure.pop_all()
-        return file
+
+    def keep(partial: Path, descriptor: int) -> None:
+        if (length := os.fstat(descriptor).st_size) <= limit:
+            with _ledger(shelf) as ledger:
+                ledger.shrink(limit - length, also_in_use=True)
+                ledger.add(key, partial, descriptor)
+
+    if not shelf.is_writable():
+        return None
+    if os.path.lexists(shelf.files / key):
+        try:
+            with _ledger(shelf) as ledger:
+                ledger.remove(key)
+        except OSError as error:
+            if isinstance(error, PermissionError):  # another user's, in a folder like /tmp
+                return None
+    return shelf.make(size, make_room_and_write, keep)
 
 
-def _evict(shards: Path, room: int) -> None:
-    """Keep the most recently used files that fit."""
-    files = []
-    for path in shards.iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            status = path.stat()
-            files.append((status.st_mtime_ns, status.st_size, path))
-    for _, size, path in sorted(files, reverse=True):
-        room -= size
-        if room < 0:
-            path.unlink(missing_ok=True)
+def _free_bytes(shelf: Shelf, promised: dict[str, int]) -> int:
+    """Once the partial files are complete. Evicting now spares a long download that would fail at its end."""
+    disk = os.statvfs(shelf.files)
+    if not disk.f_blocks:  # it does not tell
+        return 0
+    if (free := disk.f_bavail * disk.f_frsize - sum(promised.values())) < 0:
+        for name, size in promised.items():
+            with contextlib.suppress(OSError):
+                free += min(size, (shelf.partials / name).stat().st_size)
+    return free
+
+
+@contextlib.contextmanager
+def _ledger(shelf: Shelf) -> Iterator[Ledger]:
+    evicted: list[Path] = []
+    try:
+        with locked("ledger"), _ledger_file(shelf.files.parent) as file:
+            yield (ledger := Ledger(shelf, file, evicted))
+            ledger.save()
+    finally:
+        for path in evicted:
+            with contextlib.suppress(OSError):
+                path.unlink()
+    if ledger.counted:
+        file_locks.sweep(shelf.partials)
+        file_locks.sweep(shelf.files.parent / "locks")
+
+
+def _ledger_file(root: Path) -> BinaryIO:
+    """A user who cannot write the shared one keeps another, since a ledger notices what others change."""
+    for name in "ledger", f"ledger-{os.geteuid()}":
+        with contextlib.suppress(OSError):
+            return open(os.open(root / name, os.O_RDWR | os.O_CREAT, 0o666), "rb")
+    return open(os.devnull, "rb")  # so the files are counted
+
+
+def _shelf(root: Path) -> Shelf:
+    return Shelf(root / "shards", root / "seals", root / "partial")
+
+
+def _roots() -> list[Path]:
+    return [_usual(), *(Path(each.name) for each in _temporaries[:1])]
+
+
+def _usual() -> Path:
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gpuloader")
+    return Path(os.path.expanduser(os.environ.get("GPULOADER_CACHE") or usual))
+
+
+def _temporary() -> Path:
+    if not _temporaries:  # of several threads' folders, the first counts
+        _temporaries.append(tempfile.TemporaryDirectory(prefix="gpuloader-", ignore_cleanup_errors=True))
+    (path := Path(_temporaries[0].name)).mkdir(0o700, exist_ok=True)
+    return path

@@ -1,8 +1,8 @@
 """Holds a GPU to the CPU's bytes, on generated images."""
 
-import contextlib
 import io
 import itertools
+import os
 from typing import Any
 
 import numpy as np
@@ -87,15 +87,15 @@ def require_right_pixels(gpu: int) -> None:
 
     if gpu in _trusted:
         return
-    passed = cache.folder("checked") / digest(toolchain(gpu))
-    if not (passed.exists() or agrees_with_pillow(gpu)):
+    passed = any(map(os.path.exists, cache.places("checked", name := digest(toolchain(gpu)))))
+    if not (passed or agrees_with_pillow(gpu)):
         raise RuntimeError(
             f"GPU {gpu} decodes test images to other bytes than Pillow's, so gpuloader will not use it; "
             "run `gpuloader doctor`, or pass device='cpu'"
         )
     _trusted.add(gpu)
-    with contextlib.suppress(OSError):
-        passed.touch()
+    if not passed:
+        cache.store("checked", name, 0, lambda _: None)
 
 
 def agrees_with_pillow(gpu: int | None) -> bool:

@@ -3,37 +3,43 @@
 They lie in the folder that fsspec would use. fsspec's own copies can be read while half written, and go stale unseen.
 """
 
-import contextlib
 import functools
+import io
 import os
-import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpuloader.core import cache
 from gpuloader.core.digest import digest
+from gpuloader.core.shelf import Shelf
+
+_REMEDY = "set fsspec's cache_storage to a folder on another disk"
 
 
 def open_copy(caches: str, identity: object, download: Callable[[BinaryIO], None]) -> BinaryIO:
     settings, key = _settings(caches.partition(":")[0]), digest(repr(identity))
-    path = os.path.join(settings.storage[-1], key)
-    if not _is_fresh(path, settings.expiry):
-        with cache.locked(f"copy-{key[:2]}"):
-            if not _is_fresh(path, settings.expiry):
-                os.makedirs(settings.storage[-1], exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=settings.storage[-1]) as folder:
-                    with open(partial := os.path.join(folder, key), "wb") as file:
-                        download(file)
-                    os.replace(partial, path)
-    return open(path, "rb")
+    folder = Path(settings.storage[-1])
+    shelf = Shelf(folder, folder / ".gpuloader" / "seals", folder / ".gpuloader" / "partial")
+
+    def make() -> BinaryIO | None:
+        return shelf.make(0, download, functools.partial(shelf.put, key)) if shelf.is_writable() else None
+
+    if not (file := _fresh(shelf, key, settings.expiry)):
+        with cache.locked(f"copy-{key}"):
+            file = _fresh(shelf, key, settings.expiry) or cache.with_room(make, 0, folder, _REMEDY)
+    if not file:  # the folder cannot be written
+        period = time.time() // settings.expiry if settings.expiry else 0
+        file = cache.open_shard(digest("copy", key, str(period)), 0, download)
+    return io.BufferedReader(file)  # type: ignore[type-var]
 
 
-def _is_fresh(path: str, seconds: float) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        age = time.time() - os.path.getmtime(path)
-        return not seconds or age < seconds
-    return False
+def _fresh(shelf: Shelf, key: str, seconds: float) -> BinaryIO | None:
+    if (file := shelf.find(key)) and seconds and time.time() - os.fstat(file.fileno()).st_mtime >= seconds:
+        file.close()
+        return None
+    return file
 
 
 @functools.cache

@@ -5,11 +5,15 @@ import errno
 import os
 from collections.abc import Iterator
 
+from gpuloader.core.machine_error import DISK_FULL, DiskFullError, MachineError
+
+__all__ = ["MachineError"]
+
 _SHORTAGES = {
     errno.EMFILE: "raise the limit with ulimit -n, close files that the program leaks, or lower prefetch",
     errno.ENFILE: "close other programs, or raise the system's limit on open files (fs.file-max)",
     **dict.fromkeys((errno.ENOMEM, errno.ENOBUFS), "free some memory, or lower the batch size or prefetch"),
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "free some disk space, or set GPULOADER_CACHE to another disk"),
+    **dict.fromkeys(DISK_FULL, "free some disk space, or set GPULOADER_CACHE to another disk"),
 }
 _LOST_MOUNT = (
     *(errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.ENODEV, errno.EAGAIN, errno.ESHUTDOWN),
@@ -17,10 +21,6 @@ _LOST_MOUNT = (
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH),
 )
 _ADVICE = _SHORTAGES | dict.fromkeys(_LOST_MOUNT, "check the mount and its server")
-
-
-class MachineError(OSError):
-    """It says nothing about the file, so it ends the run."""
 
 
 def raise_if_machine(number: int | None, location: str) -> None:
@@ -34,6 +34,8 @@ def raise_if_shortage(error: BaseException | None, location: str) -> None:
     seen = []
     while error is not None and error not in seen:
         seen.append(error)
+        if isinstance(error, DiskFullError):  # it names the folder
+            raise error
         if isinstance(error, OSError) and error.errno in _SHORTAGES:
             raise_if_machine(error.errno, location)
         error = error.__cause__ or error.__context__

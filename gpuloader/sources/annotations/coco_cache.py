@@ -8,10 +8,8 @@ import functools
 import json
 import math
 import mmap
-import os
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -37,22 +35,21 @@ def cached(file: Stored, options: object, parse: Callable[[], Contents]) -> Cont
     if file.size < _SMALLEST:
         return parse()
     key = digest(repr(("coco", _VERSION, tuple(probed(file)), options)))
-    path = cache.folder("shards") / key  # there it is evicted once it is no longer used
-    if found := _load(path):
+    if found := _load(key):
         return found
     outwait_tick(file)
-    with cache.locked(f"coco-{key[:2]}"):  # ranks that start together parse it once
-        return _load(path) or _save(path, parse())
+    with cache.locked(f"coco-{key}"):  # ranks that start together parse it once
+        return _load(key) or _save(key, parse())
 
 
-def _save(path: Path, contents: Contents) -> Contents:
+def _save(key: str, contents: Contents) -> Contents:
+    """Among the shards, so that it is evicted once it is no longer used."""
+    if found := _load(key):  # without locks, another machine may have written it, and be using it
+        return found
     size = sum(array.nbytes for array in contents.arrays.values())
     with contextlib.suppress(OSError):  # a full disk only costs another parse
-        if found := _load(path):  # without locks, another machine may have written it, and be using it
-            return found
-        path.unlink(missing_ok=True)
-        cache.open_shard(path.name, size, functools.partial(_write, contents)).close()
-    return _load(path) or contents
+        cache.make_shard(key, size, functools.partial(_write, contents)).close()
+    return _load(key) or contents
 
 
 def _write(contents: Contents, file: BinaryIO) -> None:
@@ -65,10 +62,12 @@ def _write(contents: Contents, file: BinaryIO) -> None:
     file.write(checksum.to_bytes(4, "little"))
 
 
-def _load(path: Path) -> Contents | None:
+def _load(key: str) -> Contents | None:
     """Damaged polygons could crash pycocotools, so all is checked, but not through the map, which would keep it."""
+    if not (file := cache.find_shard(key)):
+        return None
     try:
-        with path.open("rb") as file:
+        with file:
             checksum = 0
             while block := file.read(_BLOCK):
                 checksum = zlib.crc32(block, checksum)
@@ -77,8 +76,6 @@ def _load(path: Path) -> Contents | None:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError:
         return None
-    with contextlib.suppress(OSError):
-        os.utime(path)
     (layout, facts), place, arrays = json.loads(mapped.readline()), mapped.tell(), {}
     for name, dtype, shape in layout:
         place += -place % _ALIGNMENT

@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
+import io
 import json
 import os
 import sys
-import tempfile
 import time
 import zipfile
 import zlib
@@ -31,6 +31,7 @@ from gpuloader.sources.shards.format import Contents, Format, MissingFieldError,
 _VERSION = 3
 _SHARDS_AT_ONCE = 8
 _PROBE_BYTES = 1 << 14
+_MEMBER_COUNT = slice(-12, -10)  # in the record that ends a zip
 _TICK, _COARSE_TICK = 0.02, 2.0  # of file systems' clocks, in seconds
 
 
@@ -78,13 +79,12 @@ def index_shards(kind: Format, shards: Sequence[Stored]) -> list[tuple[Stored, I
 
 def index_shard(kind: Format, shard: Stored, on_scan: Callable[[], None] = lambda: None) -> Index:
     key = cache_key(shard, kind)
-    path = cache.folder("indexes") / f"{key}.npz"
-    if found := _load(path):
+    if found := _load(name := f"{key}.npz"):
         return found
     on_scan()
     outwait_tick(shard)
-    with cache.locked(f"index-{key[:2]}"):  # ranks that start together scan it once
-        return _load(path) or _save(path, index_of(kind, kind.scan(shard)))
+    with cache.locked(f"index-{key}"):  # ranks that start together scan it once
+        return _load(name) or _save(name, index_of(kind, kind.scan(shard)))
 
 
 def outwait_tick(shard: Stored) -> None:
@@ -148,7 +148,7 @@ def _missing(records: list[Record], good: list[Record]) -> tuple[str, Sequence[s
     return usual[0][0] if usual else None
 
 
-def _save(path: Path, index: Index) -> Index:
+def _save(file_name: str, index: Index) -> Index:
     arrays: dict[str, Any] = {name: getattr(index, name) for name in ("spans", "parts", "good", "marks")}
     arrays["notes"] = json.dumps([len(index.columns), index.classes, index.missing, dataclasses.asdict(index.notes)])
     fields: list[tuple[object, Field]] = [("keys", index.keys), ("faults", index.faults), *enumerate(index.columns)]
@@ -156,23 +156,37 @@ def _save(path: Path, index: Index) -> Index:
         arrays[f"{name}"] = field.data if isinstance(field, Packed) else field
         if isinstance(field, Packed):
             arrays[f"{name} lengths"] = field.lengths
-    # A full disk only costs another scan.
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        np.savez(partial := Path(folder, path.name), **arrays)
-        os.replace(partial, path)
+    size = sum(np.asarray(array).nbytes for array in arrays.values())
+    cache.store("indexes", file_name, size, lambda file: np.savez(file, **arrays))
     return index
 
 
-def _load(path: Path) -> Index | None:
+def _load(file_name: str) -> Index | None:
+    for path in cache.places("indexes", file_name):
+        try:
+            return _index_from(_arrays(path))
+        except MemoryError:
+            raise
+        except Exception:  # zipfile has no one error for damage
+            continue
+    return None
+
+
+def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """np.load parses a member before its CRC is checked, and overlooks members that damage has hidden."""
+    with zipfile.ZipFile(io.BytesIO(data := path.read_bytes())) as archive:
+        members = archive.infolist()
+        if min(len(members), 0xFFFF) != int.from_bytes(data[_MEMBER_COUNT], "little"):
+            raise zipfile.BadZipFile
+        return {each.filename.removesuffix(".npy"): np.load(io.BytesIO(archive.read(each))) for each in members}
+
+
+def _index_from(saved: dict[str, NDArray[Any]]) -> Index:
     def field(name: object) -> Any:
         values, lengths = saved[f"{name}"], saved.get(f"{name} lengths")
         return values if lengths is None else Packed.split(values, lengths)
 
-    try:
-        with path.open("rb") as file, np.load(file) as saved:
-            count, classes, missing, notes = json.loads(saved["notes"].item())
-            spans, parts, good, marks, keys, faults = map(field, Index._fields[:6])
-            columns = list(map(field, range(count)))
-            return Index(spans, parts, good, marks, keys, faults, columns, classes, missing, Notes(**notes))
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        return None
+    count, classes, missing, notes = json.loads(saved["notes"].item())
+    spans, parts, good, marks, keys, faults = map(field, Index._fields[:6])
+    columns = list(map(field, range(count)))
+    return Index(spans, parts, good, marks, keys, faults, columns, classes, missing, Notes(**notes))

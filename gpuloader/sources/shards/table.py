@@ -1,7 +1,11 @@
 """The records of all shards as one table."""
 
+import contextlib
+import errno
 import functools
 import os
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -91,15 +95,23 @@ class ShardTable(FileTable):
 
         def read_in_place(place: int) -> None:
             offset, length = int(self.offsets[rows[place]]), int(self.lengths[rows[place]])
-            images[place] = self.watch.read(shards[place], offset, length, doubtful)
+            with _bad_if_deleted(place):
+                images[place] = self.watch.read(shards[place], offset, length, doubtful)
 
         def read_unpacked(part: int) -> None:
-            with self._unpacked(part) as file:
-                for place in np.flatnonzero(parts == part).tolist():
-                    if isinstance(image := self._image(file, part, int(rows[place]), place), str):
-                        paths[place] = remote.absolute(image, remote.parent(self.shards[shards[place]].location))
-                    else:
-                        images[place] = image
+            places = np.flatnonzero(parts == part).tolist()
+            with _bad_if_deleted(places[0]):
+                with self._unpacked(part) as file, contextlib.suppress(UnusableImageError, struct.error):
+                    return read_from(file, part, places)
+                with self._unpacked(part) as file:  # if the cache's file was cut while open, this makes it anew
+                    return read_from(file, part, places)
+
+        def read_from(file: BinaryIO, part: int, places: list[int]) -> None:
+            for place in places:
+                if isinstance(image := self._image(file, part, int(rows[place]), place), str):
+                    paths[place] = remote.absolute(image, remote.parent(self.shards[shards[place]].location))
+                else:
+                    images[place] = image
 
         def read_path(place: int) -> None:
             try:
@@ -146,3 +158,12 @@ class ShardTable(FileTable):
         if len(image := os.pread(file.fileno(), span[1], span[0])) < span[1]:
             raise UnusableImageError(place, CUT_SHORT)
         return image
+
+
+@contextlib.contextmanager
+def _bad_if_deleted(place: int) -> Iterator[None]:
+    """The cache never misses a file of its own, so it is the shard."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise UnusableImageError(place, os.strerror(errno.ENOENT)) from None

@@ -1,0 +1,98 @@
+"""A folder of files that appear whole or not at all, and that are trusted only while they are whole.
+
+Each has a seal in another folder, which tells its length and a checksum of its two ends. That notices what a power loss
+leaves, without a wait for the disk at each write or a read of the whole file at each use.
+"""
+
+import contextlib
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from gpuloader.core import file_locks
+from gpuloader.core.machine_error import DISK_FULL
+
+Write = Callable[[BinaryIO], object]
+
+_END_BYTES = 4096
+
+
+class Shelf(NamedTuple):
+    files: Path
+    seals: Path
+    partials: Path
+
+    def find(self, name: str) -> BinaryIO | None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(open(self.files / name, "rb", buffering=0))
+            file_locks.mark_in_use(file.fileno())
+            if (self.seals / name).read_bytes() == _seal(file.fileno()):
+                on_failure.pop_all()
+                return file
+        return None
+
+    def is_writable(self) -> bool:
+        return all(map(make_writable, self))
+
+    def make(self, size: int, write: Write, keep: Callable[[Path, int], None]) -> BinaryIO | None:
+        """`keep` gets the written file's path and descriptor. None if no file can be begun here."""
+        with contextlib.ExitStack() as stack:
+            for _ in range(file_locks.ATTEMPTS):
+                with unless_full():
+                    make_writable(self.partials)
+                    path, descriptor = stack.enter_context(file_locks.partial_file(self.partials, size))
+                    break
+            else:
+                return None
+            fill(descriptor, write)
+            with contextlib.suppress(OSError):  # the file serves this once, also if its folder is gone
+                keep(path, descriptor)
+            return reader(descriptor)
+
+    def put(self, name: str, partial: Path, descriptor: int) -> None:
+        seal = self.seals / name
+        seal.unlink(missing_ok=True)  # it may be another user's
+        try:
+            seal.write_bytes(_seal(descriptor))
+            os.replace(partial, self.files / name)
+        except OSError:
+            seal.unlink(missing_ok=True)
+            raise
+
+
+def make_writable(folder: Path) -> bool:
+    """Make the folder if it is missing, and tell whether this user can work in it."""
+    for _ in range(file_locks.ATTEMPTS):
+        if os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            return True
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+    return False
+
+
+def fill(descriptor: int, write: Write) -> None:
+    with open(descriptor, "r+b", closefd=False) as file:
+        write(file)
+
+
+def reader(descriptor: int) -> BinaryIO:
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return open(os.dup(descriptor), "rb", buffering=0)
+
+
+@contextlib.contextmanager
+def unless_full() -> Iterator[None]:
+    """Suppresses any OSError but a full disk's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FULL:
+            raise
+
+
+def _seal(descriptor: int) -> bytes:
+    length = os.fstat(descriptor).st_size
+    ends = b"".join(os.pread(descriptor, _END_BYTES, start) for start in (0, max(length - _END_BYTES, 0)))
+    return b"%d %d\n" % (length, zlib.crc32(ends))

@@ -73,6 +73,29 @@ def test_only_other_content_is_a_change(tmp_path, kind):
     assert_noticed(pipeline)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_deleted_shard_s_records_are_bad_samples(tmp_path, kind, scheme):
+    write(path := tmp_path / f"a.{kind}", kind, (1, 2))
+    write(tmp_path / f"b.{kind}", kind, (3, 3, 3))
+    pipeline = source(kind, f"{scheme}{tmp_path}/*.{kind}")
+    path.unlink()
+    assert labels(pipeline) == [3] * 5
+    with pytest.raises(gl.SampleError, match=rf"a\.{kind}, record 0.*No such file"):
+        load(cropped(pipeline).batch(5), "cpu")
+
+
+@pytest.mark.parametrize("kind", ["tar", "tgz", "parquet"])
+def test_a_shard_whose_folder_became_a_file(tmp_path, kind):
+    (folder := tmp_path / "folder").mkdir()
+    write(folder / f"a.{kind}", kind, (1, 2))
+    pipeline = source(kind, folder)
+    folder.rename(tmp_path / "moved")
+    folder.touch()
+    with pytest.raises(gl.SampleError, match="Not a directory"):
+        load(cropped(pipeline).batch(2), "cpu")
+
+
 def test_a_store_without_versions(monkeypatch):
     monkeypatch.setattr("gpuloader.sources.stored._TIME_KEYS", ())
     store, url = fsspec.filesystem("memory"), "memory://changing/a.tar"

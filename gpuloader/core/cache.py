@@ -1,25 +1,27 @@
 """The disposable folder of indexes, unpacked shards and passed checks. All processes of a machine share it."""
 
 import contextlib
+import io
 import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
-from gpuloader.core import file_locks
+from gpuloader.core import cache_folders, file_locks
 from gpuloader.core.ledger import Ledger
-from gpuloader.core.machine_error import DISK_FULL, DiskFullError
-from gpuloader.core.shelf import Shelf, Write, fill, make_writable, reader, unless_full
+from gpuloader.core.machine_error import DISK_FULL, DiskFullError, unless_shortage
+from gpuloader.core.once import Once
+from gpuloader.core.shelf import Shelf, Target, Write, fill, make_writable
 
 Result = TypeVar("Result")
 
 SIZE_VARIABLE, _DEFAULT_GB = "GPULOADER_CACHE_GB", "20"
-_REMEDY = "set GPULOADER_CACHE to a folder on another disk"
+_REMEDY = f"set {cache_folders.VARIABLE} to a folder on a disk that has room for {SIZE_VARIABLE} gigabytes"
 _SPARE_BYTES = 1 << 20  # sizes are estimates, and seals and folders take room too
 
-_temporaries: list[tempfile.TemporaryDirectory[str]] = []
+_once = Once()
 
 
 def capacity() -> int:
@@ -33,14 +35,14 @@ def capacity() -> int:
 
 def folder(kind: str) -> Path:
     """Where the usual one cannot be written, one that lasts as long as this process."""
-    if not make_writable(path := _usual() / kind):
-        make_writable(path := _temporary() / kind)
+    if not make_writable(path := cache_folders.usual() / kind):
+        make_writable(path := cache_folders.temporary() / kind)
     return path
 
 
 def places(kind: str, name: str) -> list[Path]:
     """Where a stored file may lie. Another user's folder may be readable, though not writable."""
-    return [root / kind / name for root in _roots()]
+    return [root / kind / name for root in cache_folders.in_use()]
 
 
 def store(kind: str, name: str, size: int, write: Write) -> None:
@@ -49,14 +51,14 @@ def store(kind: str, name: str, size: int, write: Write) -> None:
     def store_in(root: Path) -> None:
         make_writable(partials := root / "partial")
         with file_locks.partial_file(partials, 0) as (path, descriptor):
-            fill(descriptor, write)
+            fill(descriptor, root, write)
             make_writable(root / kind)
             os.replace(path, root / kind / name)
 
     with contextlib.suppress(OSError):
-        with unless_full():
-            return with_room(lambda: store_in(_usual()), size)
-        store_in(_temporary())
+        with unless_shortage():
+            return with_room(lambda: store_in(cache_folders.usual()), size)
+        store_in(cache_folders.temporary())
 
 
 def locked(name: str) -> contextlib.AbstractContextManager[None]:
@@ -67,17 +69,17 @@ def locked(name: str) -> contextlib.AbstractContextManager[None]:
 def open_shard(key: str, size: int, write: Callable[[BinaryIO], None]) -> BinaryIO:
     """The file of about `size` bytes that `write` makes. It stays readable while open, even if it is evicted.
 
-    After a full disk, `write` is called again with an empty file.
+    After a full disk, `write` is called again with an empty file. One that is larger than the capacity is kept until
+    the next is added.
     """
     if file := find_shard(key):
         return file
-    # Nobody gains by waiting for a file that will not be kept.
-    with locked(f"shard-{key}") if size <= capacity() else contextlib.nullcontext():
+    with locked(f"shard-{key}"):
         return find_shard(key) or with_room(lambda: make_shard(key, size, write), size)
 
 
 def find_shard(key: str) -> BinaryIO | None:
-    for root in _roots():
+    for root in cache_folders.in_use():
         if file := _shelf(root).find(key):
             with contextlib.suppress(OSError):  # another user's
                 os.utime(file.fileno())
@@ -87,13 +89,16 @@ def find_shard(key: str) -> BinaryIO | None:
 
 def make_shard(key: str, size: int, write: Write) -> BinaryIO:
     """In place of any that is there. It takes no lock for the key, and does not try again on a full disk."""
-    if size <= (limit := capacity()):
-        for root in _usual, _temporary:
-            if file := _make_on(_shelf(root()), key, size, write, limit):
-                return file
-    with scratch_file() as scratch:
-        fill(scratch.fileno(), write)
-        return reader(scratch.fileno())
+    if file := _make_on(_shelf(usual := cache_folders.usual()), key, size, write):
+        return file
+    if not (file := _make_on(_shelf(temporary := cache_folders.temporary()), key, size, write)):
+        raise cache_folders.none_is_writable()
+    _once.warn(
+        str(usual),
+        f"the cache in {usual} cannot be written, so each process keeps its own shards in {temporary.parent} "
+        f"until it ends; set {cache_folders.VARIABLE} to a folder that you can write",
+    )
+    return file
 
 
 def scratch_file() -> BinaryIO:
@@ -101,11 +106,17 @@ def scratch_file() -> BinaryIO:
 
     def create() -> BinaryIO:
         for _ in range(file_locks.ATTEMPTS):
-            with unless_full():
-                return tempfile.TemporaryFile(dir=folder("partial"))
-        return tempfile.TemporaryFile()
+            with unless_shortage(), tempfile.TemporaryFile(dir=(place := folder("partial"))) as file:
+                return io.BufferedRandom(_Scratch(os.dup(file.fileno()), place.parent, closefd=True))
+        raise cache_folders.none_is_writable()
 
     return with_room(create, 0)
+
+
+class _Scratch(Target):
+    def write(self, data: Any, /) -> int:
+        """A write that fails has written nothing, so it can be tried again."""
+        return with_room(lambda: Target.write(self, data), len(data))
 
 
 def with_room(action: Callable[[], Result], size: int, target: Path | None = None, remedy: str = _REMEDY) -> Result:
@@ -120,7 +131,8 @@ def with_room(action: Callable[[], Result], size: int, target: Path | None = Non
         except OSError as error:
             if error.errno not in DISK_FULL or isinstance(error, DiskFullError):
                 raise
-            root = _usual() if _shelf(_usual()).is_writable() else _roots()[-1]
+            roots = cache_folders.in_use()
+            root = roots[0] if _shelf(roots[0]).is_writable() else roots[-1]
             if not shares:
                 raise DiskFullError(
                     error.errno,
@@ -135,7 +147,9 @@ def with_room(action: Callable[[], Result], size: int, target: Path | None = Non
                     ledger.shrink(0 if share is None else ledger.total - share)
 
 
-def _make_on(shelf: Shelf, key: str, size: int, write: Write, limit: int) -> BinaryIO | None:
+def _make_on(shelf: Shelf, key: str, size: int, write: Write) -> BinaryIO | None:
+    limit = capacity()
+
     def make_room_and_write(file: BinaryIO) -> None:
         with contextlib.suppress(OSError), _ledger(shelf) as ledger:
             promised = file_locks.promised_sizes(shelf.partials)
@@ -143,10 +157,9 @@ def _make_on(shelf: Shelf, key: str, size: int, write: Write, limit: int) -> Bin
         write(file)
 
     def keep(partial: Path, descriptor: int) -> None:
-        if (length := os.fstat(descriptor).st_size) <= limit:
-            with _ledger(shelf) as ledger:
-                ledger.shrink(limit - length, also_in_use=True)
-                ledger.add(key, partial, descriptor)
+        with _ledger(shelf) as ledger:
+            ledger.shrink(limit - os.fstat(descriptor).st_size, also_in_use=True)
+            ledger.add(key, partial, descriptor)
 
     if not shelf.is_writable():
         return None
@@ -198,19 +211,3 @@ def _ledger_file(root: Path) -> BinaryIO:
 
 def _shelf(root: Path) -> Shelf:
     return Shelf(root / "shards", root / "seals", root / "partial")
-
-
-def _roots() -> list[Path]:
-    return [_usual(), *(Path(each.name) for each in _temporaries[:1])]
-
-
-def _usual() -> Path:
-    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gpuloader")
-    return Path(os.path.expanduser(os.environ.get("GPULOADER_CACHE") or usual))
-
-
-def _temporary() -> Path:
-    if not _temporaries:  # of several threads' folders, the first counts
-        _temporaries.append(tempfile.TemporaryDirectory(prefix="gpuloader-", ignore_cleanup_errors=True))
-    (path := Path(_temporaries[0].name)).mkdir(0o700, exist_ok=True)
-    return path

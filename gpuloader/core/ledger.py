@@ -110,7 +110,8 @@ class Ledger:
         for name in _names(self.shelf.seals) - names:
             with contextlib.suppress(OSError):
                 (self.shelf.seals / name).unlink()
-        self._list = io.BytesIO(bytes(_LIST_START) + "".join(f"{json.dumps(each)}\n" for each in sorted(files)).encode())
+        lines = "".join(f"{json.dumps(each)}\n" for each in sorted(files))
+        self._list = io.BytesIO(bytes(_LIST_START) + lines.encode())
         self._list.seek(_LIST_START)
         self._additions, self.counted = max(len(files), _FEWEST_ADDITIONS), True
 

@@ -5,14 +5,15 @@ leaves, without a wait for the disk at each write or a read of the whole file at
 """
 
 import contextlib
+import io
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from gpuloader.core import file_locks
-from gpuloader.core.machine_error import DISK_FULL
+from gpuloader.core.machine_error import MachineError, unless_shortage
 
 Write = Callable[[BinaryIO], object]
 
@@ -25,7 +26,7 @@ class Shelf(NamedTuple):
     partials: Path
 
     def find(self, name: str) -> BinaryIO | None:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+        with unless_shortage(), contextlib.ExitStack() as on_failure:
             file = on_failure.enter_context(open(self.files / name, "rb", buffering=0))
             file_locks.mark_in_use(file.fileno())
             if (self.seals / name).read_bytes() == _seal(file.fileno()):
@@ -40,16 +41,17 @@ class Shelf(NamedTuple):
         """`keep` gets the written file's path and descriptor. None if no file can be begun here."""
         with contextlib.ExitStack() as stack:
             for _ in range(file_locks.ATTEMPTS):
-                with unless_full():
+                with unless_shortage():
                     make_writable(self.partials)
                     path, descriptor = stack.enter_context(file_locks.partial_file(self.partials, size))
                     break
             else:
                 return None
-            fill(descriptor, write)
+            fill(descriptor, self.files, write)
             with contextlib.suppress(OSError):  # the file serves this once, also if its folder is gone
                 keep(path, descriptor)
-            return reader(descriptor)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            return open(os.dup(descriptor), "rb", buffering=0)
 
     def put(self, name: str, partial: Path, descriptor: int) -> None:
         seal = self.seals / name
@@ -72,24 +74,24 @@ def make_writable(folder: Path) -> bool:
     return False
 
 
-def fill(descriptor: int, write: Write) -> None:
-    with open(descriptor, "r+b", closefd=False) as file:
+class Target(io.FileIO):
+    """A write that fails is the machine's fault, and must not be blamed on the shard that is being copied."""
+
+    def __init__(self, descriptor: int, folder: Path, closefd: bool) -> None:
+        super().__init__(descriptor, "r+", closefd)
+        self._folder = folder
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            cause = f"{error.strerror} while writing to the cache in {self._folder}"
+            raise MachineError(error.errno, f"{cause}; check that disk, or move the cache to another") from error
+
+
+def fill(descriptor: int, folder: Path, write: Write) -> None:
+    with io.BufferedRandom(Target(descriptor, folder, closefd=False)) as file:
         write(file)
-
-
-def reader(descriptor: int) -> BinaryIO:
-    os.lseek(descriptor, 0, os.SEEK_SET)
-    return open(os.dup(descriptor), "rb", buffering=0)
-
-
-@contextlib.contextmanager
-def unless_full() -> Iterator[None]:
-    """Suppresses any OSError but a full disk's."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in DISK_FULL:
-            raise
 
 
 def _seal(descriptor: int) -> bytes:

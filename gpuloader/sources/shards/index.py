@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+import threading
 import time
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.core import cache
+from gpuloader.core import cache, waiting
 from gpuloader.core.digest import digest
 from gpuloader.sources import remote
 from gpuloader.sources.fields import Field, Packed
@@ -73,8 +74,12 @@ def index_shards(kind: Format, shards: Sequence[Stored]) -> list[tuple[Stored, I
         # The first goes alone, so that a wrong field name is refused at once.
         if missing := (first := index(shards[0]))[1].missing:
             raise MissingFieldError(missing[0], missing[1], shards[0].location, missing[2])
-        with ThreadPoolExecutor(_SHARDS_AT_ONCE, "gpuloader-index") as pool:
-            return [first, *pool.map(index, shards[1:])]
+        ended = threading.Event()  # after an error or Ctrl-C, no thread goes on waiting for another rank's lock
+        with ThreadPoolExecutor(_SHARDS_AT_ONCE, "gpuloader-index", waiting.give_up_when, (ended.is_set,)) as pool:
+            try:
+                return [first, *pool.map(index, shards[1:])]
+            finally:
+                ended.set()
 
 
 def index_shard(kind: Format, shard: Stored, on_scan: Callable[[], None] = lambda: None) -> Index:

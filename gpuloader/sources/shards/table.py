@@ -22,7 +22,7 @@ from gpuloader.sources.machine_errors import explained
 from gpuloader.sources.reader import CUT_SHORT, Spans, read_file
 from gpuloader.sources.shards.format import Format
 from gpuloader.sources.shards.index import cache_key
-from gpuloader.sources.shards.watch import Watch
+from gpuloader.sources.shards.watch import UNREADABLE, Watch
 from gpuloader.sources.table import FileTable
 
 # Rows that are unpacked into the cache together, or a shard that is read in place, whose `bytes` are -1.
@@ -95,12 +95,12 @@ class ShardTable(FileTable):
 
         def read_in_place(place: int) -> None:
             offset, length = int(self.offsets[rows[place]]), int(self.lengths[rows[place]])
-            with _bad_if_deleted(place):
+            with _bad_if_unreadable(place):
                 images[place] = self.watch.read(shards[place], offset, length, doubtful)
 
         def read_unpacked(part: int) -> None:
             places = np.flatnonzero(parts == part).tolist()
-            with _bad_if_deleted(places[0]):
+            with _bad_if_unreadable(places[0]):
                 with self._unpacked(part) as file, contextlib.suppress(UnusableImageError, struct.error):
                     return read_from(file, part, places)
                 with self._unpacked(part) as file:  # if the cache's file was cut while open, this makes it anew
@@ -161,9 +161,9 @@ class ShardTable(FileTable):
 
 
 @contextlib.contextmanager
-def _bad_if_deleted(place: int) -> Iterator[None]:
-    """The cache never misses a file of its own, so it is the shard."""
+def _bad_if_unreadable(place: int) -> Iterator[None]:
+    """The cache raises none of these for its own files, so it is the shard."""
     try:
         yield
-    except FileNotFoundError:
-        raise UnusableImageError(place, os.strerror(errno.ENOENT)) from None
+    except UNREADABLE as error:
+        raise UnusableImageError(place, os.strerror(error.errno or errno.ENOENT)) from None

@@ -15,6 +15,8 @@ from gpuloader.sources.stamps import NO_STAMP
 from gpuloader.sources.store_errors import StoreError
 from gpuloader.sources.stored import ChangedError, Stored
 
+UNREADABLE = FileNotFoundError, NotADirectoryError, PermissionError  # these make a shard's records bad samples
+
 
 class Watch:
     """A new version may only mean chmod, a hard link or a copy, so the shard is indexed again and compared."""
@@ -59,7 +61,7 @@ class Watch:
 
     def verify(self, shard: int) -> None:
         known = self.shards[shard]
-        with contextlib.suppress(FileNotFoundError):  # the next read tells
+        with contextlib.suppress(*UNREADABLE):  # the next read tells
             status = () if remote.is_url(known.location) else _status(known.location)
             if status and status == self._statuses.get(shard):
                 return

@@ -25,9 +25,23 @@ def text_or_binary(data: bytes, name: str = "") -> str | bytes:
     return data if b"\0" in data or 4 * controls > len(data) or _BINARY_NAME.search(name) else text_or_bytes(data)
 
 
+def texts_or_binaries(values: list[bytes], name: str = "") -> list[Any]:
+    """`text_or_binary` of each, with no Python for each where all are plain text."""
+    joined = b"\0".join(values)
+    if len(joined) - len(joined.translate(None, _CONTROLS)) == len(values) - 1 and not _BINARY_NAME.search(name):
+        with contextlib.suppress(UnicodeDecodeError):
+            return joined.decode().split("\0")
+    return [text_or_binary(value, name) for value in values]
+
+
 def stored_column(values: list[Any]) -> Field:
     """One shard's values, for its index."""
-    if any(isinstance(value, list | dict) for value in values):
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return Packed.of_text(values)
+    if kinds <= {int, float} and (numbers := np.array(values)).dtype != object:
+        return numbers
+    if any(issubclass(kind, list | dict) for kind in kinds):
         values = list(map(_storable, values))
     return as_field(values)
 

@@ -14,12 +14,18 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources import remote
 from gpuloader.sources.dotted import splits, value_at
 from gpuloader.sources.labels.classes import class_names
 from gpuloader.sources.reader import MAX_FILE_BYTES
-from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record
+from gpuloader.sources.shards.format import TOO_LARGE, Contents, Format, MissingFieldError, Record, Regular
+from gpuloader.sources.shards.parquet_images import Joined, bytes_or_paths, checked_path, held_images, read_images
+from gpuloader.sources.shards.preads import RawView
+from gpuloader.sources.shards.unpacked import Unpacked
 from gpuloader.sources.store_errors import StoreError
 from gpuloader.sources.stored import RangeFile, Stored
 
@@ -27,6 +33,7 @@ _BYTES_TYPE = re.compile(r"(dictionary<values=)?(large_|fixed_size_)?binary")
 _TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
 _SPAN = struct.Struct("<qq")  # a path's length is negative
 _ROWS_AT_ONCE, _BLOCK_BYTES = 64, 1 << 23
+_DAMAGED_IMAGES = "the images of its row group are damaged"
 
 
 class Parquet(Format):
@@ -35,11 +42,48 @@ class Parquet(Format):
 
     def scan(self, shard: Stored) -> Contents:
         try:
-            return self._contents(_open(shard))
+            table = _open(shard)
+            contents = self._outline(table)
+            for part, (count, _) in enumerate(contents.parts):
+                contents.records += self._records(table, part, count)
         except _read_errors() as error:
-            return Contents([Record(fault=f"the file is cut short or no Parquet table: {_damage(error)}")])
+            return _no_table(error)
+        return contents
 
-    def _contents(self, table: Any) -> Contents:
+    def scan_file(self, shard: Stored, file: BinaryIO, unpacked: Unpacked) -> Contents | Regular:
+        try:
+            table = _table_in(RawView(file))
+            if (contents := self._outline(table)).records:
+                return contents
+            if (columns := self._whole_columns(table, contents.parts)) is None:
+                for part, (count, _) in enumerate(contents.parts):
+                    contents.records += self._records(table, part, count)
+        except _read_errors() as error:
+            return _no_table(error)
+        spans, faults = self._unpack_all(table, contents.parts, remote.parent(shard.location), unpacked)
+        if columns is not None:
+            regular = Regular(spans, [""] * len(spans), columns, contents.parts, contents.classes)
+            if not faults:
+                return regular
+            contents = regular.contents()
+        for row, (record, span) in enumerate(zip(contents.records, spans.tolist(), strict=True)):
+            fault = record.fault or faults.get(row)
+            contents.records[row] = Record(fault=fault) if fault else Record(*span, record.values, lacks=record.lacks)
+        return contents
+
+    def starts(self, shard: Stored) -> Iterator[Contents]:
+        """They come without their images' spans."""
+        try:
+            table = _open(shard)
+            contents = self._outline(table)
+            for part, (count, _) in enumerate(contents.parts):
+                contents.records += self._records(table, part, count)
+                yield contents
+        except _read_errors() as error:
+            _damage(error)
+
+    def _outline(self, table: Any) -> Contents:
+        """Its parts and classes, or else one record that says why the table is of no use."""
         schema = table.schema_arrow
         for name in self.image, self.label:
             if name is not None and name not in schema.names:
@@ -53,7 +97,6 @@ class Parquet(Format):
             chunks = map(group.column, range(group.num_columns))
             size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema == column)
             contents.parts.append((group.num_rows, size + _SPAN.size * group.num_rows))
-            contents.records += self._records(table, part, group.num_rows)
         return contents
 
     def unpack(self, shard: Stored, part: int, size: int, target: BinaryIO) -> None:
@@ -73,11 +116,9 @@ class Parquet(Format):
     def span(self, unpacked: BinaryIO, place: int, offset: int, length: int) -> tuple[int, int] | str:
         offset, length = _SPAN.unpack(os.pread(unpacked.fileno(), _SPAN.size, place * _SPAN.size))
         if not offset:
-            raise UnusableImageError(0, "the images of its row group are damaged")
+            raise UnusableImageError(0, _DAMAGED_IMAGES)
         if length < 0:
-            if (path := os.pread(unpacked.fileno(), ~length, offset).decode()) and "\0" not in path:
-                return path
-            raise UnusableImageError(0, f"its {self.image!r} holds no bytes and no path")
+            return checked_path(os.pread(unpacked.fileno(), ~length, offset).decode(), self.image)
         if length > MAX_FILE_BYTES:
             raise UnusableImageError(0, TOO_LARGE)
         return offset, length
@@ -98,26 +139,63 @@ class Parquet(Format):
             )
 
     def _records(self, table: Any, part: int, count: int) -> list[Record]:
-        schema = table.schema_arrow
-        names = [name for each in schema for name in _names(each.name, each.type)]
-        present = {name: way for name in self.columns if (way := _way_to(name, schema.names, names))}
-        lacks = tuple(MissingFieldError(name, names) for name in self.columns if name not in present)
-        if not present:
+        ways, lacks = self._ways(table)
+        if not ways:
             return [Record(values=(None,) * len(lacks), lacks=lacks)] * count
         try:
-            read = list(dict.fromkeys(column for column, _ in present.values()))
-            group = table.read_row_group(part, read, use_threads=False)
-            cells = {column: group[column].to_pylist() for column in read}
-            found = {
-                name: [value_at(cell, key, set()) for cell in cells[column]] if key else cells[column]
-                for name, (column, key) in present.items()
-            }
+            found = _values(table, part, ways)
             columns = [found.get(name, [None] * count) for name in self.columns]
             rows = [row[1:] for row in zip(range(count), *columns, strict=True)]
         except _read_errors() as error:
             return [Record(fault=f"its row group is damaged: {_damage(error)}")] * count
         null = Record(fault=f"its {self.label!r} is null")
         return [null if self.label and row[0] is None else Record(values=row, lacks=lacks) for row in rows]
+
+    def _whole_columns(self, table: Any, parts: list[tuple[int, int]]) -> list[list[Any]] | None:
+        """None unless all records are good and lack nothing."""
+        ways, lacks = self._ways(table)
+        columns: dict[str, list[Any]] = {name: [] for name in ways}
+        try:
+            for part, (count, _) in enumerate(parts):
+                for name, values in _values(table, part, ways).items():
+                    if len(values) != count:
+                        return None
+                    columns[name] += values
+        except _read_errors() as error:
+            _damage(error)
+            return None
+        return None if lacks or (self.label and None in columns[self.label]) else [columns[n] for n in self.columns]
+
+    def _ways(self, table: Any) -> tuple[dict[str, tuple[str, str]], tuple[MissingFieldError, ...]]:
+        """To the label and fields that the table has, and those that it lacks."""
+        schema = table.schema_arrow
+        names = [name for each in schema for name in _names(each.name, each.type)]
+        ways = {name: way for name in self.columns if (way := _way_to(name, schema.names, names))}
+        return ways, tuple(MissingFieldError(name, names) for name in self.columns if name not in ways)
+
+    def _unpack_all(
+        self, table: Any, parts: list[tuple[int, int]], folder: str, unpacked: Unpacked
+    ) -> tuple[NDArray[np.int64], dict[int, str]]:
+        """The span of each row's image, and the faults of those that have none."""
+        spans, faults, end = np.zeros((sum(max(count, 0) for count, _ in parts), 2), np.int64), {}, 0
+        unpacked.start()
+        for part, (count, _) in enumerate(parts):
+            row, end = end, end + max(count, 0)
+            for data, lengths, causes in self._joined_images(table, part, folder):
+                lengths = lengths[: end - row]
+                spans[row : row + len(lengths)] = np.c_[unpacked.add(data) + np.cumsum(lengths) - lengths, lengths]
+                faults |= {row + place: cause for place, cause in causes.items() if place < len(lengths)}
+                row += len(lengths)
+            faults |= dict.fromkeys(range(row, end), _DAMAGED_IMAGES)
+        return spans, faults
+
+    def _joined_images(self, table: Any, part: int, folder: str) -> Iterator[Joined]:
+        """Up to any damage."""
+        try:
+            for images in self._batches(table, [part]):
+                yield held_images(images) or read_images(images, self.image, folder)
+        except _read_errors() as error:
+            _damage(error)
 
     def _image_columns(self, table: Any) -> dict[str, type]:
         """The column of bytes, then that of paths, as far as they exist."""
@@ -133,11 +211,11 @@ class Parquet(Format):
         }
 
     def _images(self, table: Any, parts: list[int] | None) -> Iterator[bytes | str]:
-        """Bytes, or else a path, which is empty if there is none."""
+        return itertools.chain.from_iterable(map(bytes_or_paths, self._batches(table, parts)))
+
+    def _batches(self, table: Any, parts: list[int] | None) -> Iterator[Any]:
         for batch in table.iter_batches(_ROWS_AT_ONCE, parts, list(self._image_columns(table)), use_threads=False):
-            for image in batch.column(0).to_pylist():
-                found = (image.get("bytes") or image.get("path")) if isinstance(image, dict) else image
-                yield "" if found is None else found
+            yield batch.column(0)
 
     def _classes(self, schema: Any) -> list[str]:
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -160,11 +238,25 @@ def _way_to(name: str, columns: list[str], names: list[str]) -> tuple[str, str] 
     return next((way for way in ((name, ""), *splits(name)) if way[0] in columns), None)
 
 
+def _values(table: Any, part: int, ways: dict[str, tuple[str, str]]) -> dict[str, list[Any]]:
+    read = list(dict.fromkeys(column for column, _ in ways.values()))
+    group = table.read_row_group(part, read, use_threads=False)
+    cells = {column: group[column].to_pylist() for column in read}
+    return {
+        name: [value_at(cell, key, set()) for cell in cells[column]] if key else cells[column]
+        for name, (column, key) in ways.items()
+    }
+
+
 def _open(shard: Stored) -> Any:
+    return _table_in(RangeFile(shard, remote.read_range), _footer(shard))
+
+
+def _table_in(file: Any, footer: Any = None) -> Any:
     import pyarrow.parquet
 
     options = {"pre_buffer": False, "buffer_size": _BLOCK_BYTES, "page_checksum_verification": True}
-    return pyarrow.parquet.ParquetFile(RangeFile(shard, remote.read_range), metadata=_footer(shard), **options)
+    return pyarrow.parquet.ParquetFile(file, metadata=footer, **options)
 
 
 @functools.lru_cache(64)
@@ -181,6 +273,10 @@ def _read_errors() -> tuple[type[Exception], ...]:
     except ImportError as error:
         raise ImportError("parquet needs pyarrow; run pip install 'gpuloader[parquet]'") from error
     return OSError, ValueError, pyarrow.ArrowException
+
+
+def _no_table(error: Exception) -> Contents:
+    return Contents([Record(fault=f"the file is cut short or no Parquet table: {_damage(error)}")])
 
 
 def _damage(error: Exception) -> str:

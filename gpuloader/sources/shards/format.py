@@ -17,7 +17,7 @@ from gpuloader.sources.notes import Notes
 from gpuloader.sources.reader import MAX_FILE_BYTES
 from gpuloader.sources.remote import Stored, is_url, open_stream, read_range
 from gpuloader.sources.shards.gzips import GZIP_ERRORS, all_blocks, first_blocks, seems_whole_tar, verified_bytes
-from gpuloader.sources.shards.preads import own_view
+from gpuloader.sources.shards.preads import IrregularError, own_view
 from gpuloader.sources.shards.unpacked import Unpacked
 
 TOO_LARGE = f"the record is larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
@@ -61,7 +61,7 @@ class Contents:
 
 @dataclass
 class Regular:
-    """Contents whose records are all good and lack nothing. They are held by column, with no object for each."""
+    """Contents whose records are all good, and in which each field occurs. There is no object for each record."""
 
     spans: NDArray[np.int64]  # each image's offset and length
     keys: list[str]
@@ -122,6 +122,10 @@ class StreamFormat(Format):
     @abstractmethod
     def records(self, file: BinaryIO, notes: Notes) -> Iterator[Record]: ...
 
+    @abstractmethod
+    def scan_usual(self, file: BinaryIO) -> Contents | Regular:
+        """What `scan_any` finds, in compiled code. Raises IrregularError for a file that is in any way unusual."""
+
     def is_gzip(self, start: bytes) -> bool:
         return start.startswith(_GZIP_START)
 
@@ -137,8 +141,11 @@ class StreamFormat(Format):
         return Contents(list(self.records(file, notes := Notes())), notes=notes)
 
     def scan_plain(self, file: BinaryIO) -> Contents | Regular:
-        """What `scan_any` finds in a local file. A format overrides it with a faster way for the usual files."""
-        return self.scan_any(own_view(file))
+        """An uncompressed local file."""
+        try:
+            return self.scan_usual(file)
+        except IrregularError:
+            return self.scan_any(own_view(file))
 
     def scan_file(self, shard: Stored, file: BinaryIO, unpacked: Unpacked) -> Contents | Regular:
         if not self._is_packed(own_view(file)):

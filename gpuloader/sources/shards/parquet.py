@@ -66,9 +66,9 @@ class Parquet(Format):
             if not faults:
                 return regular
             contents = regular.contents()
-        for row, (record, span) in enumerate(zip(contents.records, spans.tolist(), strict=True)):
+        for row, (record, (offset, length)) in enumerate(zip(contents.records, spans.tolist(), strict=True)):
             fault = record.fault or faults.get(row)
-            contents.records[row] = Record(fault=fault) if fault else Record(*span, record.values, lacks=record.lacks)
+            contents.records[row] = Record(fault=fault) if fault else record._replace(offset=offset, length=length)
         return contents
 
     def starts(self, shard: Stored) -> Iterator[Contents]:
@@ -177,7 +177,8 @@ class Parquet(Format):
         self, table: Any, parts: list[tuple[int, int]], folder: str, unpacked: Unpacked
     ) -> tuple[NDArray[np.int64], dict[int, str]]:
         """The span of each row's image, and the faults of those that have none."""
-        spans, faults, end = np.zeros((sum(max(count, 0) for count, _ in parts), 2), np.int64), {}, 0
+        spans, end = np.zeros((sum(max(count, 0) for count, _ in parts), 2), np.int64), 0
+        faults: dict[int, str] = {}
         unpacked.start()
         for part, (count, _) in enumerate(parts):
             row, end = end, end + max(count, 0)

@@ -4,6 +4,18 @@ import io
 import os
 from typing import Any, BinaryIO
 
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from gpuloader.core.jit import helper, i64, jit_nogil
+
+_pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.intp, types.int64))
+
+
+class IrregularError(Exception):
+    """The fast way gives up. It need not tell why, since the scanner in Python then finds any damage or failed read."""
+
 
 def size_of(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
@@ -42,3 +54,27 @@ class RawView(io.RawIOBase):
 
 def own_view(file: BinaryIO) -> BinaryIO:
     return io.BufferedReader(RawView(file))
+
+
+def read_spans(file: BinaryIO, spans: NDArray[np.int64]) -> list[bytes]:
+    """The bytes at each offset and length."""
+    edges = np.concatenate([[0], np.cumsum(spans[:, 1])])
+    buffer = np.empty(edges[-1], np.uint8)
+    if not _read_spans(file.fileno(), spans[:, 0].copy(), edges, buffer):
+        raise IrregularError
+    return list(map(buffer.tobytes().__getitem__, map(slice, edges[:-1].tolist(), edges[1:].tolist())))
+
+
+@helper
+def read_into(descriptor: int, offset: int, length: int, buffer: NDArray[np.uint8], start: int) -> bool:
+    return bool(_pread(descriptor, i64(buffer.ctypes.data) + start, length, offset) == length)
+
+
+@jit_nogil
+def _read_spans(
+    descriptor: int, offsets: NDArray[np.int64], edges: NDArray[np.int64], buffer: NDArray[np.uint8]
+) -> bool:
+    for at in range(len(offsets)):
+        if not read_into(descriptor, offsets[at], edges[at + 1] - edges[at], buffer, edges[at]):
+            return False
+    return True

@@ -3,14 +3,21 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.core.columns import objects
 from gpuloader.sources.extensions import EXTENSIONS
 from gpuloader.sources.notes import Notes
-from gpuloader.sources.shards.columns import text_or_binary
-from gpuloader.sources.shards.format import TOO_LARGE, MissingFieldError, Record, StreamFormat
+from gpuloader.sources.shards.columns import text_or_binary, texts_or_binaries
+from gpuloader.sources.shards.format import TOO_LARGE, Contents, MissingFieldError, Record, Regular, StreamFormat
 from gpuloader.sources.shards.gzips import GZIP_ERRORS
+from gpuloader.sources.shards.preads import IrregularError, read_spans
+from gpuloader.sources.shards.tar_grid import Grid
+from gpuloader.sources.shards.tar_headers import Listing, listing
 from gpuloader.sources.shards.tar_members import CUT, Member, members
 from gpuloader.sources.shards.tar_samples import Sample, note_spare_images, samples
 
@@ -21,6 +28,7 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 may be a class's nam
 _IN_JSON = re.compile(r"((?:.*?\.)?json)\.(.+)", re.IGNORECASE)
 _LABEL_LIKE = re.compile("label|class|cls|categor|target", re.IGNORECASE)
 _LISTED_KEYS = 30
+_DECODER = json.JSONDecoder()
 
 
 class Tar(StreamFormat):
@@ -29,6 +37,23 @@ class Tar(StreamFormat):
 
     def records(self, file: BinaryIO, notes: Notes) -> Iterator[Record]:
         found: list[Member] = []
+        try:
+            for member in members(file, self._wanted(), notes):
+                found.append(member)
+        except GZIP_ERRORS:
+            yield from self._records(found, notes)
+            raise
+        yield from self._records(found, notes)
+
+    def scan_usual(self, file: BinaryIO) -> Contents | Regular:
+        listed = listing(file)
+        with contextlib.suppress(IrregularError):
+            return self._regular(file, Grid(listed))
+        # Some samples are odd, but the headers are sound, and reading those is most of the work.
+        return Contents(list(self._records(self._members(file, listed), notes := Notes())), notes=notes)
+
+    def _wanted(self) -> Callable[[str], bool]:
+        """Tells for one path after another whether its member's bytes are needed."""
         endings, jsons = tuple(f".{each}" for name in self.columns for each in _extensions(name)), 0
 
         def wanted(path: str) -> bool:
@@ -37,13 +62,41 @@ class Tar(StreamFormat):
             jsons += (is_json := path.lower().endswith(".json"))
             return path.lower().endswith(endings) or (is_json and jsons < 4 and self.label is not None)
 
-        try:
-            for member in members(file, wanted, notes):
-                found.append(member)
-        except GZIP_ERRORS:
-            yield from self._records(found, notes)
-            raise
-        yield from self._records(found, notes)
+        return wanted
+
+    def _members(self, file: BinaryIO, listed: Listing) -> list[Member]:
+        paths, (offsets, lengths) = listed.paths(), listed.spans.T
+        wanted = np.fromiter(map(self._wanted(), paths), bool)
+        data = read_spans(file, np.c_[offsets, lengths * wanted])
+        return list(map(Member, paths, (offsets + lengths).tolist(), offsets.tolist(), lengths.tolist(), data))
+
+    def _regular(self, file: BinaryIO, grid: Grid) -> Regular:
+        spans, taken = grid.images(self.image.lower().split(";"), [name.lower() for name in self.columns])
+        columns: dict[str, list[Any]] = {_KEY: grid.keys}
+        sources: dict[str, dict[str, str]] = {}  # for each extension, its columns and their keys in JSON, if any
+        for name in set(self.columns) - {_KEY}:
+            inside = _IN_JSON.fullmatch(name)
+            if inside and name.lower() in grid.extensions:  # each sample decides which is meant
+                raise IrregularError
+            sources.setdefault(_extensions(name)[-1], {})[name] = inside[2] if inside else ""
+        for extension, keys in sources.items():
+            held, present = grid.spans(extension)
+            if not present.any() or (self.label in keys and not present.all()):
+                raise IrregularError
+            data = read_spans(file, held)
+            found = {name: self._column(name, data) for name, key in keys.items() if not key}
+            found |= _json_columns(data, {name: key for name, key in keys.items() if key}, self.label)
+            columns |= {name: _with_gaps(values, present) for name, values in found.items()}
+        notes = Notes([f"images: the member {name}" for name in taken])
+        return Regular(spans, grid.keys, [columns[name] for name in self.columns], notes=notes)
+
+    def _column(self, name: str, data: list[bytes]) -> list[Any]:
+        if name not in (self.label, "cls"):
+            return texts_or_binaries(data, name)
+        values = {each: self._parsed(name, each) for each in set(data)}  # labels repeat
+        if name == "cls" and name in self.fields and len(set(map(bool, map(_INTEGER.fullmatch, values)))) > 1:
+            raise IrregularError
+        return list(map(values.__getitem__, data))
 
     def _records(self, found: list[Member], notes: Notes) -> Iterator[Record]:
         images, labels = self.image.lower().split(";"), _extensions(self.label) if self.label else ()
@@ -97,14 +150,17 @@ class Tar(StreamFormat):
             if (inside := _IN_JSON.fullmatch(name)) and inside[1].lower() in parts:
                 return _from_json(inside[1].lower(), inside[2], parts)
             raise MissingFieldError(name.lower(), parts)
+        return self._parsed(name, member.data)
+
+    def _parsed(self, name: str, data: bytes) -> Any:
         if name == self.label:
-            text = text_or_binary(member.data.removeprefix(b"\xef\xbb\xbf"))
+            text = text_or_binary(data.removeprefix(b"\xef\xbb\xbf"))
             if isinstance(text, str) and _PLAIN_INTEGER.fullmatch(text := text.strip()):
                 return int(text)
             return text
-        if name == "cls" and _INTEGER.fullmatch(member.data):
-            return int(member.data)
-        return text_or_binary(member.data, name)
+        if name == "cls" and _INTEGER.fullmatch(data):
+            return int(data)
+        return text_or_binary(data, name)
 
 
 def _is_numbered(sample: Sample) -> bool | None:
@@ -126,6 +182,40 @@ def _from_json(extension: str, key: str, parts: dict[str, Member]) -> Any:
         return _at(document, key)
     except LookupError:
         raise MissingFieldError(f"{extension}.{key}", [*parts, *_keys(document, extension)]) from None
+
+
+def _with_gaps(values: list[Any], present: NDArray[np.bool_]) -> list[Any]:
+    column = np.full(len(present), None)
+    column[present] = objects(values)
+    return list(column)
+
+
+def _json_columns(documents: list[bytes], keys: dict[str, str], label: str | None) -> dict[str, list[Any]]:
+    """Each document is parsed alone, since broken ones could add up to sound JSON."""
+    columns: dict[str, list[Any]] = {name: [] for name in keys}
+    lacks = dict.fromkeys(keys, 0)
+    try:
+        for document in map(_parsed_json, documents if keys else ()):
+            for name, key in keys.items():
+                try:
+                    columns[name].append(_at(document, key))
+                except LookupError:
+                    columns[name].append(None)
+                    lacks[name] += 1
+    except (ValueError, RecursionError):
+        raise IrregularError from None
+    if len(documents) in lacks.values() or (label and lacks.get(label)):
+        raise IrregularError
+    return columns
+
+
+def _parsed_json(data: bytes) -> Any:
+    """As json.loads, less its search for the encoding and for spaces, which takes as long as a small document."""
+    if data[:2] in (b'{"', b"{\n") and data[-1:] == b"}":
+        document, end = _DECODER.raw_decode(text := data.decode(errors="surrogatepass"))
+        if end == len(text):
+            return document
+    return json.loads(data)
 
 
 def _at(value: Any, key: str) -> Any:

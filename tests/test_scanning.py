@@ -52,11 +52,11 @@ def listed(column):
 
 
 def told(index):
-    """All but the spans and marks."""
+    """All but the spans, the marks and the sizes of parts."""
     fields = index.keys, index.faults, *index.columns
     raw = [(each.data.tobytes(), each.lengths.tolist()) if isinstance(each, Packed) else each for each in fields]
     raw = [(each.dtype, each.shape, each.tobytes()) if isinstance(each, np.ndarray) else each for each in raw]
-    return index.good.tolist(), index.parts.tolist(), raw, index.classes, index.missing, index.notes
+    return index.good.tolist(), index.parts[:, 0].tolist(), raw, index.classes, index.missing, index.notes
 
 
 def scanned(kind, path):
@@ -85,7 +85,7 @@ def compared(kind, path, data=None):
     assert told(index) == told(indexed) == told(expected)
     assert indexed.marks.tolist() == expected.marks.tolist()
     if isinstance(kind, StreamFormat):
-        assert index.spans.tolist() == expected.spans.tolist()
+        assert (index.spans.tolist(), index.parts.tolist()) == (expected.spans.tolist(), expected.parts.tolist())
     return index, images
 
 
@@ -338,6 +338,16 @@ def test_damaged_parquet_tables(path):
     index, images = scanned(PARQUET, path)
     assert images == [image(row) for row in range(18) if row // 6 != 1]
     assert listed(index.faults) == ["the images of its row group are damaged"] * 6
+
+
+def test_a_damaged_parquet_footer_gives_bad_records(path):
+    write_parquet(path, [{"image": {"bytes": small(row), "path": ""}, "label": row} for row in range(2)])
+    data, kind, outcomes = path.read_bytes(), Parquet("image", "label", ()), set()
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    for place in range(footer, footer + 250):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 2]) + data[place + 1 :])
+        outcomes.add(bool(scanned(kind, path)[0].good.all()))
+    assert outcomes == {False, True}
 
 
 @contextlib.contextmanager

@@ -46,6 +46,7 @@ class Parquet(Format):
             contents = self._outline(table)
             for part, (count, _) in enumerate(contents.parts):
                 contents.records += self._records(table, part, count)
+                contents.parts[part] = count, self._image_bytes(table, part) + _SPAN.size * count
         except _read_errors() as error:
             return _no_table(error)
         return contents
@@ -83,21 +84,24 @@ class Parquet(Format):
             _damage(error)
 
     def _outline(self, table: Any) -> Contents:
-        """Its parts and classes, or else one record that says why the table is of no use."""
+        """Its classes and its parts without their sizes, or else one record that says why the table is of no use."""
         schema = table.schema_arrow
         for name in self.image, self.label:
             if name is not None and name not in schema.names:
                 return Contents([Record(fault=MissingFieldError(name, schema.names))])
-        if not (leaves := self._image_columns(table)):
+        if not self._image_columns(table):
             kind = schema.field(self.image).type
             return Contents([Record(fault=f"its column {self.image!r} holds {kind}, not encoded images")])
-        contents, column = Contents(classes=self._classes(schema)), next(iter(leaves))
-        for part in range(table.num_row_groups):
-            group = table.metadata.row_group(part)
-            chunks = map(group.column, range(group.num_columns))
-            size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema == column)
-            contents.parts.append((group.num_rows, size + _SPAN.size * group.num_rows))
-        return contents
+        parts = [(table.metadata.row_group(part).num_rows, 0) for part in range(table.num_row_groups)]
+        return Contents(parts=parts, classes=self._classes(schema))
+
+    def _image_bytes(self, table: Any, part: int) -> int:
+        """It looks at no other chunk, since pyarrow aborts the process at some damage to a chunk's description."""
+        group, column = table.metadata.row_group(part), next(iter(self._image_columns(table)))
+        places = [
+            at for at in range(min(group.num_columns, len(table.schema))) if table.schema.column(at).path == column
+        ]
+        return sum(group.column(at).total_uncompressed_size for at in places)
 
     def unpack(self, shard: Stored, part: int, size: int, target: BinaryIO) -> None:
         table, spans = _open(shard), bytearray()

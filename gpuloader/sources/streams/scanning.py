@@ -23,7 +23,7 @@ _ENOUGH_RECORDS = 4
 def scan_whole(kind: Format, shard: Stored, file: BinaryIO) -> tuple[Index, BinaryIO]:
     """`file` holds the shard's bytes. The index's spans count in the file that comes back, which may be the same.
 
-    The index's marks mean nothing.
+    The index's marks and the sizes of its parts mean nothing.
     """
     with contextlib.ExitStack() as on_failure:
         unpacked = on_failure.enter_context(contextlib.closing(Unpacked(shard)))

@@ -97,13 +97,13 @@ class Format(ABC):
     @abstractmethod
     def scan(self, shard: Stored) -> Contents: ...
 
-    @abstractmethod
     def scan_file(self, shard: Stored, file: BinaryIO, unpacked: Unpacked) -> Contents | Regular:
-        """`file` holds the shard. The images lie in `unpacked` if this starts it, and else in `file`."""
+        """For streams. `file` holds the shard. The images lie in `unpacked` if this starts it, and else in `file`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def starts(self, shard: Stored) -> Iterator[Contents]:
         """Ever more of its first records, for as long as that costs less than fetching the shard."""
+        return iter(())
 
     @abstractmethod
     def unpack(self, shard: Stored, part: int, size: int, target: BinaryIO) -> None: ...
@@ -122,9 +122,9 @@ class StreamFormat(Format):
     @abstractmethod
     def records(self, file: BinaryIO, notes: Notes) -> Iterator[Record]: ...
 
-    @abstractmethod
     def scan_usual(self, file: BinaryIO) -> Contents | Regular:
         """What `scan_any` finds, in compiled code. Raises IrregularError for a file that is in any way unusual."""
+        raise IrregularError
 
     def is_gzip(self, start: bytes) -> bool:
         return start.startswith(_GZIP_START)

@@ -12,6 +12,7 @@ from gpuloader.cli.check import check_images
 from gpuloader.cli.check_source import open_data_set, source_options
 from gpuloader.cli.demo import run_demo
 from gpuloader.cli.doctor import examine
+from gpuloader.cli.index import index_shards
 from gpuloader.cli.preview import save_preview
 from gpuloader.cli.throughput import measure
 from gpuloader.cli.understood import understood
@@ -116,6 +117,27 @@ def check(
         findings = check_images(table, definition)
     typer.echo(findings.report())
     raise typer.Exit(1 if findings.bad else 0)
+
+
+@app.command()
+def index(
+    shards: Annotated[list[str], typer.Argument(help="Paths, URLs, folders, globs or brace ranges of shards.")],
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="The file or URL to write.", show_default="beside the shards")
+    ] = None,
+    format_name: Annotated[
+        str | None, typer.Option("--format", help="webdataset, tfrecord or parquet.", show_default="by the names")
+    ] = None,
+    image: Annotated[str | None, typer.Option(help="The member or feature of the images.")] = None,
+    label: Annotated[str | None, typer.Option(help="The member or feature of the labels.")] = None,
+) -> None:
+    """Count the samples in each shard, for streaming. Ranks share the work, and a second run goes on from the first."""
+
+    def say(text: str) -> None:
+        typer.echo(printable(text), err=True)
+
+    with _plain_errors():
+        typer.echo("\n".join(map(printable, index_shards(shards, output, format_name, image, label, say))))
 
 
 @app.command()

@@ -36,7 +36,7 @@ def any_counts(data: bytes, likeness: Likeness) -> Named | list[Any]:
         columns = [table.column(number).values for number in range(len(table.names))]
         head = [list(map(str, row)) for row in zip(*(column[:SAMPLED_ROWS] for column in columns), strict=True)]
         name, count = choose_columns(table.names, head, likeness)
-        return Named(list(map(str, columns[name])), columns[count])
+        return Named(list(map(str, columns[name])), list(columns[count]))
     document = parsed(data)
     return named_counts(document) if isinstance(document, dict) else listed_counts(document)
 

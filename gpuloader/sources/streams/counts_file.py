@@ -122,7 +122,8 @@ def _write(location: str, entries: Mapping[str, Entry]) -> None:
     }
     data = json.dumps(document, indent=1).encode() + b"\n"
     if remote.is_url(location):
-        return remote.ask(location, lambda system: system.pipe_file(location, data))
+        remote.ask(location, lambda system: system.pipe_file(location, data))
+        return
     (path := Path(location)).parent.mkdir(exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -133,7 +134,6 @@ def _write(location: str, entries: Mapping[str, Entry]) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    return None
 
 
 def _listed(folder: str) -> list[str]:

@@ -26,7 +26,7 @@ def is_read_only(location: str) -> bool:
 
 
 def index_advice(kind: Format, locations: Sequence[str], one_file: bool = False) -> str:
-    patterns, options = _patterns(sorted(set(map(uncached, locations)))), []
+    patterns, options = _patterns(sorted(set(map(uncached, locations)))), list[str]()
     if not all(kind.file_names.search(plain_path(location)) for location in locations):
         options += "--format", kind.call
     if isinstance(kind, Tar | TfRecord) and kind.image not in (ANY_IMAGE, TFRECORD_IMAGE):

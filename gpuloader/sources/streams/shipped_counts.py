@@ -78,7 +78,8 @@ def shipped_counts(kind: Format, locations: Sequence[str], notes: Notes) -> Posi
             # The first goes alone, since most data sets have no such files.
             counts[rest] = [successes(rest[0]), *remote.at_once(successes, rest[1:])]
         except _NoStatsError as error:
-            raise ValueError(_no_count(kind, locations, *error.args, partial)) from None
+            path, stats = error.args
+            raise ValueError(_no_count(kind, locations, path, stats, partial)) from None
         sources["img2dataset's _stats.json files"] = len(rest)
 
     if max(len(rest), len(folders)) > MANY_REQUESTS:

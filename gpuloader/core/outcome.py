@@ -5,11 +5,34 @@ Python, and can be left holding a lock for good. Queues and locks that are writt
 """
 
 import _thread
+import os
 import queue
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
+
+
+class Process:
+    """Stands for the process that made it. Asking costs less than `os.getpid`."""
+
+    current: "Process"
+
+    @staticmethod
+    def begin() -> None:
+        Process.current = Process()
+
+    def require_current(self) -> None:
+        if self is not Process.current:
+            raise RuntimeError(
+                "this iterator was started before the process was forked, and the threads that make its batches "
+                "stayed in the parent; start a new iteration in this process with iter(loader), or fork before the "
+                "first batch"
+            )
+
+
+Process.begin()
+os.register_at_fork(after_in_child=Process.begin)
 
 
 class Outcome(Generic[Result]):
@@ -20,6 +43,7 @@ class Outcome(Generic[Result]):
         self._errors: list[BaseException] = []
         self._results: list[Result] = []
         self._done: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._process = Process.current
 
     def run(self) -> None:
         function, arguments = self._call.pop()
@@ -30,7 +54,16 @@ class Outcome(Generic[Result]):
         self._done.put(None)
         del self  # an error's traceback holds this frame, and a cycle would keep the batch's buffers
 
+    def wait(self, seconds: float) -> bool:
+        """Whether the result is there."""
+        try:
+            self._done.put(self._done.get(timeout=seconds))
+        except queue.Empty:
+            return False
+        return True
+
     def result(self) -> Result:
+        self._process.require_current()
         self._done.get()
         if self._errors:
             raise self._errors.pop()

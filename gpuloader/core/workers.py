@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
-from gpuloader.core.outcome import Outcome, shielded
+from gpuloader.core import waiting
+from gpuloader.core.outcome import Outcome, Process, shielded
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,9 +37,11 @@ class Workers:
         self._steering: list[threading.Thread] = []
         self._pool: list[threading.Thread] = []
         self._hiring = threading.Lock()
+        self._process = Process.current
 
     def hire(self, batches: int) -> None:
         """Have threads for this many batches at once."""
+        self._process.require_current()
         if len(self._steering) < batches:
             shielded(self._start_threads, batches)
 
@@ -91,6 +94,9 @@ class Workers:
             raise CancelledError
 
     def close(self) -> None:
+        if self._process is not Process.current:  # a forked child has none of the threads, and their locks may be held
+            atexit.unregister(self.close)
+            return
         if threading.get_ident() in self._idents:
             # The garbage collector can end an epoch on one of its own threads, which cannot join itself.
             threading.Thread(target=self.close, name="gpuloader-close").start()
@@ -122,6 +128,7 @@ class Workers:
 
     def _serve(self, work: _Queue) -> None:
         self._idents.add(threading.get_ident())
+        waiting.give_up_when(lambda: self.closed)
         while outcome := work.get():
             outcome.run()
             del outcome  # an idle thread must not keep an abandoned epoch alive

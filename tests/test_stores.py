@@ -42,7 +42,7 @@ def s3(filled):
 def attempts(monkeypatch):
     """An entry for each attempt at a request. The file systems are new, so they see the test's settings."""
     pauses = []
-    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr("gpuloader.core.waiting.sleep", pauses.append)
     remote._file_system.cache_clear()
     yield pauses
     remote._file_system.cache_clear()

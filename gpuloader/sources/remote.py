@@ -4,71 +4,69 @@ import contextlib
 import functools
 import io
 import os
-import shutil
 import threading
-import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from typing import Any, BinaryIO, TypeVar
 
-from gpuloader.core import cache
+from gpuloader.core import cache, waiting
 from gpuloader.core.digest import digest
+from gpuloader.sources import clients, hub
+from gpuloader.sources.at_once import at_once
+from gpuloader.sources.attempts import Attempts
 from gpuloader.sources.copies import open_copy
 from gpuloader.sources.machine_errors import raise_if_shortage
 from gpuloader.sources.store_errors import NOT_THE_STORE, DamagedMemberError, StoreError, may_pass, refusal, told
-from gpuloader.sources.stored import ChangedError, RangeFile, Stored
+from gpuloader.sources.stored import RangeFile, Stored
 from gpuloader.sources.urls import absolute, is_local, is_url, join, parent, refuse_command, relative, split
 
-__all__ = ["StoreError", "Stored", "absolute", "is_url", "join", "parent", "refuse_command", "relative"]
+__all__ = ["StoreError", "Stored", "absolute", "at_once", "is_url", "join", "parent", "refuse_command", "relative"]
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ATTEMPTS, FIRST_PAUSE = 6, 0.25
-_REQUESTS_AT_ONCE = 16
+FIRST_PAUSE = 0.25
 _STREAM_BYTES, _SEEKING_BYTES = 1 << 23, 1 << 17
 
 
-def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For calls that mostly wait, so more run than there are cores. The first failure cancels the rest."""
-    if len(items) < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "gpuloader-store") as pool:
-        return list(pool.map(function, items))
-
-
-def ask(url: str, request: Callable[[Any], Result]) -> Result:
+def ask(url: str, request: Callable[[Any], Result], attempts: Attempts | None = None) -> Result:
     """Make a request of the file system of the URL's path. Only failures of the network or server are tried again."""
-    chain = split(url)
+    chain, attempts = split(url), attempts or Attempts(url, FIRST_PAUSE)
     if chain.container:
         system, turn = _archive_system(chain.protocol, _container(chain.container), os.getpid())
     else:
-        system, turn = _file_system(chain.protocol, os.getpid()), contextlib.nullcontext()
-    for attempt in range(ATTEMPTS):
-        time.sleep(attempt and FIRST_PAUSE * 2 ** (attempt - 1))
+        system = _file_system(chain.protocol, clients.timeout(), os.getpid())
+    if chain.protocol == "hf":
+        request = functools.partial(hub.with_timeout, request)
+    while True:
+        attempts.pause()
         try:
-            with turn:
-                return request(system)
+            if chain.container:  # whose own reads are watched
+                with waiting.holding(turn):
+                    return request(system)
+            return request(system) if is_local(url) else attempts.watch(lambda: request(system))
         except Exception as error:
             # fsspec reports any failed HTTP request as a missing file.
             hidden = chain.link.startswith("http") and isinstance(error, FileNotFoundError)
             failure = (error.__cause__ or error) if hidden else error
-        if isinstance(failure, (*NOT_THE_STORE, StoreError)):
+        if isinstance(failure, (*NOT_THE_STORE, StoreError, CancelledError)):
             raise failure
         raise_if_shortage(failure, url)
         if not may_pass(failure):
             raise refusal(url, failure) from failure
-    raise StoreError(f"{url} could not be read in {ATTEMPTS} attempts: {told(failure)}") from failure
+        attempts.count(failure)
+
+
+def _ask_listings(url: str, request: Callable[[Any], Result]) -> Result:
+    """For a request that uses or clears what the file system remembers of folders."""
+    return ask(url, functools.partial(hub.in_turn, request) if split(url).protocol == "hf" else request)
 
 
 @functools.cache
-def _file_system(protocol: str, _process: int) -> Any:
+def _file_system(protocol: str, timeout: float, _process: int) -> Any:
     """One for all threads, where fsspec would connect anew for each."""
-    import fsspec
-
-    return fsspec.filesystem(protocol, skip_instance_cache=True)
+    return clients.connect(protocol, timeout)
 
 
 def _container(location: str) -> Stored:
@@ -86,7 +84,7 @@ def _archive_system(protocol: str, archive: Stored, _process: int) -> tuple[Any,
     options = {"compression": fsspec.utils.infer_compression(split(archive.location).link)} if protocol == "tar" else {}
     try:
         system = fsspec.filesystem(protocol, fo=open_seeking(archive), skip_instance_cache=True, **options)
-    except (OSError, ImportError, MemoryError):
+    except (OSError, ImportError, MemoryError, CancelledError):
         raise
     except Exception as error:  # each kind of archive has its own
         raise StoreError(f"{archive.location} does not open as the chain's {protocol}://: {told(error)}") from error
@@ -99,7 +97,7 @@ def describe(location: str) -> Stored | None:
         status = os.stat(location)
         version = f"{status.st_mtime_ns} {status.st_ctime_ns}"
         return None if os.path.isdir(location) else Stored(location, status.st_size, version)
-    info = ask(location, lambda system: system.info(split(location).link))
+    info = _ask_listings(location, lambda system: system.info(split(location).link))
     return None if info["type"] == "directory" else _stored(location, info)
 
 
@@ -109,21 +107,21 @@ _remembered = functools.lru_cache(1024)(describe)  # or each member would cost a
 def forget_listings(url: str) -> None:
     """fsspec remembers them for good, which would hide changed files."""
     if not (container := split(url).container):
-        return ask(url, lambda system: system.dircache.clear())  # type: ignore[no-any-return]
+        return _ask_listings(url, lambda system: system.dircache.clear())  # type: ignore[no-any-return]
     _remembered.cache_clear()
     return forget_listings(container) if is_url(container) else None
 
 
 def matching(pattern: str) -> list[Stored]:
     """The files that a URL with wildcards stands for."""
-    return _listed(pattern, ask(pattern, lambda system: system.glob(split(pattern).link, detail=True)))
+    return _listed(pattern, _ask_listings(pattern, lambda system: system.glob(split(pattern).link, detail=True)))
 
 
 def below(folder: str) -> list[Stored]:
     """The files at any depth under a URL."""
     chain = split(folder)
     options = {"on_error": "raise"} if chain.protocol in ("file", "local") else {}  # else it omits unreadable folders
-    return _listed(folder, ask(folder, lambda system: system.find(chain.link, detail=True, **options)))
+    return _listed(folder, _ask_listings(folder, lambda system: system.find(chain.link, detail=True, **options)))
 
 
 def _listed(url: str, found: Mapping[str, Any]) -> list[Stored]:
@@ -182,6 +180,11 @@ def read_range(stored: Stored, start: int, length: int) -> bytes:
         with open_stream(stored) as file:
             file.seek(start)
             return file.read(length)
+    return request_range(stored, start, length)
+
+
+def request_range(stored: Stored, start: int, length: int) -> bytes:
+    """From the store itself, also where `read_range` would copy the whole file. Not for a chained URL."""
     length = min(length, stored.size - start)
 
     def request(system: Any) -> bytes:
@@ -203,8 +206,12 @@ def whole_range(data: bytes, length: int) -> bytes:
 
 
 def is_copied(stored: Stored) -> bool:
-    """A chain's file is read from a local copy: a cache asks for that, and a packed member has no ranges."""
-    return is_url(stored.location) and split(stored.location).link != stored.location
+    """Whether it is read from a local copy.
+
+    A chain's cache asks for that, a packed member has no ranges, and Hugging Face allows too few requests.
+    """
+    location = stored.location
+    return is_url(location) and (split(location).link != location or location.startswith("hf://"))
 
 
 def open_stream(stored: Stored, block: int | None = None) -> BinaryIO:
@@ -214,7 +221,7 @@ def open_stream(stored: Stored, block: int | None = None) -> BinaryIO:
     if not is_copied(stored):
         return io.BufferedReader(RangeFile(stored, read_range), block or _STREAM_BYTES)
     chain, write = split(stored.location), functools.partial(_copy, stored)
-    if chain.container:
+    if chain.container or not chain.caches:
         (file := cache.open_shard(digest(repr(stored[:3])), stored.size, write)).seek(0)
         return file
     return open_copy(chain.caches, stored[:3], write)
@@ -226,18 +233,6 @@ def open_seeking(stored: Stored) -> BinaryIO:
 
 
 def _copy(stored: Stored, target: BinaryIO) -> None:
-    chain = split(stored.location)
+    from gpuloader.sources.download import download  # which is built on this module
 
-    def extract(system: Any) -> None:
-        target.seek(0)
-        with system.open(chain.link, "rb") as member:
-            shutil.copyfileobj(member, target, _STREAM_BYTES)
-
-    if chain.container:
-        ask(stored.location, extract)
-    else:
-        with open_stream(stored._replace(location=chain.link)) as file:
-            shutil.copyfileobj(file, target, _STREAM_BYTES)
-    forget_listings(stored.location)
-    if describe(stored.location) != stored._replace(probe=""):
-        raise ChangedError.of(stored.location)
+    download(stored._replace(location=stored.location.removeprefix(split(stored.location).caches)), target)

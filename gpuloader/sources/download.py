@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from gpuloader.core import waiting
 from gpuloader.sources import bodies, remote
 from gpuloader.sources.attempts import Attempts
-from gpuloader.sources.machine_errors import raise_if_machine
+from gpuloader.sources.machine_errors import MachineError, raise_if_machine
 from gpuloader.sources.store_errors import StoreError, status_of
 from gpuloader.sources.stored import ChangedError, Stored
 from gpuloader.sources.urls import is_local, is_url, split
@@ -31,7 +31,9 @@ def download(stored: Stored, target: BinaryIO) -> None:
     finally:
         transfer.close()
     raise_if_machine(fault.errno, stored.location)
-    raise fault
+    raise MachineError(
+        fault.errno, f"{fault.strerror or fault} while writing the copy of {stored.location}; check the cache's disk"
+    ) from fault
 
 
 class _TargetError(StoreError):
@@ -72,7 +74,7 @@ class _Transfer:
         stored = self._stored
         if any(self._version.get(key, value) != value for key, value in _proof(head.version).items()):
             raise ChangedError.of(stored.location)
-        proven = self._key in head.version
+        proven = self._key in _proof(head.version)
         if head.size not in (None, stored.size):
             if self._has_changed():
                 raise ChangedError.of(stored.location)

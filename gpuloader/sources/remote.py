@@ -38,7 +38,7 @@ def ask(url: str, request: Callable[[Any], Result], attempts: Attempts | None = 
     else:
         system = _file_system(chain.protocol, clients.timeout(), os.getpid())
     if chain.protocol == "hf":
-        request = functools.partial(hub.with_timeout, request)
+        request = functools.partial(hub.impatiently, request)
     while True:
         attempts.pause()
         try:
@@ -210,8 +210,9 @@ def is_copied(stored: Stored) -> bool:
 
     A chain's cache asks for that, a packed member has no ranges, and Hugging Face allows too few requests.
     """
-    location = stored.location
-    return is_url(location) and (split(location).link != location or location.startswith("hf://"))
+    if stored.location.startswith("hf://"):
+        return stored.size <= cache.capacity()  # a copy that is not kept would be made for each read
+    return is_url(stored.location) and split(stored.location).link != stored.location
 
 
 def open_stream(stored: Stored, block: int | None = None) -> BinaryIO:
@@ -236,3 +237,5 @@ def _copy(stored: Stored, target: BinaryIO) -> None:
     from gpuloader.sources.download import download  # which is built on this module
 
     download(stored._replace(location=stored.location.removeprefix(split(stored.location).caches)), target)
+    if stored.location.startswith("hf://"):
+        hub.count_copy(stored)

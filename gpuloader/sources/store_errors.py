@@ -39,11 +39,13 @@ def may_pass(failure: BaseException) -> bool:
     return any(map(_is_temporary, _causes(failure)))
 
 
+def status_may_pass(status: int) -> bool:
+    return status >= 500 or status in (408, 429)
+
+
 def _is_temporary(error: BaseException) -> bool:
-    status = _status(error) or 0
     return (
-        status >= 500
-        or status in (408, 429)
+        status_may_pass(_status(error) or 0)
         or bool(_BUSY_CODES.search(_code(error)))
         or getattr(error, "errno", None) in _NO_ROUTE
         or any(kind.__name__ in _NETWORK_ERRORS for kind in type(error).__mro__)

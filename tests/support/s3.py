@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import socket
 import threading
 
@@ -13,6 +12,7 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Response
 
 from gpuloader.sources import remote
+from support.store import point_s3_at
 
 
 class Server:
@@ -60,24 +60,10 @@ def serving():
     server = Server()
     http = make_server("127.0.0.1", 0, server, threaded=True)
     server.url = f"http://127.0.0.1:{http.port}"
-    settings = {
-        "AWS_ENDPOINT_URL": server.url,
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "AWS_MAX_ATTEMPTS": "1",
-        "no_proxy": "127.0.0.1",
-    }
     thread = threading.Thread(target=http.serve_forever)
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        patch.setattr("s3fs.S3FileSystem.retries", 1)  # so that the retries under test are ours
+        point_s3_at(server.url, patch)
+        patch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
         patch.setattr(remote, "FIRST_PAUSE", 0.001)
         patch.setattr(logging.getLogger("werkzeug"), "disabled", True)
         thread.start()

@@ -67,7 +67,8 @@ def test_a_file_costs_one_request(store, scheme, data):
 @pytest.mark.parametrize("form", ["{}", "file://{}", "simplecache::file://{}"])
 def test_other_places(store, tmp_path, form):
     (tmp_path / "a.bin").write_bytes(DATA)
-    assert fetched(stored := remote.describe(form.format(tmp_path / "a.bin"))) == DATA
+    stored = remote.describe(form.format(tmp_path / "a.bin"))
+    assert fetched(stored) == DATA
     if "::" not in form:
         (tmp_path / "a.bin").write_bytes(DATA[:-1])
         with pytest.raises(ChangedError):

@@ -69,6 +69,7 @@ def test_other_places(store, tmp_path, form):
     (tmp_path / "a.bin").write_bytes(DATA)
     stored = remote.describe(form.format(tmp_path / "a.bin"))
     assert fetched(stored) == DATA
+    assert remote.request_range(stored, 5, 9) == DATA[5:14]
     if "::" not in form:
         (tmp_path / "a.bin").write_bytes(DATA[:-1])
         with pytest.raises(ChangedError):

@@ -184,7 +184,9 @@ def read_range(stored: Stored, start: int, length: int) -> bytes:
 
 
 def request_range(stored: Stored, start: int, length: int) -> bytes:
-    """From the store itself, also where `read_range` would copy the whole file. Not for a chained URL."""
+    """For a look at a file whose rest is not needed. Unlike `read_range`, it fetches no whole file from the Hub."""
+    if not is_url(stored.location) or split(stored.location).link != stored.location:
+        return read_range(stored, start, length)
     length = min(length, stored.size - start)
 
     def request(system: Any) -> bytes:

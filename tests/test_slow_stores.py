@@ -83,6 +83,14 @@ def test_each_shard_on_the_hub_is_fetched_once(store, tmp_path):
     assert {request.headers["authorization"] for request in store.asked("resolve")} == {"Bearer hf_dummy"}
 
 
+def test_a_stream_on_the_hub_fetches_each_shard_once_and_lists_its_folder_once(store):
+    pipeline = gl.webdataset(store.url("hf", "*.tar"), streaming=True, counts=12)
+    store.requests.clear()
+    assert values(pipeline) == ROWS
+    assert sorted(request.name for request in store.asked("resolve")) == ["0.tar", "1.tar"]
+    assert not store.asked("tree")
+
+
 def test_a_cache_that_is_too_small_for_the_hub_s_shards(store, monkeypatch, caplog):
     monkeypatch.setattr(hub, "_once", Once())
     size = len(store.files["0.tar"][0])

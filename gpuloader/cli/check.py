@@ -2,7 +2,6 @@
 
 import io
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +17,7 @@ from gpuloader.cli.check_targets import TargetFindings
 from gpuloader.cli.understood import label_summary
 from gpuloader.codecs.host import format_of
 from gpuloader.core.rng import Draws
+from gpuloader.core.waiting import thread_pool
 from gpuloader.errors import UnusableImageError, printable
 from gpuloader.loader.autotune import thread_budget
 from gpuloader.sources.table import FileTable
@@ -85,7 +85,7 @@ def check_images(table: FileTable, definition: Definition) -> Findings:
     columns = TextColumn("images"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with (
         Progress(*columns, TextColumn("{task.description}"), console=Console(stderr=True)) as progress,
-        ThreadPoolExecutor(threads, "gpuloader-check") as pool,
+        thread_pool(threads, "gpuloader-check") as pool,
     ):
         task = progress.add_task("", total=table.length)
         for formats in pool.map(examine_from, range(0, table.length, _ROWS_A_TASK)):

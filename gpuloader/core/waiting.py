@@ -5,7 +5,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 from gpuloader.core.outcome import Outcome
@@ -37,6 +37,18 @@ def sleep(seconds: float) -> None:
     while (left := end - time.monotonic()) > 0:
         time.sleep(min(left, TICK))
         check()
+
+
+@contextlib.contextmanager
+def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
+    """After an error or Ctrl-C, none of its threads goes on waiting."""
+    ended = threading.Event()
+    pool = ThreadPoolExecutor(threads, name, give_up_when, (ended.is_set,))
+    try:
+        yield pool
+    finally:
+        ended.set()
+        pool.shutdown(cancel_futures=True)
 
 
 @contextlib.contextmanager

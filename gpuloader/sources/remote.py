@@ -18,7 +18,15 @@ from gpuloader.sources.at_once import at_once
 from gpuloader.sources.attempts import Attempts
 from gpuloader.sources.copies import open_copy
 from gpuloader.sources.machine_errors import raise_if_shortage
-from gpuloader.sources.store_errors import NOT_THE_STORE, DamagedMemberError, StoreError, may_pass, refusal, told
+from gpuloader.sources.store_errors import (
+    NOT_THE_STORE,
+    DamagedMemberError,
+    NoRangesError,
+    StoreError,
+    may_pass,
+    refusal,
+    told,
+)
 from gpuloader.sources.stored import RangeFile, Stored
 from gpuloader.sources.urls import absolute, is_local, is_url, join, parent, refuse_command, relative, split
 
@@ -50,6 +58,8 @@ def ask(url: str, request: Callable[[Any], Result], attempts: Attempts | None = 
             # fsspec reports any failed HTTP request as a missing file.
             hidden = chain.link.startswith("http") and isinstance(error, FileNotFoundError)
             failure = (error.__cause__ or error) if hidden else error
+        if isinstance(failure, NoRangesError):
+            raise NoRangesError(str(refusal(url, failure))) from None
         if isinstance(failure, (*NOT_THE_STORE, StoreError, CancelledError)):
             raise failure
         raise_if_shortage(failure, url)
@@ -202,7 +212,7 @@ def request_range(stored: Stored, start: int, length: int) -> bytes:
 
 def whole_range(data: bytes, length: int) -> bytes:
     if len(data) != length:
-        kind = ConnectionError if len(data) < length else OSError  # only a short answer is worth another try
+        kind = ConnectionError if len(data) < length else NoRangesError  # only a short answer is worth another try
         raise kind(f"{length} bytes were asked for, but {len(data)} came; the store must serve ranges")
     return bytes(data)
 

@@ -31,6 +31,10 @@ class StoreError(OSError):
     """The store failed, which says nothing about the data in it."""
 
 
+class NoRangesError(StoreError):
+    """It answered a request for a range with the whole file."""
+
+
 class DamagedMemberError(StoreError):
     """The archive opens, but this one file in it does not unpack."""
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.reader import MAX_FILE_BYTES
-from gpuloader.sources.remote import Stored, is_url, open_stream, read_range
+from gpuloader.sources.remote import Stored, is_url, open_stream, request_range
 from gpuloader.sources.shards.gzips import GZIP_ERRORS, all_blocks, first_blocks, seems_whole_tar, verified_bytes
 from gpuloader.sources.shards.preads import IrregularError, own_view
 from gpuloader.sources.shards.unpacked import Unpacked
@@ -168,7 +168,7 @@ class StreamFormat(Format):
     def starts(self, shard: Stored) -> Iterator[Contents]:
         piece, length = b"", max(min(_FIRST_PIECE_BYTES, shard.size // 8), 1)
         while length <= min(shard.size // 2, _MOST_PIECE_BYTES):
-            piece += read_range(shard, len(piece), length - len(piece))
+            piece += request_range(shard, len(piece), length - len(piece))
             file, records, notes = io.BytesIO(piece), [], Notes()
             with contextlib.suppress(*GZIP_ERRORS), gzip.open(file) if self._is_packed(file) else file as plain:
                 for record in self.records(plain, notes):  # type: ignore[arg-type]

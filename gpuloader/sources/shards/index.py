@@ -6,13 +6,11 @@ import io
 import json
 import os
 import sys
-import threading
 import time
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,12 +72,8 @@ def index_shards(kind: Format, shards: Sequence[Stored]) -> list[tuple[Stored, I
         # The first goes alone, so that a wrong field name is refused at once.
         if missing := (first := index(shards[0]))[1].missing:
             raise MissingFieldError(missing[0], missing[1], shards[0].location, missing[2])
-        ended = threading.Event()  # after an error or Ctrl-C, no thread goes on waiting for another rank's lock
-        with ThreadPoolExecutor(_SHARDS_AT_ONCE, "gpuloader-index", waiting.give_up_when, (ended.is_set,)) as pool:
-            try:
-                return [first, *pool.map(index, shards[1:])]
-            finally:
-                ended.set()
+        with waiting.thread_pool(_SHARDS_AT_ONCE, "gpuloader-index") as pool:
+            return [first, *pool.map(index, shards[1:])]
 
 
 def index_shard(kind: Format, shard: Stored, on_scan: Callable[[], None] = lambda: None) -> Index:

@@ -75,7 +75,7 @@ class Parquet(Format):
     def starts(self, shard: Stored) -> Iterator[Contents]:
         """They come without their images' spans."""
         try:
-            table = _open(shard)
+            table = _table_in(RangeFile(shard, remote.request_range))
             contents = self._outline(table)
             for part, (count, _) in enumerate(contents.parts):
                 contents.records += self._records(table, part, count)

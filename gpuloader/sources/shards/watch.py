@@ -61,6 +61,8 @@ class Watch:
 
     def verify(self, shard: int) -> None:
         known = self.shards[shard]
+        if known.location.startswith("hf://") and remote.is_copied(known):
+            return  # the copy is of this version, and a listing counts against the Hub's limit
         with contextlib.suppress(*UNREADABLE):  # the next read tells
             status = () if remote.is_url(known.location) else _status(known.location)
             if status and status == self._statuses.get(shard):

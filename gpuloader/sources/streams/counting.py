@@ -2,15 +2,14 @@
 
 import contextlib
 import queue
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from gpuloader.core import cache
+from gpuloader.core import cache, waiting
 from gpuloader.core.digest import digest
 from gpuloader.sources import remote
 from gpuloader.sources.download import download
@@ -105,8 +104,9 @@ def _by_file(found: list[tuple[_Job, Entry]]) -> dict[CountsFile, dict[str, Entr
 def _count(kind: Format, jobs: list[_Job], say: Say) -> int:
     jobs, done, reported = [job for job in jobs if not job.entry], 0, time.monotonic()
     finished: queue.SimpleQueue[Future[tuple[_Job, Entry]]] = queue.SimpleQueue()
-    pool = ThreadPoolExecutor(_FOOTERS_AT_ONCE if isinstance(kind, Parquet) else _SHARDS_AT_ONCE, "gpuloader-count")
-    try:
+    with waiting.thread_pool(
+        _FOOTERS_AT_ONCE if isinstance(kind, Parquet) else _SHARDS_AT_ONCE, "gpuloader-count"
+    ) as pool:
         for job in jobs:
             pool.submit(_read, kind, job).add_done_callback(finished.put)
         while done < len(jobs):
@@ -119,8 +119,6 @@ def _count(kind: Format, jobs: list[_Job], say: Say) -> int:
             if time.monotonic() - reported > _BETWEEN_REPORTS:
                 say(f"{done:,} of {len(jobs):,} shards are counted")
                 reported = time.monotonic()
-    finally:
-        pool.shutdown(cancel_futures=True)
     return len(jobs)
 
 
@@ -147,9 +145,9 @@ def _at_hand(shard: Stored) -> Iterator[BinaryIO]:
         with open(shard.location, "rb") as file:
             yield file
         return
-    with tempfile.TemporaryFile(dir=cache.folder("partial")) as copy:  # without a name, so a kill leaves nothing
+    with cache.scratch_file() as copy:
         download(shard, copy)
-        copy.seek(0)
+        copy.seek(0)  # which also flushes it
         yield copy
 
 

@@ -12,7 +12,7 @@ def footer_count(shard: Stored) -> tuple[int, str]:
     try:
         import pyarrow.parquet
 
-        return pyarrow.parquet.read_metadata(RangeFile(shard, remote.read_range)).num_rows, ""
+        return pyarrow.parquet.read_metadata(RangeFile(shard, remote.request_range)).num_rows, ""
     except (remote.StoreError, MemoryError):
         raise
     except Exception:

@@ -14,7 +14,7 @@ from gpuloader.sources.shards.columns import stored_column
 from gpuloader.sources.shards.format import Contents, Format, Regular
 from gpuloader.sources.shards.index import Index, cache_key, index_of
 from gpuloader.sources.shards.unpacked import Unpacked
-from gpuloader.sources.store_errors import StoreError
+from gpuloader.sources.store_errors import NoRangesError
 from gpuloader.sources.stored import Stored
 
 _ENOUGH_RECORDS = 4
@@ -35,13 +35,10 @@ def scan_whole(kind: Format, shard: Stored, file: BinaryIO) -> tuple[Index, Bina
 
 def scan_start(kind: Format, shard: Stored) -> Index:
     """Enough whole records to tell the type of each column. The index's spans mean nothing."""
-    try:
+    with contextlib.suppress(NoRangesError):
         for contents in kind.starts(shard):
             if _tells_the_types(contents):
                 return index_of(kind, contents)
-    except StoreError as error:
-        if "must serve ranges" not in str(error):
-            raise
     with _whole(shard) as file:
         index, unpacked = scan_whole(kind, shard, file)
         unpacked.close()

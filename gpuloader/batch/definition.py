@@ -21,6 +21,7 @@ from gpuloader.core.targets import IMAGE, MASK, MASKS, Targets
 from gpuloader.core.tree import Tree
 from gpuloader.ops.labels import OneHot
 from gpuloader.order.base import Order
+from gpuloader.order.buckets import Buckets
 from gpuloader.sources.base import Source
 
 _MOST_THREADS = 64
@@ -47,6 +48,7 @@ class Batching:
     max_objects: int | None = None
     pad_to: int | None = None
     to_original: bool = False
+    buckets: Buckets | None = None  # of batch_by_aspect, unless it has one shape
 
     def transposes(self, fields: Tree) -> bool:
         """Whether the images among these columns or specs of a batch must be turned to have the layout."""
@@ -127,6 +129,8 @@ class Definition:
                 'max_memory cannot split the work of masks, of mosaic() or of the modes "RGBA", "I;16" and "F"; '
                 "drop it, and lower prefetch() instead"
             )
+        if cap and passes and batching.buckets:
+            raise ValueError("max_memory needs batches of one shape; drop it, and lower prefetch() instead")
         passes = passes if passes and passes.as_rgb else None
         return Setup(passes, batching.layout, size, range(least, most + 1), cap, tiles)
 

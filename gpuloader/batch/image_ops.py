@@ -12,7 +12,7 @@ from gpuloader.core.rng import Draws
 from gpuloader.core.tree import Tree
 from gpuloader.ops.base import Op
 from gpuloader.ops.mosaic import Mosaic
-from gpuloader.plan.passes import PassList
+from gpuloader.plan.passes import PassList, Size
 from gpuloader.plan.plan import Plan
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
@@ -81,11 +81,12 @@ class ImageOps:
         arrays = ([each.astype(np.float64) for each in plan.drawn] for plan in plans)
         return self.passes.arranged([dict(zip(*pair, strict=True)) for pair in zip(self.traced, arrays, strict=True)])
 
-    def plans(self, start: Callable[[], AnyPlan], draws: Draws) -> list[AnyPlan]:
+    def plans(self, start: Callable[[], AnyPlan], draws: Draws, shape: Size | None = None) -> list[AnyPlan]:
         """`start` gives a plan with no edits."""
         plans = []
         for ops in self.views:
             plans.append(plan := start())
+            plan.shape = shape
             for op, salt in ops:
                 op.edit(plan, draws.keys(salt) if op.random else _NO_KEYS)
             if self.pad_to:

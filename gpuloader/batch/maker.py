@@ -69,7 +69,7 @@ class BatchMaker:
             with self.backend.slot() as slot:
                 if self._target_steps:
                     warn, complete = functools.partial(self._warn, read), functools.partial(self._completed, step)
-                    own = Run(step.draws, slot, sequencer.workers, watch, warn, complete, not calls, tiles)
+                    own = Run(step.draws, slot, sequencer.workers, watch, warn, complete, not calls, tiles, step.shape)
                     batch = self._target_steps.make(columns, own)
                 else:
                     run = functools.partial(self._run, columns, step, slot, sequencer.workers, watch)
@@ -102,7 +102,7 @@ class BatchMaker:
             column, warn = tree.get(columns, "image"), functools.partial(self._warn, step)
             images = self._reader.read(column, ops.passes, backend, slot, workers, watch, damaged, warn)
             # 3. Let each op edit the plan.
-            plans = ops.plans(functools.partial(Plan, images.sizes), step.draws)
+            plans = ops.plans(functools.partial(Plan, images.sizes), step.draws, step.shape)
             # 4. Lower the plan to a job, which decodes only the pixels that are needed.
             work = lower(ops.passes, plans, images, slot.staging)
         job = Job(self._completed(step, columns, plans, {}), len(step.picks), work, final=not self._batching.calls)

@@ -11,9 +11,13 @@ from gpuloader.batch.definition import Definition
 from gpuloader.core.rng import Draws, derive, salt
 from gpuloader.order.base import Lap, Length, Order, Picks, Positions
 from gpuloader.order.batches import Batches, reaches_last_batch
+from gpuloader.order.buckets import Bucketed
+from gpuloader.order.buckets_indexed import IndexedBuckets
+from gpuloader.order.buckets_streamed import StreamedBuckets
 
 # How far into a stream a substitute may lie. A generator has to be replayed up to it.
 _REACH, _GENERATOR_REACH = 1 << 24, 1 << 10
+_TRIES_ALIKE = 3  # for a substitute that suits the batch's shape
 
 
 class Step(NamedTuple):
@@ -22,6 +26,7 @@ class Step(NamedTuple):
     valid: NDArray[np.bool_] | None  # with padding only
     lap: Lap
     bad_partners: tuple[tuple[int, int], ...] = ()  # of mosaics: the position and the tile's number, for each try
+    shape: tuple[int, int] | None = None  # of the images, if batch_by_aspect chooses among several
 
     @property
     def rows(self) -> Positions:
@@ -40,6 +45,11 @@ def reach_of(order: Order, lap: Lap) -> int:
     return int(min(order.size(lap), _GENERATOR_REACH if order.forward_only else _REACH))
 
 
+def _bucketed(definition: Definition, global_batch: int) -> Bucketed | None:
+    batching, kind = definition.batch_settings, StreamedBuckets if definition.order.shard_size else IndexedBuckets
+    return kind(definition.order, batching.buckets, global_batch, batching.drop_remainder) if batching.buckets else None
+
+
 class Schedule:
     """An epoch from `position`, which counts the samples that all ranks together have been given."""
 
@@ -48,6 +58,8 @@ class Schedule:
         self._rank, self._ranks = (0, 1) if definition.shards else (rank, world_size)
         self._shards = definition.shards
         self._position, self.global_batch = position, self._batching.size * self._ranks
+        self._given, self.bucketed = self._samples, _bucketed(definition, self.global_batch)
+        self._samples = self.bucketed or self._samples
         self.counts_batches = bool(self._batching.stages)
         self._start, self._steps_done = (0, position // self.global_batch) if self.counts_batches else (position, 0)
         self.batches: Order = Batches(self._samples, self.global_batch, self._batching.drop_remainder, self._start)
@@ -89,6 +101,22 @@ class Schedule:
         )
 
     def step(self, index: int, lap: Lap) -> Step:
+        return self.step_at(*self._positions(index, lap))
+
+    def foreseen(self, index: int, lap: Lap) -> tuple[Positions, int]:
+        """The rows that a run of steps from this one needs, and its length. It opens no streamed shard."""
+        if not isinstance(buckets := self.bucketed, StreamedBuckets):
+            return self.step(index, lap).rows, 1
+        first, own_lap = self._positions(index, lap)
+        run, window = [first], buckets.window_of(first[0], own_lap)
+        while index + len(run) < self.steps(lap):
+            positions, other_lap = self._positions(index + len(run), lap)
+            if other_lap != own_lap or buckets.window_of(positions[0], own_lap) != window:
+                break
+            run.append(positions)
+        return buckets.needed(np.concatenate(run), own_lap), len(run)
+
+    def _positions(self, index: int, lap: Lap) -> tuple[Positions, Lap]:
         if self.counts_batches:
             lap, first = self.batches.picks(np.array([self._steps_done + index]), lap)[0]
         else:
@@ -96,8 +124,8 @@ class Schedule:
         end = first + self.global_batch
         end = end if self._batching.pad else min(end, self._samples.size(lap))
         if self._samples.shard_size and (period := self._samples.period(lap)) % self._ranks:
-            return self.step_at(locality.share_by_lanes(first, end, self._rank, self._ranks, period), lap)
-        return self.step_at(np.arange(first + self._rank, end, self._ranks), lap)
+            return locality.share_by_lanes(first, end, self._rank, self._ranks, period), lap
+        return np.arange(first + self._rank, end, self._ranks), lap
 
     def step_at(self, positions: Positions, lap: Lap) -> Step:
         """Positions past the end are padding, taken from the start, or in a stream from the end."""
@@ -106,7 +134,8 @@ class Schedule:
             taken = locality.padding(self._samples, lap, positions) if self._samples.shard_size else positions % samples
         picks = self._samples.picks(taken, lap)
         draws = Draws(lap.seed, derive(lap.key, *self._shards), positions)  # positions start anew in each shard
-        return Step(picks, draws, positions < samples if self._batching.pad else None, lap)
+        shape = self.bucketed.shape(int(positions[0]), lap) if self.bucketed else None
+        return Step(picks, draws, positions < samples if self._batching.pad else None, lap, (), shape)
 
     def with_substitute(self, step: Step, place: int, attempt: int) -> Step:
         """Another sample of the same stream, chosen by the position alone. It keeps that position's draws.
@@ -126,7 +155,10 @@ class Schedule:
             step.picks.copy(),
             None if step.valid is None else step.valid & (np.arange(len(step.picks)) != place),
         )
-        picks[place] = self._samples.picks(np.array([position]), step.lap.apart())[0]
+        alike = None
+        if self.bucketed and attempt <= _TRIES_ALIKE:
+            alike = self.bucketed.alike(int(step.draws.positions[place]), key, step.lap)
+        picks[place] = self._given.picks(np.array([position]), step.lap.apart())[0] if alike is None else alike
         return step._replace(picks=picks, valid=valid)
 
     def _remainder(self) -> int | None:

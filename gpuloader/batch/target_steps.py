@@ -23,7 +23,7 @@ from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.plan.job import Images, Job, TileJob, common_size, lower
 from gpuloader.plan.orientations import Orientations, turned
-from gpuloader.plan.passes import Store
+from gpuloader.plan.passes import Size, Store
 from gpuloader.plan.pixels import PixelFormat, Pixels, lower_pixels
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.target_plan import TargetPlan
@@ -40,6 +40,7 @@ class Run(NamedTuple):
     complete: Callable[[Tree, Sequence[Plan], dict[str, Any]], Tree]  # adds the images' outputs and the new fields
     final: bool = True
     tiles: Tiles | None = None
+    shape: Size | None = None
 
 
 class _Drawn(NamedTuple):
@@ -136,7 +137,7 @@ class TargetSteps:
 
     def _draw(self, images: Orientations, start: TargetPlan, run: Run) -> _Drawn:
         if not (self._ops.tiling and run.tiles):
-            return _Drawn(images, self._ops.plans(start.started_anew, run.draws))
+            return _Drawn(images, self._ops.plans(start.started_anew, run.draws, run.shape))
         (ops, mosaic, _), (step, owners, numbers, keys) = self._ops.tiling, run.tiles
         (tiles,) = ops.plans(start.started_anew, step.draws)
         start, pastes = mosaic.arrange(tiles, keys, owners, numbers, step.rows)

@@ -31,12 +31,13 @@ class ResumePoint(NamedTuple):
 
 def save(point: ResumePoint, definition: Definition, schedule: Schedule, lap: Lap) -> dict[str, Any]:
     source = definition.source
+    in_batches = schedule.counts_batches or (schedule.bucketed and point.position)
     fingerprint = {
         "source": source.fingerprint,
         "samples": None if source.length == math.inf else source.length,
         "file_sizes": source.file_sizes(),
         "order": digest(schedule.describe(lap)),
-        "global_batch": schedule.global_batch if schedule.counts_batches else None,
+        "global_batch": schedule.global_batch if in_batches else None,
     }
     state = {"version": VERSION, "fingerprint": fingerprint, **dict(zip(_POINT, point, strict=False))}
     return state | {"world_size": lap.ranks} if definition.order.shard_size else state
@@ -116,6 +117,11 @@ def require_match(state: Mapping[str, Any], own: Mapping[str, Any], definition: 
     if len(sizes) > 1 and all(old != new for old, new in sizes):
         raise ValueError(f"the state is of another data set: {source} has the same names, but other files")
     if None not in (saved["global_batch"], ours["global_batch"]) and saved["global_batch"] != ours["global_batch"]:
+        if definition.batch_settings.buckets:
+            raise ValueError(
+                "the state is within an epoch that batch_by_aspect dealt into global batches of "
+                f"{saved['global_batch']}, but now they hold {ours['global_batch']}; keep batch size times ranks"
+            )
         raise ValueError(
             f"the state counts global batches of {saved['global_batch']}, since take, skip or repeat follows batch(), "
             f"but now they hold {ours['global_batch']}; keep batch size times ranks, or put those stages before batch()"

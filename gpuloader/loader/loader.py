@@ -175,8 +175,8 @@ class Loader:
 
         Raises:
             ValueError: The data set differs, or the stages that order or select samples do. Or the global batch size
-                differs, and `take`, `skip` or `repeat` follows `batch`. Or a part of the state is malformed. The loader
-                then stays as it was.
+                differs, and `take`, `skip` or `repeat` follows `batch`, or an epoch of `batch_by_aspect` is under way.
+                Or a part of the state is malformed. The loader then stays as it was.
 
         Example:
             >>> before, after = gl.Loader(gl.range(6).batch(2)), gl.Loader(gl.range(6).batch(4))

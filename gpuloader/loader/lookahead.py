@@ -70,10 +70,11 @@ class Lookahead:
         return room > 0 or not self._streams
 
     def _foresee(self) -> None:
-        for stream, rows in self._source.streams(self._schedule.step(self._next, self._lap).rows):
+        needed, steps = self._schedule.foreseen(self._next, self._lap)
+        for stream, rows in self._source.streams(needed):
             progress = self._streams.setdefault(stream, _Progress())
             progress.foreseen += len(rows)
-            progress.coming.append((self._next, progress.foreseen))
+            progress.coming.append((self._next + steps - 1, progress.foreseen))
             shards, counts = np.unique(stream.shards_of(rows), return_counts=True)
             for shard, count in zip(shards.tolist(), counts.tolist(), strict=True):
                 if shard not in progress.held:
@@ -83,7 +84,7 @@ class Lookahead:
                     self._workers.start_batch(self._fetch, held.opening)
                 progress.held[shard].read += count
                 progress.held[shard].last_read = progress.foreseen
-        self._next += 1
+        self._next += steps
 
     def _fetch(self, opening: Opening) -> None:
         """If it fails, the batch that needs the shard tries again, and raises."""

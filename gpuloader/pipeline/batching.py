@@ -29,7 +29,8 @@ def with_batching(definition: Definition, batching: Batching) -> Definition:
     elif batching.to_original:
         ops, spec = ops or no_ops(definition, "batch(to_original=True)"), None
     # Once geometry has followed an effect, the sizes are compared only when a batch is made.
-    if ops and ops.passes.decode.wanted and not ops.passes.resamples_effects and batching.size > 1 and not pad_to:
+    one_size = pad_to or batching.buckets or batching.size == 1
+    if ops and ops.passes.decode.wanted and not ops.passes.resamples_effects and not one_size:
         for store, own in zip(ops.passes.stores, ops.views, strict=True):
             if not store.size:
                 raise ValueError(

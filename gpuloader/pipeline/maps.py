@@ -160,6 +160,8 @@ def same_image(image: Any, draw: Draw) -> Any:
 
 def _require_tileable(definition: Definition, op: Mosaic) -> None:
     spec = definition.input_spec
+    if definition.batch_settings.buckets:
+        raise ValueError(f"{op} would give every batch of batch_by_aspect one size; use batch() with it")
     if not definition.targets and not isinstance(spec, Spec | None) and tree.has(spec, "label"):
         raise ValueError(f"{op} shows four images, so one label would be wrong; use it with targets(), or use mixup()")
     if definition.batching and definition.batching.to_original:

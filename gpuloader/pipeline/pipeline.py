@@ -20,6 +20,7 @@ from gpuloader.order.repeat import Repeat
 from gpuloader.order.repeat_each import RepeatEach
 from gpuloader.order.shuffles import Shuffling
 from gpuloader.pipeline import maps, prescans, subsets
+from gpuloader.pipeline.aspect import with_buckets
 from gpuloader.pipeline.batching import with_batching, with_counting
 from gpuloader.pipeline.explain import explain
 from gpuloader.pipeline.labels import listed_labels, listed_paths
@@ -333,20 +334,63 @@ class Pipeline:
             >>> [(values.tolist(), valid.tolist()) for values, valid in gl.Loader(gl.range(3).batch(2, pad=True))]
             [([0, 1], [True, True]), ([2, 0], [True, False])]
         """
-        batching = Batching(
-            checks.integer("batch's size", size, 1, MAX_BATCH),
-            checks.flag("batch's drop_remainder", drop_remainder),
-            checks.flag("batch's pad", pad),
-            checks.choice("batch's layout", "NHWC" if layout is _UNSAID else layout, LAYOUTS),
-            lays_out=layout is not _UNSAID,
-            max_objects=None if max_objects is None else checks.integer("max_objects", max_objects, 1, MAX_OBJECTS),
-            pad_to=None if pad_to is None else checks.integer("batch's pad_to", pad_to, 1, checks.MAX_SIDE),
-            to_original=checks.flag("batch's to_original", to_original),
-        )
+        batching = _batching("batch", size, drop_remainder, pad, layout, max_objects, pad_to, to_original)
         options = {"max_objects": max_objects, "pad_to": pad_to, "to_original": to_original}
         further = "".join(f", {name}={value}" for name, value in options.items() if value)
         stage = f"batch({size}, drop_remainder={drop_remainder}, pad={pad}, layout={batching.layout!r}{further})"
         return _then(with_batching(self._definition, batching), stage)
+
+    def batch_by_aspect(
+        self,
+        size: int,
+        shapes: Sequence[Sequence[int]],
+        drop_remainder: bool = False,
+        pad: bool = False,
+        layout: str = _UNSAID,
+        *,
+        crop: str = "center",
+        interpolation: str = "bilinear",
+        sizes: Sequence[str] | None = None,
+        shares: Sequence[float] | None = None,
+        window: int | None = None,
+        max_objects: int | None = None,
+        to_original: bool = False,
+    ) -> "Pipeline":
+        """Batch images of similar aspect together, each resized to cover its batch's shape and then cropped to it.
+
+        It takes the place of a crop and `batch`, and gives as many steps. All ranks take the same shape in a step.
+        Most samples get the shape that crops the least of them, and the others a neighbouring one.
+
+        Args:
+            size: The samples in a batch on each rank, from 1 to 65,535.
+            shapes: The (height, width) that batches may have, each with another aspect.
+            drop_remainder: As in `batch`. Only the epoch's last batch can be short, however many shapes there are.
+            pad: As in `batch`.
+            layout: As in `batch`.
+            crop: Which part of the resized image to keep: "center" or "random".
+            interpolation: As in `resize`.
+            sizes: The two fields that hold each image's height and width, such as ("json.height", "json.width"). None
+                reads the files' headers, before any function or op.
+            shares: For a stream, each shape's share of the steps; they need not sum to 1. None counts them among the
+                stream's first samples, which every rank then fetches.
+            window: The steps among which samples change places. A longer one crops less, and needs more sizes before
+                its first batch. None is up to 2,048 steps, or in a stream about a shard for each of its lanes.
+            max_objects: As in `batch`.
+            to_original: Whether to add the fields "to_original" and "original_size", which tell each image's crop.
+
+        Example:
+            >>> images = [np.zeros((height, 60, 3), np.uint8) for height in (90, 40, 100, 30)]
+            >>> batches = gl.from_sequence(images).batch_by_aspect(2, [(48, 32), (32, 48)])
+            >>> [batch.shape for batch in gl.Loader(batches)]
+            [(2, 48, 32, 3), (2, 32, 48, 3)]
+        """
+        batching = _batching("batch_by_aspect", size, drop_remainder, pad, layout, max_objects, None, to_original)
+        definition = with_buckets(self._definition, batching, shapes, crop, interpolation, sizes, shares, window)
+        options = {"drop_remainder": drop_remainder, "pad": pad, "layout": batching.layout, "crop": crop}
+        options |= {"interpolation": interpolation, "sizes": sizes, "shares": shares, "window": window}
+        options |= {"max_objects": max_objects, "to_original": to_original or None}
+        given = "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
+        return _then(definition, f"batch_by_aspect({size}, {checks.items(shapes)}{given})")
 
     def map_and_batch(
         self,
@@ -435,6 +479,21 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return ".".join(self._definition.stages)
+
+
+def _batching(
+    name: str, size: Any, drop_remainder: Any, pad: Any, layout: Any, max_objects: Any, pad_to: Any, to_original: Any
+) -> Batching:
+    return Batching(
+        checks.integer(f"{name}'s size", size, 1, MAX_BATCH),
+        checks.flag(f"{name}'s drop_remainder", drop_remainder),
+        checks.flag(f"{name}'s pad", pad),
+        checks.choice(f"{name}'s layout", "NHWC" if layout is _UNSAID else layout, LAYOUTS),
+        lays_out=layout is not _UNSAID,
+        max_objects=None if max_objects is None else checks.integer("max_objects", max_objects, 1, MAX_OBJECTS),
+        pad_to=None if pad_to is None else checks.integer(f"{name}'s pad_to", pad_to, 1, checks.MAX_SIDE),
+        to_original=checks.flag(f"{name}'s to_original", to_original),
+    )
 
 
 def _then(definition: Definition, stage: str) -> Pipeline:

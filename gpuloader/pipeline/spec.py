@@ -1,6 +1,8 @@
 """The shapes and types of what a run delivers."""
 
 import functools
+import math
+import operator
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -19,6 +21,7 @@ from gpuloader.core.tree import Spec, Tree
 from gpuloader.errors import SampleError
 from gpuloader.order.base import Lap
 from gpuloader.pipeline import target_spec
+from gpuloader.plan.passes import Size
 
 _TRIED_SAMPLES, _MOST_BAD_SAMPLES = 8, 16  # the second for one place in a batch
 _BOOL, _INT, _FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
@@ -32,11 +35,13 @@ def element_spec(
     sized = passes and all(store.size for store in passes.stores)
     left_open = not sized and (definition.image_calls or (passes and passes.resamples_effects))
     left_open = left_open and not (definition.ops and definition.ops.pad_to and not definition.image_calls)
+    left_open = left_open and not (batching.buckets and not definition.image_calls)
     if definition.input_spec is None or batching.calls or left_open or target_spec.needs_a_trial(definition):
         gpu = gpu if batching.calls else None
         specs = [
-            call_on(gpu, functools.partial(_tried, each, batch_sizes, trace, gpu))
-            for each in _trials(definition, batch_sizes)
+            call_on(gpu, functools.partial(_tried, each, batch_sizes, trace, gpu, shape))
+            for shape in _telling_shapes(definition)
+            for each in _trials(definition, batch_sizes, shape)
         ]
         return target_spec.loosened(definition, tree.map_leaves(_common, *specs))
     return _derived(definition, batching.size if len(batch_sizes) == 1 else None, trace)
@@ -89,20 +94,32 @@ def _derived(definition: Definition, batch: int | None, trace: bool) -> Tree:
     return tree.extended(spec, tree.map_leaves(batched, added))
 
 
-def _trials(definition: Definition, batch_sizes: frozenset[int]) -> list[Definition]:
+def _telling_shapes(definition: Definition) -> list[Size | None]:
+    """A few shapes of batch_by_aspect that differ in their heights, widths and areas, if any do."""
+    if not (buckets := definition.batch_settings.buckets):
+        return [None]
+    first, measures = buckets.shapes[0], (operator.itemgetter(0), operator.itemgetter(1), math.prod)
+    others = (next((each for each in buckets.shapes if size(each) != size(first)), first) for size in measures)
+    return list(dict.fromkeys([first, *others]))
+
+
+def _trials(definition: Definition, batch_sizes: frozenset[int], shape: Size | None) -> list[Definition]:
     """A function on batches may rename and reshape the padded fields. Wider ones show which sides follow from them."""
     batching = definition.batch_settings
     if not (
         batching.calls and (batching.pad_to or (definition.targets.of(*OBJECT_KINDS) and not batching.max_objects))
     ):
         return [definition]
-    plain = _tried(replace(definition, batching=replace(batching, calls=())), batch_sizes, False, None)
+    plain = _tried(replace(definition, batching=replace(batching, calls=())), batch_sizes, False, None, shape)
     return [definition, target_spec.widened(definition, plain)]
 
 
-def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu: int | None) -> Tree:
+def _tried(
+    definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu: int | None, shape: Size | None
+) -> Tree:
     lap = Lap(shuffling=not definition.order.shard_size)  # so that a stream fetches one shard for it
-    schedule, size = Schedule(definition), definition.batch_settings.size
+    undealt = replace(definition, batching=replace(definition.batch_settings, buckets=None))  # which reads no sizes
+    schedule, size = Schedule(undealt), definition.batch_settings.size
     if not (samples := definition.order.size(lap)):
         raise ValueError("the pipeline is empty, and only an element would tell the shapes that its functions give")
     if size == 1:
@@ -112,7 +129,8 @@ def _tried(definition: Definition, batch_sizes: frozenset[int], trace: bool, gpu
     maker, specs = BatchMaker(definition, gpu, trace), []
     try:
         for positions in trials:
-            specs.append(tree.map_leaves(_spec, _good_batch(maker, schedule, schedule.step_at(positions, lap))))
+            step = schedule.step_at(positions, lap)._replace(shape=shape)
+            specs.append(tree.map_leaves(_spec, _good_batch(maker, schedule, step)))
     finally:
         maker.backend.release()
         lap.replays.clear()

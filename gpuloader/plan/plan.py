@@ -41,6 +41,7 @@ class Plan:
         self.records: list[list[Windows] | Effects | Entry] = [[windows]]
         self.sizes = sizes  # height and width after the edits so far
         self.unpadded: Pairs | None = None  # the sizes before `pad_to`
+        self.shape: tuple[int, int] | None = None  # that `batch_by_aspect` has chosen for the batch
         self.active: Flags | None = None  # if not all: the images that edits apply to
         self.normalized = False
         self.erasures: list[NDArray[Any]] = []  # for each box, a record for each image

@@ -104,6 +104,17 @@ class Reader:
             cursors[:] = 0, buffer.used
 
 
+def read_starts(table: Any, spans: Spans, length: int) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """Up to `length` bytes of each image, and where they lie. One that cannot be read has none."""
+    holder, count = spans.holder or table, len(spans.files)
+    offsets = spans.offsets if len(spans.offsets) else np.zeros(count, np.int64)
+    lengths = np.minimum(spans.lengths, length) if len(spans.offsets) else np.full(count, length, np.int64)
+    data, extents = np.empty(count * (length + 2 * _ALIGNMENT), np.uint8), np.zeros(count, EXTENT)
+    places = holder.root, holder.names, holder.starts, spans.files, offsets, lengths, np.zeros(count, np.int64)
+    _read_pending(*places, data, extents, np.zeros(count, HEADER), False, np.zeros(2, np.int64))
+    return data, extents
+
+
 def _copy(images: list[bytes], buffer: Buffer, extents: NDArray[Any]) -> None:
     lengths = np.fromiter(map(len, images), np.int64)
     rooms = (-(-lengths // _ALIGNMENT) + 1) * _ALIGNMENT

@@ -30,9 +30,10 @@ DEFAULT = [
     Row("ResNet-50", "gpu_rows.resnet:beside_training", 50, ("torch", "torchvision")),
     Row("ops", "gpu_rows.ops:check_ops", 45),
     Row("targets", "gpu_rows.targets:check_targets", 40),
+    Row("aspect", "gpu_rows.aspect:check_shapes", 10),
     # These two keep what they have found when their time ends.
-    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 30),
-    Row("sweep", "gpu_rows.sweep:sweep", 25),
+    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 25),
+    Row("sweep", "gpu_rows.sweep:sweep", 20),
 ]
 _BACK_END = "imagenet decoding ops bad_files sources loader memory_cap sanitizers"
 _LONGER = [

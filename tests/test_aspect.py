@@ -61,7 +61,7 @@ def test_to_original_tells_the_size_and_the_random_crop(paths, decoded, device):
 
 def test_ops_and_functions_work_before_and_after_it(paths, decoded, device):
     before = decoded.map(lambda image: 255 - image).batch_by_aspect(4, SHAPES)
-    after = before.map(gl.random_flip(p=1), gl.invert()).map(lambda batch: batch)
+    after = before.map(gl.random_flip(p=1), gl.random_invert(p=1)).map(lambda batch: batch)
     assert before.element_spec["image"].shape == after.element_spec["image"].shape == (None, None, None, 3)
     for each in samples(after, device):
         pixels = covered(ImageOps.invert(upright(paths[each["index"]])), each["image"].shape[:2])
@@ -110,7 +110,7 @@ def test_sizes_come_upright_from_the_headers_of_any_format(tmp_path, oriented):
 @pytest.mark.parametrize("kind", real.KINDS)
 def test_sizes_come_from_each_kind_of_shard(shards, kind):
     source, shapes = real.source(kind, shards / kind).take(12).map(gl.decode()), [(20, side) for side in range(8, 50)]
-    sizes = {row: real.pixels(row).shape[:2] for row in range(12)}
+    sizes = {row: real.pixels(row).size[::-1] for row in range(12)}
     assert shapes_by_row(source.batch_by_aspect(1, shapes)) == {row: nearest(sizes[row], shapes) for row in sizes}
 
 
@@ -165,7 +165,7 @@ def test_a_config_has_the_stage(paths, tmp_path):
         (lambda p: p.batch_by_aspect(2, SHAPES).map(gl.mosaic(8)), r"use batch\(\)"),
         (lambda p: gl.Loader(p.batch_by_aspect(2, SHAPES), "cuda", max_memory=1 << 30), "batches of one shape"),
         (lambda p: gl.image_files(["a.jpg"]).batch_by_aspect(2, SHAPES), r"put gl.decode\(\) before"),
-        (lambda p: gl.from_generator(list).batch_by_aspect(2, SHAPES), "from_sequence"),
+        (lambda p: gl.from_generator(list, 1).batch_by_aspect(2, SHAPES), "from_sequence"),
         (lambda p: gl.from_sequence(["a.jpg"]).map(upright).batch_by_aspect(2, SHAPES), "finds no image"),
     ],
 )

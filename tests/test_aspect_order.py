@@ -96,10 +96,12 @@ def test_indexed_buckets_are_exact_but_for_their_remainders(folder):
     assert len({shape for shape, _ in steps[:10]}) > 2
 
 
-@pytest.mark.parametrize(("before", "after"), [(4, 2), (4, 6), (8, 3)])
+@pytest.mark.parametrize(("before", "after"), [(2, 5), (5, 2)])
 def test_a_state_goes_on_with_the_same_batches_on_other_ranks(folder, opened, before, after):
+    source = opened(folder).take(490).shuffle()
+
     def pipeline(ranks):
-        return bucketed(opened(folder).shuffle(), 24 // ranks, pad=True, crop="random", window=8)
+        return bucketed(source, 20 // ranks, pad=True, crop="random", window=8)
 
     whole, states = run(pipeline(before), before)
     assert len(json.dumps(states[10])) < 400

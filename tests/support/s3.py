@@ -7,6 +7,7 @@ import threading
 
 import boto3
 import pytest
+from moto.s3.models import s3_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Response
@@ -57,6 +58,7 @@ class Server:
 
 @contextlib.contextmanager
 def serving():
+    s3_backends.reset()  # moto keeps its buckets for the whole process
     server = Server()
     http = make_server("127.0.0.1", 0, server, threaded=True)
     server.url = f"http://127.0.0.1:{http.port}"

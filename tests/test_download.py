@@ -5,6 +5,7 @@ import errno
 import io
 import time
 
+import fsspec.config
 import numpy as np
 import pytest
 
@@ -87,6 +88,16 @@ def test_it_goes_on_for_as_long_as_it_gets_further(store, scheme, admits):
 
 
 @every_scheme
+def test_the_user_s_settings_for_http_reach_the_download(store, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "http", {"headers": {"X-Team": "vision"}})
+    remote._file_system.cache_clear()
+    stored = described(store, "http")
+    store.fails(Fault(after=300_000))
+    assert fetched(stored) == DATA
+    assert [request.headers["X-Team"] for request in store.asked("body")] == ["vision"] * 2
+    remote._file_system.cache_clear()
+
+
 def test_a_server_without_ranges_sends_it_anew(store, scheme):
     stored, store.serves_ranges = described(store, scheme), False
     store.fails(Fault(after=2_000_000), Fault(after=1000))

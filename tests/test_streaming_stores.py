@@ -4,11 +4,13 @@ import errno
 import itertools
 import json
 import shutil
+import time
 
 import numpy as np
 import pytest
 
 import gpuloader as gl
+import gpuloader.core.cache
 from gpuloader.sources.streams import opener
 from support import shards as real
 from support.processes import python, together
@@ -130,6 +132,24 @@ def test_a_cache_that_is_deleted_or_too_small_changes_nothing(s3, cache, monkeyp
     assert sorted(delivered) == ALL
     assert s3.sent < 1.05 * SHARDS * len(shard(range(COUNT)))
     assert ("more than GPULOADER_CACHE_GB" in caplog.text) == (harm == "too small")
+
+
+@pytest.mark.parametrize(("gigabytes", "kept"), [("0.001", False), ("1", True)])
+def test_used_shards_stay_in_the_cache_only_if_the_data_set_fits(s3, cache, monkeypatch, gigabytes, kept):
+    monkeypatch.setenv("GPULOADER_CACHE_GB", gigabytes)
+    dropped, drop = [], gpuloader.core.cache.drop_shard
+    monkeypatch.setattr(gpuloader.core.cache, "drop_shard", lambda key: (drop(key), dropped.append(key)))
+    assert flat(steps(decoded(stream(url(s3, "http"), COUNT)).batch(COUNT))) == ALL
+    assert not dropped if kept else len(dropped) > SHARDS / 2
+    assert len(list((cache / "shards").iterdir())) <= SHARDS - len(dropped)
+
+
+def test_a_copy_that_is_cut_while_in_use_is_fetched_again(s3, cache):
+    batches = iter(gl.Loader(decoded(stream(url(s3, "http", 1), COUNT)).batch(2).prefetch(1), "cpu", threads=1))
+    delivered = numbers(next(batches))
+    time.sleep(0.2)  # for the batch under way
+    next((cache / "shards").iterdir()).write_bytes(b"")
+    assert delivered + flat(map(numbers, batches)) == ALL[:COUNT]
 
 
 def test_a_full_disk_ends_the_run_and_blames_no_shard(s3, monkeypatch):

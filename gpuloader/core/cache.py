@@ -87,6 +87,13 @@ def find_shard(key: str) -> BinaryIO | None:
     return None
 
 
+def drop_shard(key: str) -> None:
+    """Whoever has it open can still read it."""
+    for root in cache_folders.in_use():
+        with contextlib.suppress(OSError), _ledger(_shelf(root)) as ledger:
+            ledger.remove(key)
+
+
 def make_shard(key: str, size: int, write: Write) -> BinaryIO:
     """In place of any that is there. It takes no lock for the key, and does not try again on a full disk."""
     if file := _make_on(_shelf(usual := cache_folders.usual()), key, size, write):

@@ -1,6 +1,7 @@
 """Goes through an epoch's steps ahead of the batches, to fetch streamed shards in time and to let go of them."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,8 +47,10 @@ class Lookahead:
 
     def advance(self, delivered: int, step: int) -> None:
         """Before `step` is made. Until a first batch is out, its shards have the network to themselves."""
-        for progress in self._streams.values():
-            _release(progress, delivered)
+        for stream, progress in self._streams.items():
+            for held in _release(progress, delivered):
+                if held.read >= held.count and held.opening.shard:
+                    self._workers.start_batch(stream.discard, held.opening.shard)
         while self._next <= step:
             self._foresee()
         end = min(self._next + _STEPS_AT_ONCE, step + _MOST_STEPS, self._steps) if delivered else 0
@@ -92,11 +95,11 @@ class Lookahead:
         opening.result()
 
 
-def _release(progress: _Progress, delivered: int) -> None:
+def _release(progress: _Progress, delivered: int) -> Iterator[_Held]:
     """A shard that a rank reads only in part is used up once several rounds through the lanes have passed it over."""
     while progress.coming and progress.coming[0][0] < delivered:
         progress.delivered = progress.coming.popleft()[1]
     idle_since = progress.delivered - _ROUNDS_IDLE * len(progress.held)
     for shard, held in list(progress.held.items()):
         if held.last_read <= (idle_since if held.read % held.count else progress.delivered):
-            del progress.held[shard]
+            yield progress.held.pop(shard)

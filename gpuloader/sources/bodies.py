@@ -7,6 +7,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import re
+import ssl
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -43,6 +44,10 @@ def getter(system: Any) -> Getter | None:
 
 
 def _get_http(system: Any, stored: Stored, start: int, receiver: Receiver) -> None:
+    if stored.location.startswith("http://") and not clients.is_configured(system):
+        _get_unencrypted(stored, start, receiver)
+        return
+
     async def answer() -> _Answer:
         options = system.kwargs | {"headers": dict(system.kwargs.get("headers") or {}) | _asking_from(start)}
         async with (await system.set_session()).get(system.encode_url(stored.location), **options) as response:
@@ -50,6 +55,23 @@ def _get_http(system: Any, stored: Stored, start: int, receiver: Receiver) -> No
             yield _head(response.headers), response.content.readany
 
     _pump(system.loop, answer(), receiver)
+
+
+def _get_unencrypted(stored: Stored, start: int, receiver: Receiver) -> None:
+    """Blocking reads take half the CPU time of the event loop's. Under TLS they take more."""
+    import requests
+
+    with requests.Session() as session:
+        # As aiohttp has them, which made the other requests. A redirect may lead to TLS.
+        session.trust_env, session.verify = False, ssl.get_default_verify_paths().cafile or True
+        response = session.get(stored.location, headers=_asking_from(start), stream=True, timeout=clients.timeout())
+        with response:
+            response.raise_for_status()
+            receiver.begin(_head(response.headers))
+            response.raw.enforce_content_length = False  # it would drop the last piece, and the receiver counts
+            for piece in response.iter_content(_BATCH_BYTES // 2):
+                receiver.hear()
+                receiver.take([piece])
 
 
 def _get_s3(system: Any, stored: Stored, start: int, receiver: Receiver) -> None:

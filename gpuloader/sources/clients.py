@@ -28,6 +28,12 @@ def maker(kind: type) -> str:
     return next((names[base.__module__] for base in kind.__mro__ if base.__module__ in names), "")
 
 
+def is_configured(system: Any) -> bool:
+    import fsspec.config
+
+    return bool(fsspec.config.apply_config(type(system), {}))
+
+
 def connect(protocol: str, seconds: float) -> Any:
     import fsspec.config
 

@@ -45,7 +45,9 @@ class Opener:
                 whole = files.enter_context(_whole(stored))
                 index, file = scan_whole(self.request.kind, stored, whole)
                 files.enter_context(file)
-                return self._indexed(stored, index, count, file, file is whole and not remote.is_url(location))
+                shard = self._indexed(stored, index, count, file, file is whole and not remote.is_url(location))
+                shard.cache_key = cache_key(stored) if remote.is_url(location) else ""
+                return shard
         except (StoreError, MachineError):
             raise
         except OSError as error:

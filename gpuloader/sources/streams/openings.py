@@ -11,7 +11,6 @@ from gpuloader.core import waiting
 from gpuloader.sources.streams.shard import OpenShard
 
 _RECENT = 16
-_POLL_SECONDS = 0.05
 
 
 class Opening:
@@ -22,14 +21,10 @@ class Opening:
         self.shard: OpenShard | None = None
 
     def result(self) -> OpenShard:
-        while not self._lock.acquire(timeout=_POLL_SECONDS):
-            waiting.check()
-        try:
+        with waiting.holding(self._lock):
             if self.shard is None or self.shard.copy_is_cut():
                 self.shard = self._open(self._number)
             return self.shard
-        finally:
-            self._lock.release()
 
 
 class Openings:

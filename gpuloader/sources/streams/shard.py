@@ -25,6 +25,7 @@ class OpenShard:
     lengths: Positions = field(default_factory=lambda: np.zeros(1, np.int64))
     keys: Packed = field(default_factory=lambda: Packed.of([""]))
     columns: dict[str, Any] = field(default_factory=dict)  # with "label"
+    cache_key: str = ""  # of its download
 
     def __post_init__(self) -> None:
         self.bad = np.zeros(len(self.offsets), bool)

@@ -41,14 +41,18 @@ class ShardStream(FileTable):
     def shards_of(self, rows: Any) -> Any:
         return self.bounds.searchsorted(rows, "right") - 1
 
-    def grouped(self, rows: Positions) -> Iterator[tuple[OpenShard, Positions, Positions]]:
-        """Each shard that has some of these rows, their places among them, and its records. It waits for them."""
+    def grouped(self, rows: Positions, images: bool = False) -> Iterator[tuple[OpenShard, Positions, Positions]]:
+        """Each shard that has some of these rows, their places among them, and its records. It waits for them.
+
+        Only for `images` does it look whether each file is still whole.
+        """
         numbers = self.shards_of(rows)
         order, within = np.argsort(numbers, kind="stable"), rows - self.bounds[numbers]
         edges = [0, *(np.flatnonzero(np.diff(numbers[order])) + 1).tolist(), len(rows)] if len(rows) else []
         for start, end in itertools.pairwise(edges):
             places = order[start:end]
-            shard = self.openings.of(int(numbers[places[0]]), keep=True).result()
+            opening = self.openings.of(int(numbers[places[0]]), keep=True)
+            shard = opening.shard if opening.shard and not images else opening.result()
             yield shard, places, shard.records[within[places]]
 
     def streams(self, rows: Positions) -> list[tuple[Any, Positions]]:
@@ -62,7 +66,7 @@ class ShardStream(FileTable):
 
     def spans(self, rows: Positions) -> Spans:
         files, offsets, lengths = np.empty((3, len(rows)), np.int64)
-        groups, bad = list(self.grouped(rows)), np.zeros(len(rows), bool)
+        groups, bad = list(self.grouped(rows, images=True)), np.zeros(len(rows), bool)
         for shard, places, records in groups:
             files[places], offsets[places] = ~shard.descriptor, shard.offsets[records]
             lengths[places], bad[places] = shard.lengths[records], shard.bad[records]
@@ -106,6 +110,14 @@ class ShardStream(FileTable):
 
     def file_sizes(self) -> list[int | None]:
         return []
+
+    def discard(self, shard: OpenShard) -> None:
+        """Once all its samples are delivered. Of a large data set, it would be evicted before the next epoch needs it.
+
+        Dropped now, it frees its memory for the next download, and may never be written to the disk.
+        """
+        if shard.cache_key and self.shard_bytes * len(self._opener.locations) > 2 * cache.capacity():
+            cache.drop_shard(shard.cache_key)
 
     def warn_of_crowding(self, shards: int) -> None:
         size = shards * self.shard_bytes

@@ -95,7 +95,7 @@ def main() -> None:
     if "containers" in options.parts:
         print(f"\nShards against the folder\n\n{containers(job, options.seconds, options.rounds)}", flush=True)
     if "streams" in options.parts:
-        results = streams.compare_streams(job, 2 * options.seconds, options.rounds)
+        results = streams.compare_streams(job, 4 * options.seconds, options.rounds)
         print(f"\nShards from a server with 100 ms of latency\n\n{table(results, decimals=2)}", flush=True)
         print(f"\nFirst batch of a billion samples. {streams.first_batch(job)}")
         print(f"\nOrdering a step with shuffle(1_000_000) on 1,024 ranks: {streams.ordering()}")

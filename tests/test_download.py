@@ -87,7 +87,6 @@ def test_it_goes_on_for_as_long_as_it_gets_further(store, scheme, admits):
     assert starts(store) == sorted(starts(store)) and starts(store)[-1] > 1_000_000
 
 
-@every_scheme
 def test_the_user_s_settings_for_http_reach_the_download(store, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "http", {"headers": {"X-Team": "vision"}})
     remote._file_system.cache_clear()
@@ -98,6 +97,7 @@ def test_the_user_s_settings_for_http_reach_the_download(store, monkeypatch):
     remote._file_system.cache_clear()
 
 
+@every_scheme
 def test_a_server_without_ranges_sends_it_anew(store, scheme):
     stored, store.serves_ranges = described(store, scheme), False
     store.fails(Fault(after=2_000_000), Fault(after=1000))

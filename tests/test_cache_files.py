@@ -121,7 +121,7 @@ def test_the_least_recently_used_go_first_and_open_ones_last(cache, monkeypatch)
         add_in_order(cache, "abcd")
         read("b")
         read("e")
-        assert names(cache / "shards") == names(cache / "seals") == list("abde")
+        assert names(cache / "shards") == names(cache / "checksums") == list("abde")
 
 
 def test_an_open_file_outlasts_its_eviction_and_the_cache(cache, monkeypatch):
@@ -169,7 +169,7 @@ def test_an_addition_costs_the_same_in_a_larger_cache(cache, monkeypatch, evicti
     assert costs[1] < 1.2 * costs[0]
 
 
-@pytest.mark.parametrize("part", ["shards", "seals"])
+@pytest.mark.parametrize("part", ["shards", "checksums"])
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: bytes(len(data))])
 def test_a_damaged_file_is_written_again(cache, part, damage):
     read("a", writes := [])
@@ -177,7 +177,7 @@ def test_a_damaged_file_is_written_again(cache, part, damage):
     assert ([read("a", writes) for _ in range(2)], writes) == ([content("a")] * 2, ["a"] * 2)
 
 
-@pytest.mark.parametrize("part", ["", "shards", "seals", "partial", "locks"])
+@pytest.mark.parametrize("part", ["", "shards", "checksums", "partial", "locks"])
 def test_a_folder_is_deleted_during_a_write(cache, part):
     assert read("a", midway=lambda: shutil.rmtree(cache / part)) == content("a")
     assert (read("a"), names(cache / "shards")) == (content("a"), ["a"])

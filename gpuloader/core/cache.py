@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from gpuloader.core import cache_folders, file_locks
+from gpuloader.core.file_store import FileStore, Target, Write, fill, make_writable
 from gpuloader.core.ledger import Ledger
 from gpuloader.core.machine_error import DISK_FULL, DiskFullError, unless_shortage
 from gpuloader.core.once import Once
-from gpuloader.core.shelf import Shelf, Target, Write, fill, make_writable
 
 Result = TypeVar("Result")
 
 SIZE_VARIABLE, _DEFAULT_GB = "GPULOADER_CACHE_GB", "20"
 _REMEDY = f"set {cache_folders.VARIABLE} to a folder on a disk that has room for {SIZE_VARIABLE} gigabytes"
-_SPARE_BYTES = 1 << 20  # sizes are estimates, and seals and folders take room too
+_SPARE_BYTES = 1 << 20  # sizes are estimates, and checksums and folders take room too
 
 _once = Once()
 
@@ -80,7 +80,7 @@ def open_shard(key: str, size: int, write: Callable[[BinaryIO], None]) -> Binary
 
 def find_shard(key: str) -> BinaryIO | None:
     for root in cache_folders.in_use():
-        if file := _shelf(root).find(key):
+        if file := _file_store(root).find(key):
             with contextlib.suppress(OSError):  # another user's
                 os.utime(file.fileno())
             return file
@@ -90,15 +90,15 @@ def find_shard(key: str) -> BinaryIO | None:
 def drop_shard(key: str) -> None:
     """Whoever has it open can still read it."""
     for root in cache_folders.in_use():
-        with contextlib.suppress(OSError), _ledger(_shelf(root)) as ledger:
+        with contextlib.suppress(OSError), _ledger(_file_store(root)) as ledger:
             ledger.remove(key)
 
 
 def make_shard(key: str, size: int, write: Write) -> BinaryIO:
     """In place of any that is there. It takes no lock for the key, and does not try again on a full disk."""
-    if file := _make_on(_shelf(usual := cache_folders.usual()), key, size, write):
+    if file := _make_in(_file_store(usual := cache_folders.usual()), key, size, write):
         return file
-    if not (file := _make_on(_shelf(temporary := cache_folders.temporary()), key, size, write)):
+    if not (file := _make_in(_file_store(temporary := cache_folders.temporary()), key, size, write)):
         raise cache_folders.none_is_writable()
     _once.warn(
         str(usual),
@@ -139,7 +139,7 @@ def with_room(action: Callable[[], Result], size: int, target: Path | None = Non
             if error.errno not in DISK_FULL or isinstance(error, DiskFullError):
                 raise
             roots = cache_folders.in_use()
-            root = roots[0] if _shelf(roots[0]).is_writable() else roots[-1]
+            root = roots[0] if _file_store(roots[0]).is_writable() else roots[-1]
             if not shares:
                 raise DiskFullError(
                     error.errno,
@@ -150,62 +150,62 @@ def with_room(action: Callable[[], Result], size: int, target: Path | None = Non
         with contextlib.suppress(OSError):
             file_locks.sweep(root / "partial")
             if target is None or target.stat().st_dev == root.stat().st_dev:
-                with _ledger(_shelf(root)) as ledger:
+                with _ledger(_file_store(root)) as ledger:
                     ledger.shrink(0 if share is None else ledger.total - share)
 
 
-def _make_on(shelf: Shelf, key: str, size: int, write: Write) -> BinaryIO | None:
+def _make_in(file_store: FileStore, key: str, size: int, write: Write) -> BinaryIO | None:
     limit = capacity()
 
     def make_room_and_write(file: BinaryIO) -> None:
-        with contextlib.suppress(OSError), _ledger(shelf) as ledger:
-            promised = file_locks.promised_sizes(shelf.partials)
-            ledger.shrink(min(limit - sum(promised.values()), ledger.total + _free_bytes(shelf, promised)))
+        with contextlib.suppress(OSError), _ledger(file_store) as ledger:
+            promised = file_locks.promised_sizes(file_store.partials)
+            ledger.shrink(min(limit - sum(promised.values()), ledger.total + _free_bytes(file_store, promised)))
         write(file)
 
     def keep(partial: Path, descriptor: int) -> None:
-        with _ledger(shelf) as ledger:
+        with _ledger(file_store) as ledger:
             ledger.shrink(limit - os.fstat(descriptor).st_size, also_in_use=True)
             ledger.add(key, partial, descriptor)
 
-    if not shelf.is_writable():
+    if not file_store.is_writable():
         return None
-    if os.path.lexists(shelf.files / key):
+    if os.path.lexists(file_store.files / key):
         try:
-            with _ledger(shelf) as ledger:
+            with _ledger(file_store) as ledger:
                 ledger.remove(key)
         except OSError as error:
             if isinstance(error, PermissionError):  # another user's, in a folder like /tmp
                 return None
-    return shelf.make(size, make_room_and_write, keep)
+    return file_store.make(size, make_room_and_write, keep)
 
 
-def _free_bytes(shelf: Shelf, promised: dict[str, int]) -> int:
+def _free_bytes(file_store: FileStore, promised: dict[str, int]) -> int:
     """Once the partial files are complete. Evicting now spares a long download that would fail at its end."""
-    disk = os.statvfs(shelf.files)
+    disk = os.statvfs(file_store.files)
     if not disk.f_blocks:  # it does not tell
         return 0
     if (free := disk.f_bavail * disk.f_frsize - sum(promised.values())) < 0:
         for name, size in promised.items():
             with contextlib.suppress(OSError):
-                free += min(size, (shelf.partials / name).stat().st_size)
+                free += min(size, (file_store.partials / name).stat().st_size)
     return free
 
 
 @contextlib.contextmanager
-def _ledger(shelf: Shelf) -> Iterator[Ledger]:
+def _ledger(file_store: FileStore) -> Iterator[Ledger]:
     evicted: list[Path] = []
     try:
-        with locked("ledger"), _ledger_file(shelf.files.parent) as file:
-            yield (ledger := Ledger(shelf, file, evicted))
+        with locked("ledger"), _ledger_file(file_store.files.parent) as file:
+            yield (ledger := Ledger(file_store, file, evicted))
             ledger.save()
     finally:
         for path in evicted:
             with contextlib.suppress(OSError):
                 path.unlink()
     if ledger.counted:
-        file_locks.sweep(shelf.partials)
-        file_locks.sweep(shelf.files.parent / "locks")
+        file_locks.sweep(file_store.partials)
+        file_locks.sweep(file_store.files.parent / "locks")
 
 
 def _ledger_file(root: Path) -> BinaryIO:
@@ -216,5 +216,5 @@ def _ledger_file(root: Path) -> BinaryIO:
     return open(os.devnull, "rb")  # so the files are counted
 
 
-def _shelf(root: Path) -> Shelf:
-    return Shelf(root / "shards", root / "seals", root / "partial")
+def _file_store(root: Path) -> FileStore:
+    return FileStore(root / "shards", root / "checksums", root / "partial")

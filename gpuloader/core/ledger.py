@@ -1,4 +1,4 @@
-"""Counts the bytes on a shelf and evicts its least recently used files, at a constant cost for each on average.
+"""Counts the bytes in a file store and evicts its least recently used files, at a constant cost for each on average.
 
 The ledger's file holds the total, and the files in the order of their use when they were last counted. They are counted
 again when that list is used up, after as many additions as there were files, and whenever the ledger is in doubt.
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpuloader.core import file_locks
-from gpuloader.core.shelf import Shelf
+from gpuloader.core.file_store import FileStore
 
 # The total, the additions until the next count, the place in the list, and the folder's inode and time.
 _HEADER = struct.Struct("<qqqQq")
@@ -26,8 +26,8 @@ _FEWEST_ADDITIONS = 64
 class Ledger:
     """Only for the holder of its lock, who removes the `evicted` files afterwards, since large ones take long."""
 
-    def __init__(self, shelf: Shelf, file: BinaryIO, evicted: list[Path]) -> None:
-        self.shelf, self.total, self.counted = shelf, 0, False
+    def __init__(self, store: FileStore, file: BinaryIO, evicted: list[Path]) -> None:
+        self.store, self.total, self.counted = store, 0, False
         self._file, self._list, self._evicted, self._additions = file, file, evicted, 0
         header, checksum = file.read(_HEADER.size), file.read(4)
         if checksum == _checksum(header):
@@ -52,18 +52,18 @@ class Ledger:
 
     def add(self, name: str, partial: Path, descriptor: int) -> None:
         self.remove(name)
-        self.shelf.put(name, partial, descriptor)
+        self.store.put(name, partial, descriptor)
         self.total += os.fstat(descriptor).st_size
         self._additions -= 1
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.total -= (path := self.shelf.files / name).lstat().st_size
+            self.total -= (path := self.store.files / name).lstat().st_size
             try:
-                self._evicted.append(path.rename(file_locks.partial_path(self.shelf.partials, 0)))
+                self._evicted.append(path.rename(file_locks.partial_path(self.store.partials, 0)))
             except OSError:
                 path.unlink()
-        (self.shelf.seals / name).unlink(missing_ok=True)
+        (self.store.checksums / name).unlink(missing_ok=True)
 
     def shrink(self, limit: int, also_in_use: bool = False) -> None:
         """Evicting a file that is open frees no space, and makes another process write it again, so those go last."""
@@ -71,7 +71,7 @@ class Ledger:
             return
         spared = []
         for name in self._oldest():
-            if file_locks.is_in_use(self.shelf.files / name):
+            if file_locks.is_in_use(self.store.files / name):
                 spared.append(name)
             elif self._evict(name) <= limit:
                 return
@@ -94,7 +94,7 @@ class Ledger:
         while line := self._list.readline():
             try:
                 used, name = json.loads(line)
-                unused = (self.shelf.files / (name := os.path.basename(name))).lstat().st_mtime_ns == used
+                unused = (self.store.files / (name := os.path.basename(name))).lstat().st_mtime_ns == used
             except (OSError, ValueError, TypeError):  # the file is gone, or the line is damaged
                 continue
             if unused:
@@ -102,21 +102,21 @@ class Ledger:
 
     def _count(self) -> None:
         files, self.total = [], 0
-        for name in (names := _names(self.shelf.files)):
+        for name in (names := _names(self.store.files)):
             with contextlib.suppress(OSError):
-                status = (self.shelf.files / name).lstat()
+                status = (self.store.files / name).lstat()
                 files.append((status.st_mtime_ns, name))
                 self.total += status.st_size
-        for name in _names(self.shelf.seals) - names:
+        for name in _names(self.store.checksums) - names:
             with contextlib.suppress(OSError):
-                (self.shelf.seals / name).unlink()
+                (self.store.checksums / name).unlink()
         lines = "".join(f"{json.dumps(each)}\n" for each in sorted(files))
         self._list = io.BytesIO(bytes(_LIST_START) + lines.encode())
         self._list.seek(_LIST_START)
         self._additions, self.counted = max(len(files), _FEWEST_ADDITIONS), True
 
     def _version(self) -> list[int]:
-        descriptor = os.open(self.shelf.files, os.O_RDONLY)  # NFS may answer a mere stat from memory
+        descriptor = os.open(self.store.files, os.O_RDONLY)  # NFS may answer a mere stat from memory
         try:
             status = os.fstat(descriptor)
         finally:

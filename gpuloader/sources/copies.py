@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from gpuloader.core import cache
 from gpuloader.core.digest import digest
-from gpuloader.core.shelf import Shelf
+from gpuloader.core.file_store import FileStore
 
 _REMEDY = "set fsspec's cache_storage to a folder on another disk"
 
@@ -21,22 +21,22 @@ _REMEDY = "set fsspec's cache_storage to a folder on another disk"
 def open_copy(caches: str, identity: object, download: Callable[[BinaryIO], None]) -> BinaryIO:
     settings, key = _settings(caches.partition(":")[0]), digest(repr(identity))
     folder = Path(settings.storage[-1])
-    shelf = Shelf(folder, folder / ".gpuloader" / "seals", folder / ".gpuloader" / "partial")
+    store = FileStore(folder, folder / ".gpuloader" / "checksums", folder / ".gpuloader" / "partial")
 
     def make() -> BinaryIO | None:
-        return shelf.make(0, download, functools.partial(shelf.put, key)) if shelf.is_writable() else None
+        return store.make(0, download, functools.partial(store.put, key)) if store.is_writable() else None
 
-    if not (file := _fresh(shelf, key, settings.expiry)):
+    if not (file := _fresh(store, key, settings.expiry)):
         with cache.locked(f"copy-{key}"):
-            file = _fresh(shelf, key, settings.expiry) or cache.with_room(make, 0, folder, _REMEDY)
+            file = _fresh(store, key, settings.expiry) or cache.with_room(make, 0, folder, _REMEDY)
     if not file:  # the folder cannot be written
         period = time.time() // settings.expiry if settings.expiry else 0
         file = cache.open_shard(digest("copy", key, str(period)), 0, download)
     return io.BufferedReader(file)  # type: ignore[type-var]
 
 
-def _fresh(shelf: Shelf, key: str, seconds: float) -> BinaryIO | None:
-    if (file := shelf.find(key)) and seconds and time.time() - os.fstat(file.fileno()).st_mtime >= seconds:
+def _fresh(store: FileStore, key: str, seconds: float) -> BinaryIO | None:
+    if (file := store.find(key)) and seconds and time.time() - os.fstat(file.fileno()).st_mtime >= seconds:
         file.close()
         return None
     return file

@@ -6,7 +6,7 @@ import signal
 import traceback
 import warnings
 
-from gpuloader.core import cache, shelf
+from gpuloader.core import cache, file_store
 
 SIZE, PATIENCE = 10_000, 20
 
@@ -63,7 +63,7 @@ def status(child):
 
 def small_disk(monkeypatch, root, room):
     """Like a quota, it shows only when a write fails."""
-    write = shelf.Target.write
+    write = file_store.Target.write
 
     def limited(target, data):
         files = [*root.glob("shards/*"), *root.glob("partial/*")]
@@ -71,4 +71,4 @@ def small_disk(monkeypatch, root, room):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return write(target, data)
 
-    monkeypatch.setattr(shelf.Target, "write", limited)
+    monkeypatch.setattr(file_store.Target, "write", limited)

@@ -1,7 +1,7 @@
 """A folder of files that appear whole or not at all, and that are trusted only while they are whole.
 
-Each has a seal in another folder, which tells its length and a checksum of its two ends. That notices what a power loss
-leaves, without a wait for the disk at each write or a read of the whole file at each use.
+Another folder holds a checksum of each file's length and two ends. That notices what a power loss leaves, without a
+wait for the disk at each write or a read of the whole file at each use.
 """
 
 import contextlib
@@ -20,16 +20,16 @@ Write = Callable[[BinaryIO], object]
 _END_BYTES = 4096
 
 
-class Shelf(NamedTuple):
+class FileStore(NamedTuple):
     files: Path
-    seals: Path
+    checksums: Path
     partials: Path
 
     def find(self, name: str) -> BinaryIO | None:
         with unless_shortage(), contextlib.ExitStack() as on_failure:
             file = on_failure.enter_context(open(self.files / name, "rb", buffering=0))
             file_locks.mark_in_use(file.fileno())
-            if (self.seals / name).read_bytes() == _seal(file.fileno()):
+            if (self.checksums / name).read_bytes() == _checksum(file.fileno()):
                 on_failure.pop_all()
                 return file
         return None
@@ -54,13 +54,13 @@ class Shelf(NamedTuple):
             return open(os.dup(descriptor), "rb", buffering=0)
 
     def put(self, name: str, partial: Path, descriptor: int) -> None:
-        seal = self.seals / name
-        seal.unlink(missing_ok=True)  # it may be another user's
+        checksum = self.checksums / name
+        checksum.unlink(missing_ok=True)  # it may be another user's
         try:
-            seal.write_bytes(_seal(descriptor))
+            checksum.write_bytes(_checksum(descriptor))
             os.replace(partial, self.files / name)
         except OSError:
-            seal.unlink(missing_ok=True)
+            checksum.unlink(missing_ok=True)
             raise
 
 
@@ -94,7 +94,7 @@ def fill(descriptor: int, folder: Path, write: Write) -> None:
         write(file)
 
 
-def _seal(descriptor: int) -> bytes:
+def _checksum(descriptor: int) -> bytes:
     length = os.fstat(descriptor).st_size
     ends = b"".join(os.pread(descriptor, _END_BYTES, start) for start in (0, max(length - _END_BYTES, 0)))
     return b"%d %d\n" % (length, zlib.crc32(ends))

@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 
@@ -22,6 +23,11 @@ SLOW_FILES = (
     "tensorflow_graphs",
     "nvrtc",
 )
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

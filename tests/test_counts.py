@@ -162,6 +162,7 @@ FILES = {
     "pairs": json.dumps(list(BY_NAME.items())[::-1]),
     "own": json.dumps(own(BY_NAME), indent=1),
     "records": FRAME[::-1].to_json(orient="records"),
+    "wids": json.dumps({"wids_version": 1, "shardlist": [{"url": name, "nsamples": n} for name, n in BY_NAME.items()]}),
     "json lines": FRAME.assign(bytes=9).to_json(orient="records", lines=True),
     "pandas": FRAME[::-1].to_csv(),
     "series": FRAME.set_index("shard")["samples"].rename(None).rename_axis(None).to_csv(),

@@ -204,6 +204,55 @@ def test_class_names_need_their_list_and_get_its_numbers_in_every_shard(tmp_path
     assert "emu" in str(*loader.errors)
 
 
+@pytest.mark.parametrize(("cat", "dog", "stray"), [("cat", "dog", "cow"), ("0", "1", "2"), ("cat", "dog", "7")])
+def test_a_label_outside_the_classes_costs_only_its_sample(tmp_path, cat, dog, stray):
+    labels = [cat, dog] * 3 + [stray, dog, cat, stray, dog, stray]
+    samples = [members(n) | {f"{n:06}.cls": label.encode()} for n, label in enumerate(labels)]
+    for index in range(2):
+        pairs = [pair for each in samples[6 * index :][:6] for pair in each.items()]
+        (tmp_path / f"{index}.tar").write_bytes(real.tar_bytes(pairs))
+    loader = gl.Loader(decoded(stream(tmp_path, 6, classes=["cat", "dog"], fields=["txt"])), "cpu", on_error="skip")
+    wanted = [(f"caption {n} é", int(label == dog)) for n, label in enumerate(labels) if label != stray]
+    assert [(each["txt"], int(each["label"])) for each in loader] == wanted
+    assert [stray in str(error) and "spoils" not in str(error) for error in loader.errors] == [True] * 3
+
+
+def with_values(folder, shards):
+    for index, own in enumerate(shards):
+        samples = [members(n) | {f"{n:06}.json": json.dumps({"v": value}).encode()} for n, value in enumerate(own)]
+        (folder / f"{index}.tar").write_bytes(real.tar_bytes([pair for each in samples for pair in each.items()]))
+    return folder
+
+
+def delivered(source):
+    loader = gl.Loader(decoded(source).batch(100), "cpu", on_error="skip")
+    return flat(batch["json.v"].tolist() for batch in loader)
+
+
+@pytest.mark.parametrize("later", [[2**60 + 4, 0.5, 2**60 + 6], [0.5], [2**63 + 5]])
+def test_a_fraction_does_not_round_the_ids_beside_it(tmp_path, later):
+    ids = [2**60 + n for n in range(4)]
+    folder, counts = with_values(tmp_path, [ids, later]), [4, len(later)]
+    assert delivered(stream(folder, counts, fields=["json.v"])) == ids + [each for each in later if 1 < each < 2**63]
+    assert delivered(stream(folder, counts, fields={"json.v": object})) == ids + later
+    assert delivered(gl.webdataset(folder, fields=["json.v"])) == ids + later
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "kept"),
+    [("a", ["b", 5, None, ["c"]], ["b", None]), ("a", [5, 6], []), (1, [2, None], [2])],
+)
+def test_a_value_of_another_type_is_bad(tmp_path, caplog, first, later, kept):
+    folder = with_values(tmp_path, [[first] * 4, later])
+    assert delivered(stream(folder, [4, len(later)], fields=["json.v"])) == [first] * 4 + kept
+    assert ("they get None" in caplog.text) == (None in kept)
+
+
+def test_a_count_of_zero_is_pointed_out(tmp_path, caplog):
+    assert flat(steps(decoded(stream(write(tmp_path, [3, 4, 2]), [3, 0, 2])).batch(5))) == [0, 1, 2, 7, 8]
+    assert "001.tar, have a count of 0 and are never read" in caplog.text
+
+
 def test_a_shard_that_is_rewritten_while_it_is_read_ends_the_run(tmp_path):
     batches = iter(gl.Loader(decoded(stream(write(tmp_path, [60]), 60)).batch(2), "cpu", on_error="replace"))
     next(batches)

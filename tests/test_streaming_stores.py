@@ -172,3 +172,8 @@ def test_a_shard_that_the_store_lacks_is_one_bad_sample(s3):
     with gl.Loader(decoded(stream(names, COUNT).repeat()).batch(COUNT), "cpu", on_error="skip") as loader:
         assert np.ravel(list(map(numbers, itertools.islice(loader, 4)))).tolist() == ALL[: 2 * COUNT] * 2
         assert [error.path for error in loader.errors] == [names[1]]
+
+
+def test_a_query_does_not_make_the_start_ask_for_each_shard(s3):
+    names = [f"{s3.url}/data/stream/{name}.tar?token=3" for name in ("000", "absent", "001")]
+    assert flat(steps(decoded(stream(names, COUNT)).batch(BATCH), on_error="skip")) == ALL[: 2 * COUNT]

@@ -27,9 +27,12 @@ def warn_of_leak(definition: Definition, stage: str, count: Length) -> None:
         "write training, validation = pipeline.split([0.8, 0.2]), or put .shuffle(seed=0, "
         "reshuffle_each_iteration=False) before them"
     )
+    leak = "changes in each epoch, so over the epochs both get the same samples"
+    if order.shard_size:
+        leak = "in a stream may change with the epoch and with the number of ranks, so both may get the same samples"
     logging.getLogger("gpuloader").warning(
-        f"gpuloader: take({count}) and skip({count}) follow a shuffle that changes in each epoch, so over the epochs "
-        f"both get the same samples; to split a data set, {'put them before it' if order.shard_size else advice}"
+        f"gpuloader: take({count}) and skip({count}) follow a shuffle that {leak}; to split a data set, "
+        f"{'put them before it' if order.shard_size else advice}"
     )
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from gpuloader.core.columns import objects
 
+EXACT_FLOATS = 2**53
+
 
 @dataclass(frozen=True, eq=False)
 class Packed:
@@ -117,11 +119,19 @@ def text_or_bytes(data: bytes) -> str | bytes:
         return data
 
 
+def rounds_integers(array: NDArray[Any], parts: Sequence[Any]) -> bool:
+    """Whether an array that was made of these values has turned ids into floats that are too short for them."""
+    if array.dtype.kind != "f" or not (np.abs(array) >= EXACT_FLOATS).any():
+        return False
+    cells = (cell for part in parts for cell in np.array(part, object).flat)
+    return any(isinstance(cell, int | np.integer) and abs(int(cell)) > EXACT_FLOATS for cell in cells)
+
+
 def as_field(values: Sequence[Any]) -> Field:
     """Numbers of one shape make an ordinary array."""
     if not any(isinstance(value, str | bytes) for value in values):
         try:
-            if (array := np.array(values)).dtype.kind in "biuf":
+            if (array := np.array(values)).dtype.kind in "biuf" and not rounds_integers(array, [values]):
                 return array
         except ValueError:  # lists of different lengths
             pass
@@ -132,8 +142,9 @@ def join(parts: Sequence[Field], present: NDArray[np.bool_]) -> Field:
     """The parts hold the values of the `present` rows. The other rows get zeros or empty text."""
     parts = [part for part in parts if part.shape[0]]
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
-    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
-        return _spread(np.concatenate(arrays), present)
+    alike = len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1
+    if alike and not rounds_integers(joined := np.concatenate(arrays), arrays):
+        return _spread(joined, present)
     packed = [part if isinstance(part, Packed) else Packed.of(part.tolist()) for part in parts] or [Packed.of([])]
     lengths = _spread(np.concatenate([part.lengths for part in packed]), present)
     return Packed.split(np.concatenate([part.data for part in packed]), lengths)

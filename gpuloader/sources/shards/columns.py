@@ -9,14 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.core.columns import objects
-from gpuloader.sources.fields import Field, FilePath, Packed, as_field, file_in, is_file_struct, join, text_or_bytes
+from gpuloader.sources.fields import (
+    EXACT_FLOATS,
+    Field,
+    FilePath,
+    Packed,
+    as_field,
+    file_in,
+    is_file_struct,
+    join,
+    rounds_integers,
+    text_or_bytes,
+)
 from gpuloader.sources.notes import Notes
 
 _CONTROLS = bytes([*range(9), *range(14, 27), *range(28, 32)])
 _BINARY_NAME = re.compile(r"(^|\.)(bin|raw|np[yz]|pth?|pkl|pickle|pyd|ten|mp|msgpack|cbor)$", re.IGNORECASE)
 # Packed holds a list as JSON, which has no bytes. There they are text behind a character that no UTF-8 gives.
 _BYTES_MARK = "\udfff"
-_EXACT_FLOATS = 2**53
 
 
 def text_or_binary(data: bytes, name: str = "") -> str | bytes:
@@ -40,7 +50,7 @@ def stored_column(values: list[Any]) -> Field:
     if kinds == {str}:
         return Packed.of_text(values)
     if kinds <= {int, float} and (numbers := np.array(values)).dtype != object:
-        return numbers
+        return Packed.of(values) if rounds_integers(numbers, [values]) else numbers
     if any(issubclass(kind, list | dict) for kind in kinds):
         values = list(map(_storable, values))
     return as_field(values)
@@ -97,7 +107,7 @@ def _with_nans(values: list[Any]) -> NDArray[np.float64] | None:
 
 
 def _fits_a_float(cell: Any) -> bool:
-    return cell is None or isinstance(cell, float) or (isinstance(cell, int) and abs(cell) <= _EXACT_FLOATS)
+    return cell is None or isinstance(cell, float) or (isinstance(cell, int) and abs(cell) <= EXACT_FLOATS)
 
 
 def _has_bytes(value: Any) -> bool:

@@ -27,7 +27,7 @@ from gpuloader.sources.remote import Stored
 from gpuloader.sources.shards.columns import stored_column
 from gpuloader.sources.shards.format import Contents, Format, MissingFieldError, Record
 
-_VERSION = 3
+_VERSION = 4
 _SHARDS_AT_ONCE = 8
 _PROBE_BYTES = 1 << 14
 _MEMBER_COUNT = slice(-12, -10)  # in the record that ends a zip

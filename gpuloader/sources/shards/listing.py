@@ -26,7 +26,8 @@ def find_shards(call: str, given: Any, file_names: re.Pattern[str], notes: Notes
 def name_shards(call: str, given: Any, file_names: re.Pattern[str], notes: Notes) -> list[str]:
     """Their locations. Of the names that look like a shard's, the store is asked only about the first and the last."""
     names, folder = _names(call, given), os.getcwd()
-    plain = [at for at, name in enumerate(names) if file_names.search(name) and not _NOT_PLAIN.search(name)]
+    paths = (name.partition("?")[0] if name.startswith(("http://", "https://")) else name for name in names)
+    plain = [at for at, path in enumerate(paths) if file_names.search(path) and not _NOT_PLAIN.search(path)]
     trusted = set(plain[1:-1])
     found = iter(_found(call, [name for at, name in enumerate(names) if at not in trusted], file_names, notes))
     locations: list[str] = []

@@ -21,6 +21,11 @@ class Request(NamedTuple):
     vector: tuple[str, ...]  # the fields that make the label
     offset: int
 
+    @property
+    def label_columns(self) -> list[int]:
+        """The places among an index's columns of those that make the label."""
+        return [0] if self.kind.label is not None else list(map(self.kind.columns.index, self.vector))
+
     def all_shards(self, description: str, shards: Sequence[Stored], notes: Notes) -> ShardTable:
         return self._table(description, index_shards(self.kind, shards), notes, try_out=True)
 

@@ -1,4 +1,4 @@
-"""The files that hold counts: our own, those of open_clip, timm and TFDS, and people's lists and tables."""
+"""The files that hold counts: our own, those of open_clip, timm, TFDS and wids, and people's lists and tables."""
 
 import codecs
 import json
@@ -62,6 +62,8 @@ def named_counts(document: Any) -> Named:
     pairs = document.pairs
     if is_own(document):
         pairs = document["counts"].pairs
+    elif isinstance(shards := document.get("shardlist"), list):  # wids
+        pairs = [(str(each.get("url")), each.get("nsamples")) for each in shards if isinstance(each, dict)]
     elif isinstance(splits := document.get("splits"), dict | list):
         pairs = list(_timm_pairs(splits) if isinstance(splits, dict) else _tfds_pairs(document, splits))
     return Named([name for name, _ in pairs], [value for _, value in pairs])

@@ -20,11 +20,13 @@ from gpuloader.sources.notes import Notes
 from gpuloader.sources.shards.index import Index, cache_key
 from gpuloader.sources.shards.relabelling import with_classes
 from gpuloader.sources.shards.request import Request
+from gpuloader.sources.shards.table import ShardTable
 from gpuloader.sources.store_errors import StoreError
 from gpuloader.sources.stored import Stored
 from gpuloader.sources.streams.scanning import scan_whole
 from gpuloader.sources.streams.schema import Schema
 from gpuloader.sources.streams.shard import OpenShard
+from gpuloader.sources.streams.stray_labels import without_stray_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,28 +56,41 @@ class Opener:
             return OpenShard.unusable(location, count, error.strerror or "the shard does not exist")
 
     def _indexed(self, stored: Stored, index: Index, count: int, file: BinaryIO, in_place: bool) -> OpenShard:
-        location, found, notes = stored.location, len(index.good), Notes()
+        location, found = stored.location, len(index.good)
         if not index.good.any():
             return OpenShard.unusable(location, count, index.faults[0] if found else "it has no records")
+        sound = bool(index.good[-1])
         try:
-            table = self.request.one_shard(self.description, stored, index, notes)
-            table = with_classes(table, self.schema.classes) if table.classes else table
+            try:
+                table = self._table(stored, index)
+            except ValueError:
+                index = without_stray_labels(index, self.request.label_columns, functools.partial(self._table, stored))
+                if not index.good.any():
+                    return OpenShard.unusable(location, count, index.faults[0])
+                table = self._table(stored, index)
             faults = dict(zip(table.bad_rows.tolist(), table.faults[np.arange(len(table.bad_rows))], strict=True))
             columns = self.schema.fitted(table, index, faults)
         except ValueError as error:
             return OpenShard.unusable(location, count, str(error))
-        self._pass_on(location, notes)
+        self._pass_on(location, table.notes)
         # Past damage, nobody can tell which records were there.
-        records = np.arange(count) % found if index.good[-1] else np.minimum(np.arange(count), found - 1)
+        records = np.arange(count) % found if sound else np.minimum(np.arange(count), found - 1)
         if found != count:
-            self._report_count(location, found, count, bool(index.good[-1]))
+            self._report_count(location, found, count, sound)
         own = os.fdopen(os.dup(file.fileno()), "rb", 0)
         return OpenShard(location, records, faults, own, in_place, table.offsets, table.lengths, table.keys, columns)
 
+    def _table(self, stored: Stored, index: Index) -> ShardTable:
+        table = self.request.one_shard(self.description, stored, index, Notes())
+        return with_classes(table, self.schema.classes) if table.classes else table
+
     def _pass_on(self, location: str, notes: Notes) -> None:
         """Each kind of warning once, since thousands of shards may have it."""
+        exact = [name for name, spec in self.schema.specs.items() if spec.dtype.kind in "biu"]
+        # In a stream, those records are bad instead.
+        untrue = "bytes in every row", *(f"lack the field {name!r}" for name in exact)
         for message in notes.warnings:
-            if "bytes in every row" not in message:  # in a stream, only those records are bad
+            if not any(each in message for each in untrue):
                 text = message.removeprefix(f"{location}: ")
                 topic = "".join(filter(str.isalpha, text))[:16]
                 self.once.warn(topic, printable(f"{location}: {text} (later shards are not reported for this)"))

@@ -62,6 +62,8 @@ class Schema:
                 columns[name] = raw if isinstance(raw, Packed) else objects(raw.tolist())
             else:
                 columns[name] = _strings(column, self.strings.get(name), faults, name)
+            if name in self.strings and not table.kind.lone_strings:
+                _refuse_other_types(columns[name], faults, name)
         return columns
 
 
@@ -109,6 +111,16 @@ def _strings(column: Field, kind: type | None, faults: dict[int, str], name: str
             except UnicodeDecodeError:
                 faults.setdefault(record, f"its {name!r} is no UTF-8 text, but {value!r:.60}")
     return column
+
+
+def _refuse_other_types(column: Field, faults: dict[int, str], name: str) -> None:
+    if isinstance(column, np.ndarray) or ord("j") in _type_letters(column):
+        for record, value in enumerate(column[np.arange(column.shape[0])]):
+            if not isinstance(value, str | bytes | None):
+                advice = f"pass fields={{{name!r}: object}} for any value"
+                faults.setdefault(
+                    record, f"its {name!r} is {value!r:.60}, but the stream's first samples have text; {advice}"
+                )
 
 
 def _type_letters(column: Packed) -> NDArray[np.uint8]:

@@ -10,6 +10,7 @@ from gpuloader.sources.machine_errors import explained
 from gpuloader.sources.notes import Notes
 from gpuloader.sources.shards.format import MissingFieldError
 from gpuloader.sources.shards.request import Request
+from gpuloader.sources.streams.count_names import plain_path
 from gpuloader.sources.streams.counts import shard_counts
 from gpuloader.sources.streams.opener import Opener
 from gpuloader.sources.streams.scanning import scan_start
@@ -24,6 +25,11 @@ def stream_shards(
 ) -> ShardStream:
     """`given` is the caller's `counts=`, and `types` are those that the caller gave to fields."""
     counts, faults = shard_counts(request.kind, locations, given, notes), []
+    if len(empty := np.flatnonzero(counts == 0)):
+        notes.warn(
+            f"{len(empty):,} of its shards, such as {plain_path(locations[empty[0]])}, have a count of 0 and are never "
+            "read; if they hold samples, correct their counts"
+        )
     for number in np.flatnonzero(counts)[:_TRIED_SHARDS].tolist():  # a bad shard is left for the run to report
         try:
             with explained(location := locations[number]):
@@ -34,7 +40,10 @@ def stream_shards(
         if not (stored and index):
             faults.append(f"{location} is no file")
         elif index.missing:
-            raise MissingFieldError(index.missing[0], index.missing[1], location, index.missing[2])
+            name, found, advice = index.missing
+            if name in request.further:
+                advice = advice or "pass one of them, or put a shard that has the field first"
+            raise MissingFieldError(name, found, location, advice)
         elif not index.good.any():
             faults.append(f"{location}, record 0: {index.faults[0]}" if len(index.good) else f"{location} is empty")
         else:

@@ -18,6 +18,16 @@ from support.skips import public_data
 pytestmark = pytest.mark.emulator
 
 
+@pytest.fixture
+def torch_threads():
+    """The peers lower their number. That cannot be stubbed, since a forked worker would then hang in OpenMP."""
+    import torch
+
+    count = torch.get_num_threads()
+    yield
+    torch.set_num_threads(count)
+
+
 def test_a_run_becomes_a_table_and_a_chart(tmp_path, photo_folder):
     run = compare.run_worker("ours", Job(str(photo_folder), True, False, 1, 2), {}, 0.01)
     figures = [run[key] for key in ("cpu", "host", "device", "first_batch")]
@@ -29,8 +39,7 @@ def test_a_run_becomes_a_table_and_a_chart(tmp_path, photo_folder):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("way", ["one line", "by hand", "as it is"])
-def test_the_three_ways_of_a_pytorch_script_do_the_same_job(photo_folder, monkeypatch, way):
-    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+def test_the_three_ways_of_a_pytorch_script_do_the_same_job(photo_folder, torch_threads, way):
     images = next(one_line.batches(Job(str(photo_folder), True, False, 1, 2), way))
     assert (images.shape, str(images.dtype)) == ((2, 3, 224, 224), "torch.float32")
 
@@ -42,8 +51,7 @@ def test_lists_are_compared_with_pandas():
 
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_dense_recipes_run_in_every_loader(tmp_path, monkeypatch):
-    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+def test_the_dense_recipes_run_in_every_loader(tmp_path, monkeypatch, torch_threads):
     monkeypatch.setattr("torch.multiprocessing.set_sharing_strategy", lambda name: None)
     make_dense(sample := public_data("dense/coco"), tmp_path, least=1)
     for (module, _), recipe in itertools.product(peers.DENSE.values(), DENSE_SIZES):

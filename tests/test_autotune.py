@@ -9,6 +9,7 @@ import pytest
 
 import gpuloader as gl
 from gpuloader.backends.cuda import device as cuda_device
+from gpuloader.core import cgroups
 from gpuloader.core.workers import Workers
 from gpuloader.loader import autotune, prefetcher
 from support.processes import python
@@ -34,8 +35,8 @@ def test_the_thread_budget(tmp_path, monkeypatch, own, launcher, files, variable
     for name, text in (files | {"own": "5:memory:/x\n4:cpu,cpuacct:/docker/abc\n0::/pod/job\n"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(autotune, "CGROUPS", tmp_path)
-    monkeypatch.setattr(autotune, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(cgroups, "OWN", tmp_path / "own")
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(launcher if process else own)))
     monkeypatch.setattr(os, "environ", variables)
     assert gl.Loader(gl.image_files(["a.jpg"]).map(gl.decode()), "cpu").stats()["threads"] == expected

@@ -20,6 +20,7 @@ from gpuloader.codecs.orientation import (
     starts_with,
     xmp_orientation,
 )
+from gpuloader.core.checksum import checksum
 from gpuloader.core.jit import helper, i64, jit_nogil
 
 # Offsets count from the start of the file.
@@ -37,7 +38,9 @@ HEADER = np.dtype(
         ("scan_end", np.int32),  # the scan ends here or at an earlier marker
         ("quantization", np.int32, 3),  # for each component, 64 bytes in zigzag order
         ("huffman", np.int32, 6),  # for each component DC then AC: 16 counts, then the symbols
-    ]
+        ("checksum", np.uint64, 2),  # of the whole file
+    ],
+    align=True,
 )
 
 # Larger images would overflow the decoders' 32-bit positions.
@@ -67,7 +70,10 @@ def parse_headers(data: Bytes, extents: NDArray[Any], oriented: bool) -> NDArray
 @helper
 def parse_header(data: Bytes, extent: Any, header: Any, tables: NDArray[np.int64], oriented: bool) -> None:
     """Fills a header of zeros. `tables` is working memory."""
-    header.baseline = _parse(data[extent.start : extent.start + extent.length], header, tables, oriented)
+    file = data[extent.start : extent.start + extent.length]
+    header.baseline = _parse(file, header, tables, oriented)
+    if header.baseline:
+        header.checksum[0], header.checksum[1] = checksum(file)
 
 
 @helper

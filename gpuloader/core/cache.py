@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from gpuloader.core import cache_folders, file_locks
+from gpuloader.core.checks import gigabytes
 from gpuloader.core.file_store import FileStore, Target, Write, fill, make_writable
 from gpuloader.core.ledger import Ledger
 from gpuloader.core.machine_error import DISK_FULL, DiskFullError, unless_shortage
@@ -17,7 +17,7 @@ from gpuloader.core.once import Once
 
 Result = TypeVar("Result")
 
-SIZE_VARIABLE, _DEFAULT_GB = "GPULOADER_CACHE_GB", "20"
+SIZE_VARIABLE, _DEFAULT_BYTES = "GPULOADER_CACHE_GB", 20 * 10**9
 _REMEDY = f"set {cache_folders.VARIABLE} to a folder on a disk that has room for {SIZE_VARIABLE} gigabytes"
 _SPARE_BYTES = 1 << 20  # sizes are estimates, and checksums and folders take room too
 
@@ -26,11 +26,7 @@ _once = Once()
 
 def capacity() -> int:
     """The most bytes of unpacked shards."""
-    text = os.environ.get(SIZE_VARIABLE) or _DEFAULT_GB
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return int(float(text) * 1e9)
-    raise ValueError(f"{SIZE_VARIABLE} is {text!r}; set it to a number of gigabytes, such as {_DEFAULT_GB}")
+    return gigabytes(SIZE_VARIABLE, _DEFAULT_BYTES)
 
 
 def folder(kind: str) -> Path:

@@ -1,6 +1,8 @@
 """Argument checks. Each error gives the value and what would be right."""
 
+import contextlib
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -105,3 +107,13 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or bounds[1] == 0:
         raise ValueError(f"{name} is {value!r}; pass (low, high) with 0 <= low <= high and high above 0")
     return bounds[0], bounds[1]
+
+
+def gigabytes(variable: str, default: int, may_be_zero: bool = False) -> int:
+    """The bytes that an environment variable gives."""
+    if not (text := os.environ.get(variable)):
+        return default
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf or (may_be_zero and float(text) == 0):
+            return int(float(text) * 1e9)
+    raise ValueError(f"{variable} is {text!r}; set it to a number of gigabytes, such as {default / 1e9:.2g}")

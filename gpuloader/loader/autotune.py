@@ -1,13 +1,11 @@
 """What AUTOTUNE stands for: a share of the machine's cores, and a prefetch depth found by trying."""
 
-import contextlib
 import logging
 import math
 import os
-from collections.abc import Iterator
-from pathlib import Path
 
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+from gpuloader.core import cgroups
+
 # Set by torchrun, Open MPI, MPICH and Slurm.
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
 
@@ -16,7 +14,7 @@ def thread_budget(cores: set[int] | None = None) -> int:
     """This rank's share of the cores that the node's ranks may use, and no more than `cores`."""
     own = _affinity(0)
     # A launcher that binds each rank to its share keeps the whole for itself.
-    shared = min(len(own | _affinity(os.getppid())), *_quotas(), math.inf)
+    shared = min(len(own | _affinity(os.getppid())), *cgroups.core_limits(), math.inf)
     ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()), 1)
     return max(min(len(cores or own), math.ceil(shared / max(ranks, 1))), 1)
 
@@ -28,22 +26,6 @@ def _affinity(process: int) -> set[int]:
         return os.sched_getaffinity(process)
     except OSError:
         return set()
-
-
-def _quotas() -> Iterator[float]:
-    """The limits, in cores, of this process's control groups and their parents, in versions 2 and 1."""
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        own = Path(path.lstrip("/"))
-        for group in own, *own.parents:
-            # An absent file, "max" and -1 all mean no limit.
-            with contextlib.suppress(OSError, ValueError):
-                quota, period = " ".join((CGROUPS / controllers / group / name).read_text() for name in names).split()
-                if int(quota) > 0:
-                    yield int(quota) / int(period)
 
 
 class DepthTuner:

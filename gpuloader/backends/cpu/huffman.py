@@ -103,13 +103,14 @@ def _build_joint(tables: Tables, component: int, file: Bytes, counts: int) -> No
 
 
 @helper
-def build_tables(tables: Tables, file: Bytes, header: Any, mcu_blocks: int) -> int:
+def build_tables(tables: Tables, file: Bytes, header: Any, mcu_blocks: int, for_search: bool) -> int:
     """Returns the state in which an MCU starts."""
     shared = header.huffman[2] == header.huffman[4] and header.huffman[3] == header.huffman[5]
     for component in range(min(header.components, 3 - shared)):
         for table in range(2 * component, 2 * component + 2):
             _build_fast(tables, table, file, i64(header.huffman[table]))
-        _build_joint(tables, component, file, i64(header.huffman[2 * component + 1]))
+        if for_search:
+            _build_joint(tables, component, file, i64(header.huffman[2 * component + 1]))
     return first_state(mcu_blocks, shared)
 
 

@@ -1,18 +1,23 @@
 """Decodes the region's coefficients in short runs, several at a time, and hands each run to the IDCT.
 
-`huffman_sync` has found every block sound, so nothing can fail here.
+`huffman_sync` has found every block sound, in this epoch or an earlier one, so nothing can fail here.
 """
 
 from functools import reduce
 from operator import and_, or_
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloader.backends.cpu.entries import entry_spacing, found_start, remembered_start
 from gpuloader.backends.cpu.huffman import Bytes, close_window, open_window, peek, read_long_symbol
 from gpuloader.backends.cpu.huffman_states import (
     FAST_BITS,
     LANES,
     MCU_STEP,
     RESUME,
+    RUN_BLOCK,
     RUN_MCUS,
     RUN_VALUES,
     STALL,
@@ -22,10 +27,11 @@ from gpuloader.backends.cpu.huffman_states import (
 )
 from gpuloader.backends.cpu.idct import idct_run, load_quantization
 from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
+from gpuloader.backends.entry_points import Words
 from gpuloader.core.jit import helper, i64
 
-# Rows of the lanes' state. A lane with no MCUs is idle.
-_BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS = range(0, 7 * LANES, LANES)
+# Rows of the lanes' state. A lane with no MCUs is idle. A run may start left of the region, at a negative column.
+_BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS, _Y, _CB, _CR, LANE_WORDS = range(0, 11 * LANES, LANES)
 
 
 @traced
@@ -46,7 +52,7 @@ def _decode(stream: Memory, tables: Memory, lanes: Memory, runs: Memory) -> None
             bits[lane] = close_window(bits[lane], windows[lane])
             cursors[lane] += tables[states[lane] + MCU_STEP]
             states[lane] = tables[states[lane] + RESUME]
-        distances = reduce(and_, (bit - lanes[_STOP + lane] for lane, bit in enumerate(bits)))
+        distances = reduce(and_, (cursor - lanes[_STOP + lane] for lane, cursor in enumerate(cursors)))
         return bits + states + cursors, (reduce(or_, states) & STALL).equals(0) & (distances < 0)
 
     for index, value in enumerate(do_while([lanes[index] for index in range(_STOP)], one_round)):
@@ -54,22 +60,45 @@ def _decode(stream: Memory, tables: Memory, lanes: Memory, runs: Memory) -> None
 
 
 @helper
-def _start_run(work: Any, lane: int, first_state: int, region: Any, row: int, column: int) -> int:
-    """Returns the run's MCUs. It ends at a restart marker, where the bits do not follow on."""
-    block = ((region.top + row) * region.image_columns + region.left + column) * region.mcu_blocks
-    interval, within = block // region.interval_blocks, block % region.interval_blocks
-    mcus = min(RUN_MCUS, region.columns - column, (region.interval_blocks - within) // region.mcu_blocks)
-    lanes = work.lanes
-    lanes[_BIT + lane] = work.ends[block - 1] if within else work.bounds[interval]
-    lanes[_STOP + lane] = work.ends[block + mcus * region.mcu_blocks - 1]
+def _start_run(work: Any, lane: int, first_state: int, region: Any, entries: Words, row: int, column: int) -> int:
+    """From the last known start before this MCU. Returns the column after the run, which a restart marker ends too."""
+    spacing, interval_mcus = entry_spacing(region) if len(entries) else 1, region.interval_blocks // region.mcu_blocks
+    y, x = region.top + row, region.left + column
+    mcu = y * region.image_columns + x
+    interval, within = mcu // interval_mcus, mcu % interval_mcus
+    early = min(x & spacing - 1, within)
+    if early == within:
+        start = i64(work.bounds[interval]), 0, 0, 0
+    elif len(entries):
+        start = remembered_start(entries[y * -(-region.image_columns // spacing) + x // spacing])
+    else:
+        start = found_start(work, mcu, i64(region.mcu_blocks))
+    end = min(x - early + RUN_MCUS & -spacing, region.left + region.columns, x - within + interval_mcus)
+    lanes, mcus = work.lanes, end - x + early
+    lanes[_BIT + lane], lanes[_Y + lane], lanes[_CB + lane], lanes[_CR + lane] = start
     lanes[_STATE + lane], lanes[_CURSOR + lane] = first_state, lane * RUN_VALUES
-    lanes[_ROW + lane], lanes[_COLUMN + lane], lanes[_MCUS + lane] = row, column, mcus
-    return i64(mcus)
+    lanes[_STOP + lane] = lane * RUN_VALUES + 8 * mcus
+    lanes[_ROW + lane], lanes[_COLUMN + lane], lanes[_MCUS + lane] = row, column - early, mcus
+    return i64(end - region.left)
 
 
 @helper
-def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region: Any) -> None:
-    """Fill `work.planes`."""
+def _sum_dc(run: NDArray[np.int16], mcu_blocks: int, mcus: int, before: tuple[int, int, int]) -> None:
+    """Turn a run's DC differences into values."""
+    luma_blocks, (y, cb, cr) = max(mcu_blocks - 2, 1), before
+    for mcu in range(0, 8 * mcus, 8):
+        for at in range(mcu, luma_blocks * RUN_BLOCK, RUN_BLOCK):
+            y += run[np.uint64(at)]
+            run[np.uint64(at)] = y
+        if mcu_blocks > 1:
+            blue, red = np.uint64(mcu + luma_blocks * RUN_BLOCK), np.uint64(mcu + (luma_blocks + 1) * RUN_BLOCK)
+            cb, cr = cb + run[blue], cr + run[red]
+            run[blue], run[red] = cb, cr
+
+
+@helper
+def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region: Any, entries: Words) -> None:
+    """Fill `work.planes`. Without `entries`, runs start where `huffman_sync` says."""
     stream, tables, lanes, runs = work.stream, work.tables, work.lanes, work.runs
     load_quantization(work.quantization, file, header)
     for lane in range(LANES):
@@ -79,7 +108,7 @@ def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region
         busy = -1
         for lane in range(LANES):
             if not lanes[_MCUS + lane] and row < region.rows:
-                column += _start_run(work, lane, first_state, region, row, column)
+                column = _start_run(work, lane, first_state, region, entries, row, column)
                 if column == region.columns:
                     row, column = row + 1, 0
             busy = lane if lanes[_MCUS + lane] else busy
@@ -100,7 +129,9 @@ def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region
                 runs[lanes[_CURSOR + lane] + tables[TARGET + state]] = value
                 lanes[_STATE + lane], lanes[_BIT + lane] = tables[RESUME + state], bit
                 lanes[_CURSOR + lane] += tables[MCU_STEP + state]
-            if bit >= lanes[_STOP + lane]:
+            if lanes[_CURSOR + lane] >= lanes[_STOP + lane]:
                 place = lanes[_ROW + lane], lanes[_COLUMN + lane]
+                before = lanes[_Y + lane], lanes[_CB + lane], lanes[_CR + lane]
+                _sum_dc(runs[lane * RUN_VALUES :], i64(region.mcu_blocks), lanes[_MCUS + lane], before)
                 idct_run(work, lane * RUN_VALUES, header, region, place, lanes[_MCUS + lane])
                 lanes[_MCUS + lane] = 0

@@ -1,4 +1,4 @@
-"""Finds where each block ends and what its DC value is, up to the region's last block.
+"""Finds where each block ends and what its DC value is.
 
 Like the CUDA kernel, it lets lanes skip through pieces of the scan from guessed starts. Huffman codes tend to
 fall into step by themselves, so the true walk soon meets a lane's block boundaries and can adopt the rest.
@@ -9,7 +9,6 @@ from operator import or_
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.huffman import Bytes, Tables, close_window, open_window, peek, read_long_symbol, read_symbol
 from gpuloader.backends.cpu.huffman_states import (
@@ -161,13 +160,15 @@ def _sum_dc(work: Any, file: Bytes, first_state: int, region: Any, interval: int
 
 
 @helper
-def huffman_sync(work: Any, file: NDArray[np.uint8], first_state: int, region: Any, intervals: int) -> bool:
-    """Fill `work.ends` and `work.dc`. False if the data fails or runs out before the region's last block."""
-    needed = -(-region.needed_blocks // region.interval_blocks)
+def huffman_sync(
+    work: Any, file: Bytes, first_state: int, region: Any, intervals: int, blocks: int
+) -> bool:
+    """Fill `work.ends` and `work.dc` for the first `blocks`. False if the data fails or runs out before their end."""
+    needed = -(-blocks // region.interval_blocks)
     if needed > intervals:
         return False
     for interval in range(needed):
-        wanted = min((interval + 1) * region.interval_blocks, region.needed_blocks)
+        wanted = min((interval + 1) * region.interval_blocks, blocks)
         if not _find_ends(work, file, first_state, region, interval, wanted):
             return False
         _sum_dc(work, file, first_state, region, interval, wanted)

@@ -15,6 +15,7 @@ from gpuloader.backends.cpu.planes import BAND, row_start
 from gpuloader.backends.cpu.simd import Memory, Value, pack, traced, transpose
 from gpuloader.core.jit import helper, i64
 
+SPARE_BYTES = 8 * BAND  # behind the planes
 _BLOCKS = 4  # each takes 128 bits of a vector
 _ODD = (  # for each output, the factors of frequencies (1, 5) and (3, 7)
     ((11363, 6437), (9633, 2260)),
@@ -49,9 +50,11 @@ def _idct(
     planes: Memory,
     corner: Value,
     step: Value,
-    blocks: Value,
+    first: Value,
+    end: Value,
+    spare: Value,
 ) -> None:
-    """Blocks lie `step` apart in the plane, and only `blocks` are kept. It zeroes what it has read."""
+    """Blocks lie `step` apart in the plane. Those outside `first` to `end` go to `spare`. It zeroes its input."""
     rows = []
     for row in range(8):
         values = runs.load(at + row * RUN_ROW, 8 * _BLOCKS)
@@ -60,9 +63,8 @@ def _idct(
     rows = list(map(pack, _transform(rows[0::2], 11), _transform(rows[1::2], 11)))
     columns = list(map(pack, _transform(transpose(rows[:4], 32), 18), _transform(transpose(rows[4:], 32), 18)))
     samples = [(pack(columns[i], columns[i + 1]) ^ -128).split(64) for i in range(0, 8, 2)]
-    # Last to first, so that a block that is not kept can land on one that is.
-    for block in reversed(range(_BLOCKS)):
-        target = corner + (step * block).where(blocks > block, 0)
+    for block in range(_BLOCKS):
+        target = (corner + step * block).where((first < block + 1) & (end > block), spare)
         for column in range(8):
             planes.store(target + column * BAND, samples[column // 2].lane(2 * block + column % 2))
 
@@ -78,10 +80,7 @@ def load_quantization(quantization: NDArray[np.int16], file: NDArray[np.uint8], 
 def idct_run(work: Any, start: int, header: Any, region: Any, place: tuple[int, int], mcus: int) -> None:
     """`place` is the row and column of the run's first MCU in the region. The run is left zeroed."""
     runs, row, column, mcu_blocks = work.runs, place[0], place[1], i64(region.mcu_blocks)
-    dc = work.dc[((region.top + row) * region.image_columns + region.left + column) * mcu_blocks :]
-    for block in range(mcu_blocks):
-        for mcu in range(mcus):
-            runs[np.uint64(start + block * RUN_BLOCK + 8 * mcu)] = dc[np.uint64(mcu * mcu_blocks + block)]
+    spare = len(work.planes) - SPARE_BYTES
     for block in range(mcu_blocks):
         component, across = max(block - header.luma_rows * header.luma_columns + 1, 0), 1
         y, x = row, column
@@ -91,13 +90,5 @@ def idct_run(work: Any, start: int, header: Any, region: Any, place: tuple[int, 
         corner, step = row_start(header, region, component, 8 * y) + 8 * BAND * x, 8 * BAND * across
         for mcu in range(0, mcus, _BLOCKS):
             at = start + block * RUN_BLOCK + 8 * mcu
-            _idct(
-                runs,
-                at,
-                work.quantization,
-                64 * component,
-                work.planes,
-                corner + mcu * step,
-                step,
-                mcus - mcu,
-            )
+            target, table = corner + mcu * step, 64 * component
+            _idct(runs, at, work.quantization, table, work.planes, target, step, -column - mcu, mcus - mcu, spare)

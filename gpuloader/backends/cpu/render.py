@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.cpu.baseline import decode_baseline
 from gpuloader.backends.cpu.colour import extend_chroma
-from gpuloader.backends.cpu.huffman import build_tables
-from gpuloader.backends.cpu.huffman_decode import huffman_decode
-from gpuloader.backends.cpu.huffman_sync import huffman_sync
 from gpuloader.backends.cpu.resample import resample, row_bytes
 from gpuloader.backends.cpu.store import store
-from gpuloader.backends.cpu.unstuff import unstuff
 from gpuloader.backends.cpu.workspace import Workspace
+from gpuloader.backends.entry_points import Words
 from gpuloader.core.jit import fetch_add, i64, jit_nogil
 from gpuloader.plan.axes import FIRST_TRANSPOSED
 from gpuloader.plan.job import Records
@@ -35,6 +33,7 @@ class Settings(NamedTuple):
 @jit_nogil
 def render(
     work: Workspace,
+    remembered: Words,
     data: Bytes,
     area: NDArray[np.int64],
     records: Records,
@@ -62,12 +61,8 @@ def render(
             if len(area):
                 pixels, strides = data[area[place, 0] :], (area[place, 2], 1, area[place, 1] * area[place, 2])
             elif region.rows:
-                file = data[start : start + extents[place].length]
-                intervals = unstuff(data, start, header, i64(region.intervals), work.stream, work.bounds)
-                first_state = build_tables(work.tables, file, header, i64(region.mcu_blocks))
-                if not huffman_sync(work, file, first_state, region, intervals):
+                if not decode_baseline(work, remembered, data, extents[place], header, region):
                     return place
-                huffman_decode(work, file, first_state, header, region)
                 extend_chroma(work.planes, header, region)
             elif header.orientation >= FIRST_TRANSPOSED:
                 pixels, strides = data[start:], (3, rgb_pitch(i64(header.width)), 1)

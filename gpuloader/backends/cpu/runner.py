@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends import parts
+from gpuloader.backends import entry_points, parts
 from gpuloader.backends.base import DAMAGED_SCAN
 from gpuloader.backends.cpu.batch_memory import BatchMemory
 from gpuloader.backends.cpu.combine import apply_combines
@@ -36,6 +36,7 @@ class PassRunner:
     def __init__(self, passes: PassList, layout: str, spares: int) -> None:
         self._passes, self._layout, self._runs = passes, layout, Runs(passes, layout)
         self._scratches, self._workspaces = Pool(ByteBuffer), Pool(new_workspace)
+        self._remembered = entry_points.memory()
         self._memories = [BatchMemory(spares) for _ in passes.stores]
 
     def run(self, job: ImageJob, files: Bytes, workers: Workers) -> list[NDArray[Any]]:
@@ -116,7 +117,7 @@ class PassRunner:
 
         def share(_task: int) -> int:
             work = self._workspaces.take().with_room(lengths)
-            damaged = render(work, data, area, records, settings, memory, starts, cursor)
+            damaged = render(work, self._remembered, data, area, records, settings, memory, starts, cursor)
             self._workspaces.put(work)
             return damaged
 

@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuloader.backends.cpu.colour import COLUMN
+from gpuloader.backends.cpu.entries import entry_count
+from gpuloader.backends.cpu.huffman_decode import LANE_WORDS
 from gpuloader.backends.cpu.huffman_states import LANES, RUN_VALUES, empty_tables
 from gpuloader.backends.cpu.huffman_sync import LANE_MARKS
+from gpuloader.backends.cpu.idct import SPARE_BYTES
 from gpuloader.backends.cpu.planes import BAND, plane_bytes
 from gpuloader.backends.cpu.resample import row_bytes
 from gpuloader.backends.cpu.resize_taps import taps_stride
@@ -23,6 +26,7 @@ class Workspace(NamedTuple):
     bounds: NDArray[np.int32]
     ends: NDArray[np.int32]
     dc: NDArray[np.int16]
+    entries: NDArray[np.uint64]
     planes: NDArray[np.uint8]
     taps: NDArray[np.int32]
     columns: NDArray[np.uint8]
@@ -52,14 +56,14 @@ def _array(length: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def new_workspace() -> Workspace:
-    growing = (_array(0, dtype) for dtype in ("u1", "i4", "i4", "i2", "u1", "i4", "u1", "u1", "u1"))
+    growing = (_array(0, dtype) for dtype in ("u1", "i4", "i4", "i2", "u8", "u1", "i4", "u1", "u1", "u1"))
     runs = _array(LANES * RUN_VALUES, np.int16)
     runs[:] = 0
     return Workspace._make(
         (
             *growing,
             empty_tables().copy(),
-            _array(8 * LANES, np.int64),
+            _array(LANE_WORDS, np.int64),
             _array(LANES * LANE_MARKS, np.int32),
             runs,
             _array(3 * 64, np.int16),
@@ -74,13 +78,13 @@ def measure(
     headers: NDArray[Any], regions: NDArray[Any], all_axes: NDArray[Any], rows: NDArray[np.int64], group: int
 ) -> tuple[int, ...]:
     """The lengths that the growing arrays need for a batch. `group` images wait to be stored together."""
-    stream = intervals = blocks = planes = taps = columns = narrowed = image = 0
+    stream = intervals = blocks = entries = planes = taps = columns = narrowed = image = 0
     for place in range(len(headers)):
         header, region = headers[place], regions[place]
         if region.rows:
             stream = max(stream, header.scan_end - header.scan_start + STREAM_PADDING)
-            intervals, blocks = max(intervals, region.intervals + 1), max(blocks, region.needed_blocks)
-            planes = max(planes, plane_bytes(header, region))
+            intervals, blocks = max(intervals, region.intervals + 1), max(blocks, region.image_mcus * region.mcu_blocks)
+            entries, planes = max(entries, entry_count(region)), max(planes, plane_bytes(header, region) + SPARE_BYTES)
         for row in rows:
             axes = all_axes[row, place]
             for side in range(2):
@@ -93,4 +97,4 @@ def measure(
                 image,
                 (group - 1) * last[0].output_length * row_bytes(last) + axes[0].output_length * row_bytes(axes),
             )
-    return stream, intervals, blocks, blocks, planes, taps, columns, narrowed, image
+    return stream, intervals, blocks, blocks, entries, planes, taps, columns, narrowed, image

@@ -3,7 +3,7 @@
 // Each thread walks the end of a piece of the scan from a guessed start. Huffman codes tend to fall into step by
 // themselves, so most walks end at a true block boundary. Each piece is then walked from where the one before it
 // ended, until no start changes. The first piece never moves, so this ends even for scans that never fall into
-// step, such as a flat white image's.
+// step, such as a flat white image's. A scan whose entry points are remembered needs none of this.
 //
 // In:      `streams`, and their lengths in `entries`.
 // Out:     `pieces`. Within a section each starts where the one before it ends; `huffman_link` joins the sections.
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(HUFFMAN_THREADS, RESIDENT_THREADS /
   const Section section = sections[blockIdx.x];
   const Scan& scan = scans[section.scan];
   const int count = count_pieces(scan, entries + scan.entries);
-  if (section.index * HUFFMAN_THREADS >= count) return;
+  if (scan.remembered || section.index * HUFFMAN_THREADS >= count) return;
   build_walk_tables(tables, scan.header, files + scan.file);
 
   const u32 thread = threadIdx.x, first = section.index * HUFFMAN_THREADS;

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from gpuloader.backends import entry_points
 from gpuloader.loader.self_check import require_right_pixels
 from support import REAL_GPU, jpegs
 from support.photos import write_photos
@@ -61,7 +62,15 @@ def cache(tmp_path, monkeypatch):
 def the_user_s_cache_is_left_alone(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPULOADER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(entry_points.VARIABLE, "0.004")
         yield
+
+
+@pytest.fixture(autouse=True)
+def remembered():
+    """Each test starts in its files' first epoch."""
+    (memory := entry_points.memory())[:] = 0
+    return memory
 
 
 @pytest.fixture(scope="session", autouse=True)

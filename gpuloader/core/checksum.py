@@ -35,4 +35,4 @@ def checksum(data: NDArray[np.uint8]) -> Checksum:
     whole, rest = len(data) // 8 * 8, np.uint64(0)
     for index in range(whole, len(data)):
         rest = rest << np.uint64(8) | np.uint64(data[index])
-    return checksum_of_words(data[:whole].view(np.uint64), mix(rest, len(data)), rest)
+    return checksum_of_words(data[:whole].view(np.uint64), mix(rest, len(data)), mix(~rest, len(data)))

@@ -160,9 +160,7 @@ def _sum_dc(work: Any, file: Bytes, first_state: int, region: Any, interval: int
 
 
 @helper
-def huffman_sync(
-    work: Any, file: Bytes, first_state: int, region: Any, intervals: int, blocks: int
-) -> bool:
+def huffman_sync(work: Any, file: Bytes, first_state: int, region: Any, intervals: int, blocks: int) -> bool:
     """Fill `work.ends` and `work.dc` for the first `blocks`. False if the data fails or runs out before their end."""
     needed = -(-blocks // region.interval_blocks)
     if needed > intervals:

@@ -152,6 +152,8 @@ class CudaBackend(Backend):
         finally:
             # Also after an error: nothing may be dropped or reused while the device works on it.
             slot.wait()
+        if self._runner and staged:
+            self._runner.remember(read, slot)
         if staged and (damaged := slot.staging.data[read.verdicts].tobytes().find(1)) >= 0:
             raise UnusableImageError(damaged // 4, DAMAGED_SCAN)
         return Batch(fields, job.samples, images.host_decoded if images else 0, arrays)

@@ -11,7 +11,7 @@ from gpuloader.backends.cuda.effect import TABLE_BYTES
 from gpuloader.backends.cuda.records import ENTRY, FRAME, MARKER_COUNTS, PIECE, SCAN, SECTION
 from gpuloader.backends.cuda.slot import ARENA_ALIGNMENT
 from gpuloader.backends.cuda.tuning import Tuning
-from gpuloader.backends.cuda.worklist import count_sections, packed_room, scan_room
+from gpuloader.backends.cuda.worklist import count_sections, count_words, packed_room, scan_room
 from gpuloader.core.byte_buffer import with_headroom
 from gpuloader.core.jit import i64, jit
 from gpuloader.plan.effects import EFFECT, ERASURE
@@ -90,6 +90,7 @@ def _needs(records: Records, uses: NDArray[np.bool_], threads: int, section_byte
             need += (
                 _SCAN + 4 + stream + entries * _ENTRY + (128 + 64) * blocks + sections * (_SECTION + threads * _PIECE)
             )
+            need += 8 * count_words(headers[place], regions[place], (threads, section_bytes))
         for index in range(len(axes)):
             down, across = axes[index, place, 0], axes[index, place, 1]
             need += _FRAME + 4 * (

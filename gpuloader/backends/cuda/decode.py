@@ -16,6 +16,7 @@ class DecodeLauncher:
         """Returns the address of the Y, Cb and Cr planes."""
         count_markers, unstuff, huffman_sync, huffman_link, huffman_decode, idct = self._kernels
         scans, sections, by_section = files + listed.at, files + listed.sections_at, (listed.sections,)
+        words = files + listed.words_at
         marker_counts = slot.reserve("marker counts", listed.sections * MARKER_COUNTS.itemsize)
         streams = slot.reserve("streams", listed.stream_bytes)
         pieces = slot.reserve("pieces", listed.sections * self._tuning.huffman_threads * PIECE.itemsize)
@@ -27,7 +28,7 @@ class DecodeLauncher:
         count_markers.launch(by_section, sections, scans, files, marker_counts, counts)
         unstuff.launch(by_section, sections, scans, files, marker_counts, streams, entries, counts)
         huffman_sync.launch(by_section, sections, scans, files, streams, entries, pieces)
-        huffman_link.launch((listed.images,), scans, files, streams, pieces, entries, counts)
+        huffman_link.launch((listed.images,), scans, files, streams, pieces, words, entries, counts)
         huffman_decode.launch(by_section, sections, scans, files, streams, entries, counts, coefficients, damaged)
         width = min(-(-listed.most_blocks // self._tuning.idct_threads), self._tuning.idct_blocks)
         idct.launch((width, listed.images), scans, files, coefficients, planes)

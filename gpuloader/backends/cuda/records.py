@@ -17,6 +17,7 @@ from gpuloader.plan.warps import WARP
 
 # Zeros after each bit stream: the longest block (64 symbols of 31 bits) and the reader's look-ahead.
 STREAM_PADDING = 288
+UNFIT = -1  # in place of an entry point that does not fit a word
 
 # One JPEG to decode. Offsets are into the buffer of the same name.
 SCAN = np.dtype(
@@ -25,6 +26,9 @@ SCAN = np.dtype(
         ("stream", np.int64),
         ("entries", np.int64),
         ("blocks", np.int64),  # into both the coefficients and the planes
+        ("first_word", np.int64),  # of its entry points, packed as the host remembers them
+        ("words", np.int32),
+        ("remembered", np.int32),  # 1 if those words are filled in already
         ("place", np.int32),  # in the batch
         ("first_section", np.int32),
         ("sections", np.int32),
@@ -75,7 +79,7 @@ _STRUCTS |= {AXIS: "Axis", FRAME: "Frame", SECTION: "Section", MARKER_COUNTS: "M
 _STRUCTS |= {EFFECT: "Effect", ERASURE: "Erasure", MIX: "Mix", WARP: "Warp", COMBINE: "Combine"}
 _SCALARS = {"int64": "i64", "int32": "int", "uint32": "u32", "uint16": "u16", "uint8": "u8"}
 _SCALARS |= {"uint64": "u64", "int16": "short", "float32": "float", "float64": "double"}
-_CONSTANTS = {"STREAM_PADDING": STREAM_PADDING, "WEIGHT_BITS": WEIGHT_BITS, "RGB": RGB}
+_CONSTANTS = {"STREAM_PADDING": STREAM_PADDING, "WEIGHT_BITS": WEIGHT_BITS, "RGB": RGB, "UNFIT": UNFIT}
 _CONSTANTS |= {name.upper(): index for names in (LAYOUTS, FILTERS) for index, name in enumerate(names)}
 
 

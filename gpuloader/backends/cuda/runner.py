@@ -102,8 +102,16 @@ class PassRunner:
                     results.append(stored[number][0] + part.first * stored[number][1])
                 launcher.enqueue(part, memory, *[results[read] for read in reads], results[number])
             slot.download(staged.verdicts.start + 4 * part.first, memory.damaged, 4 * part.images)
+            if part.learns:
+                at = part.scans.words_at
+                slot.download(part.start + at, memory.staged + at, 8 * part.scans.words)
         for enqueue, store, shape in zip(staged.stores, passes.stores, shapes, strict=False):
             enqueue(stored[store.reads][0], allocate(shape, store.dtype))
+
+    def remember(self, staged: StagedImages, slot: Slot) -> None:
+        """After the wait, keep the entry points that were found."""
+        for part in staged.parts:
+            self._stager.remember(part, slot.staging)
 
     def _launcher(self, number: int, gpu: int) -> Any:
         match self._passes.passes[number]:

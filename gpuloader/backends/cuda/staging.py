@@ -1,10 +1,14 @@
 """Completes a batch in the staging buffer: after the files come the records that tell the kernels what to do."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuloader.backends import entry_points
 from gpuloader.backends.cuda import worklist
+from gpuloader.backends.cuda.entries import recall_all, remember_all
+from gpuloader.backends.cuda.records import SCAN
 from gpuloader.backends.cuda.tuning import Tuning
 from gpuloader.backends.cuda.variants import tile_shape
 from gpuloader.core.byte_buffer import ByteBuffer
@@ -17,6 +21,8 @@ class Scans(NamedTuple):
     images: int
     sections_at: int
     sections: int
+    words_at: int  # the scans' entry points
+    words: int
     stream_bytes: int
     entries: int
     blocks: int
@@ -48,6 +54,7 @@ class Part(NamedTuple):
     scans: Scans
     frames: list[Frames]  # for each Resample and Warp
     most_taps: int
+    learns: bool  # whether the entry points that the kernels find are worth fetching
 
 
 class PartMemory(NamedTuple):
@@ -75,6 +82,7 @@ def _is_resampled(passes: PassList, number: int) -> bool:
 class Stager:
     def __init__(self, passes: PassList, layout: str, tuning: Tuning) -> None:
         self._section = tuning.huffman_threads, tuning.section_bytes
+        self._piece_bits, self._remembered = tuning.piece_bits, entry_points.memory()
         self._table = passes.store.table() if passes.fused and passes.store.normalization else np.empty(0, np.uint8)
         shapes = [
             (
@@ -99,14 +107,27 @@ class Stager:
             worklist.pack(buffer.data, own.extents, start)
         return self._finish(own, first, len(job.headers), start, buffer)
 
+    def remember(self, part: Part, buffer: ByteBuffer) -> None:
+        """Once the part's entry points have arrived."""
+        if part.learns:
+            remember_all(self._remembered, *_entry_points(part.scans, buffer.data[part.start :]), self._piece_bits)
+
     def _finish(self, job: ImageJob, first: int, batch: int, start: int, buffer: ByteBuffer) -> Part:
         images, effects_at = len(job.headers), buffer.append(job.effects) - start if len(job.effects) else 0
         records_at = {number: buffer.append(records) - start for number, records in job.by_pass.items()}
-        room = worklist.most_bytes(images, len(self._shapes), (buffer.used - start) // self._section[1])
+        whole_sections = (buffer.used - start) // self._section[1]
+        room = worklist.most_bytes(images, len(self._shapes), whole_sections, self._section[0])
         at = buffer.extend(self._table.size + room) - start
         listed = np.empty((len(self._shapes), len(Frames._fields)), np.int64)
         size, most_taps, scans = worklist.list_work(
             buffer.data[start:], at, self._table, job.records, self._shapes, self._section, listed
         )
         buffer.used, frames = start + size, list(map(Frames._make, listed.tolist()))
-        return Part(first, images, batch, start, size, effects_at, records_at, at, Scans(*scans), frames, most_taps)
+        own = Scans(*scans)
+        learns = recall_all(self._remembered, *_entry_points(own, buffer.data[start:]), self._piece_bits)
+        return Part(first, images, batch, start, size, effects_at, records_at, at, own, frames, most_taps, learns)
+
+
+def _entry_points(scans: Scans, data: NDArray[np.uint8]) -> tuple[NDArray[Any], entry_points.Words]:
+    words = np.frombuffer(data, np.uint64, scans.words, scans.words_at)
+    return np.frombuffer(data, SCAN, scans.images, scans.at), words

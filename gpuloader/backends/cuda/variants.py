@@ -58,7 +58,7 @@ def decoder(tuning: Tuning) -> list[Variant]:
         specialised("count_markers", unstuff, (Address,) * 5, tuning.unstuff_threads),
         specialised("unstuff", unstuff, (Address,) * 7, tuning.unstuff_threads),
         specialised("huffman_sync", walk, (Address,) * 6, tuning.huffman_threads),
-        specialised("huffman_link", walk, (Address,) * 6, tuning.huffman_threads),
+        specialised("huffman_link", walk, (Address,) * 7, tuning.huffman_threads),
         specialised("huffman_decode", decode, (Address,) * 8, tuning.huffman_threads),
         specialised("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
     ]

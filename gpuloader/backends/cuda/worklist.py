@@ -34,10 +34,17 @@ def scan_room(header: Any, region: Any, threads: int, section_bytes: int) -> tup
     return stream, entries + 1, region.rows * region.columns * region.mcu_blocks
 
 
-def most_bytes(images: int, passes: int, whole_sections: int) -> int:
+@helper
+def count_words(header: Any, region: Any, section: Section) -> int:
+    """Of a scan's entry points: one for each piece. With restart markers, or one piece, there is nothing to search."""
+    pieces = i64(-(-(header.scan_end - header.scan_start) * section[0] // section[1]))
+    return pieces if pieces > 1 and region.intervals == 1 else 0
+
+
+def most_bytes(images: int, passes: int, whole_sections: int, threads: int) -> int:
     """The room that `list_work` may need after the table, if the images' bytes would fill `whole_sections`."""
     records = images * (passes * _FRAME + _SCAN) + (2 * images + whole_sections) * _SECTION
-    return records + (passes + 2) * ALIGNMENT
+    return records + 8 * (images + (whole_sections + 1) * threads) + (passes + 3) * ALIGNMENT
 
 
 @jit
@@ -59,7 +66,7 @@ def list_work(
     (extents, headers, _, axes), images, most_taps = records, len(records[0]), 0
     scans_at = round_up(at + len(table), ALIGNMENT)
     scans = data[scans_at : scans_at + images * _SCAN].view(SCAN)
-    count, section_count, room = _list_scans(scans, records, section)
+    count, section_count, words, room = _list_scans(scans, records, section)
     scans, sections_at = scans[:count], round_up(scans_at + count * _SCAN, ALIGNMENT)
     end = sections_at + section_count * _SECTION
     _list_sections(data[sections_at:end].view(SECTION), scans)
@@ -77,24 +84,27 @@ def list_work(
         for member, value in enumerate((start, *sizes)):
             listed[index, member] = value
         most_taps = max(most_taps, sizes[0])
-    return end, most_taps, (scans_at, count, sections_at, section_count, *room)
+    words_at = round_up(end, ALIGNMENT)
+    return words_at + 8 * words, most_taps, (scans_at, count, sections_at, section_count, words_at, words, *room)
 
 
 @helper
-def _list_scans(scans: NDArray[Any], records: Records, section: Section) -> tuple[int, int, tuple[int, int, int, int]]:
-    """How many scans and sections; the stream bytes, entries and blocks of all, and the blocks of the largest."""
+def _list_scans(scans: NDArray[Any], records: Records, section: Section) -> tuple[int, int, int, tuple[int, ...]]:
+    """How many scans, sections and words; the stream bytes, entries and blocks of all, and the most blocks of one."""
     (extents, headers, regions, _), (threads, section_bytes) = records, section
-    count = section_count = stream_bytes = entries = blocks = most_blocks = 0
+    count = section_count = words = stream_bytes = entries = blocks = most_blocks = 0
     for place in range(len(headers)):
         scan, header, region = scans[count], headers[place], regions[place]
         if region.rows:
             scan.file, scan.stream, scan.entries, scan.blocks = extents[place].start, stream_bytes, entries, blocks
             scan.place, scan.header, scan.region = place, header, region
             scan.first_section, scan.sections = section_count, count_sections(header, section_bytes)
+            scan.first_word, scan.words, scan.remembered = words, count_words(header, region, section), 0
+            words += scan.words
             room = scan_room(header, region, threads, section_bytes)
             stream_bytes, entries, blocks = stream_bytes + room[0], entries + room[1], blocks + room[2]
             count, section_count, most_blocks = count + 1, section_count + scan.sections, max(most_blocks, room[2])
-    return count, section_count, (stream_bytes, entries, blocks, most_blocks)
+    return count, section_count, words, (stream_bytes, entries, blocks, most_blocks)
 
 
 @helper

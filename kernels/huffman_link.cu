@@ -18,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(HUFFMAN_THREADS, 1024 / HUFFMAN_THR
   __shared__ u32 warp_sums[HUFFMAN_THREADS / WARP];
 
   const Scan& scan = scans[blockIdx.x];
+  if (scan.header.progressive) return;
   entries += scan.entries, pieces += scan.first_section * HUFFMAN_THREADS, words += scan.first_word;
   const int thread = threadIdx.x, count = count_pieces(scan, entries);
   // The host counted pieces before the stuffing was removed.

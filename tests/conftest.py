@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from gpuloader.backends import entry_points
+from gpuloader.codecs import deferred
 from gpuloader.loader.self_check import require_right_pixels
 from support import REAL_GPU, jpegs
 from support.photos import write_photos
@@ -122,3 +123,11 @@ def imagenet():
 def small_files(tmp_path_factory):
     files = [jpegs.encode(jpegs.picture(30 + index, 50 - index, index)) for index in range(11)]
     return jpegs.write(tmp_path_factory.mktemp("small"), files)
+
+
+@pytest.fixture
+def pillow_decodes(monkeypatch):
+    """The places of the files that our own decoders of progressive JPEG and PNG have passed on."""
+    places, decode = [], deferred.decode_on_host
+    monkeypatch.setattr(deferred, "decode_on_host", lambda *given: places.append(given[1]) or decode(*given))
+    return places

@@ -30,7 +30,7 @@ _BARE = """
 import sys
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
 absent = "tensorflow braceexpand webdataset nvidia.dali fsspec typer psutil pynvml pytest skimage sklearn timm"
-absent += " google_crc32c pycocotools"
+absent += " google_crc32c pycocotools isal"
 sys.modules.update(dict.fromkeys(absent.split()))
 """
 _ROWS = """

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuloader.backends.base import DAMAGED_SCAN, Backend, Slot
+from gpuloader.batch.late_decoding import LateDecoder
 from gpuloader.codecs.conversion import Conversion, Doubt
+from gpuloader.codecs.deferred import Deferred, defer
 from gpuloader.codecs.host import accepts_damage, decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.codecs.modes import decode_in_mode
@@ -21,6 +23,7 @@ from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.plan.axes import FIRST_TRANSPOSED
+from gpuloader.plan.draft import MOST_HALVINGS
 from gpuloader.plan.job import Images
 from gpuloader.plan.passes import PassList, Size
 from gpuloader.plan.rgb import rgb_pitch, rgb_rows
@@ -66,6 +69,8 @@ class ImageReader:
             headers[damaged] = 0
         if mode != "RGB":  # of these, the kernels decode only gray JPEGs to L
             headers[(headers["components"] > 1) | (mode != "L")] = 0
+        if draft := passes.decode.draft:
+            headers["draft"] = MOST_HALVINGS * (headers["baseline"] | headers["progressive"])
         sizes, all_baseline = _upright_sizes(headers)
         if all_baseline:
             return Images(extents, headers, sizes, {})
@@ -74,27 +79,47 @@ class ImageReader:
 
         turned = np.ones(len(headers), np.int64)
 
-        def decode(place: int) -> list[Doubt]:
+        def file_at(place: int) -> NDArray[np.uint8]:
             start, length, _ = extents[place].item()
-            file = buffer.data[start : start + length]
+            return buffer.data[start : start + length]
+
+        def decode(place: int) -> list[Doubt]:
             image = (
-                decode_on_host(file, place, conversion)
+                decode_on_host(file_at(place), place, conversion)
                 if passes.as_rgb
-                else decode_in_mode(file.tobytes(), place, mode)
+                else decode_in_mode(file_at(place).tobytes(), place, mode)
             )
             pixels[place], orientation, doubts, turned[place] = image
             headers["orientation"][place] = orientation if oriented else 1
             return doubts
 
+        late: dict[int, Deferred] = {}
         if others := [place for place in np.flatnonzero(headers["baseline"] == 0).tolist() if place not in pixels]:
             watch.begin("host_decode")
-            for place, doubts in zip(others, workers.map(decode, others), strict=True):
+            for place in others if passes.as_rgb else ():
+                if found := _deferred(file_at(place), headers[place], conversion, draft, oriented):
+                    late[place] = found
+            now = [place for place in others if place not in late]
+            for place, doubts in zip(now, workers.map(decode, now), strict=True):
                 for doubt in doubts:
                     warn(place, doubt)
             watch.begin("plan")
         for place, image in pixels.items():
             headers["height"][place], headers["width"][place] = image.shape[:2]
-        return Images(extents, headers, _upright_sizes(headers)[0], pixels, len(others), turned=turned)
+        decode_late = LateDecoder(late, conversion, buffer, workers, watch, warn) if late else None
+        return Images(extents, headers, _upright_sizes(headers)[0], pixels, len(others), None, turned, decode_late)
+
+
+def _deferred(
+    file: NDArray[np.uint8], header: Any, conversion: Conversion, draft: bool, oriented: bool
+) -> Deferred | None:
+    """Fills the header of a file that can wait for its crop."""
+    if header["progressive"]:
+        return Deferred(int(header["height"]), int(header["width"]), int(header["orientation"]), True)
+    if found := defer(file, conversion, draft):
+        header["height"], header["width"], header["orientation"] = *found[:2], found.orientation if oriented else 1
+        header["draft"] = MOST_HALVINGS * (draft and found.is_jpeg)
+    return found
 
 
 def past_damage(attempt: Callable[[list[int]], Result], passes: PassList | None, slot: Slot) -> Result:

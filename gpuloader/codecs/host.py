@@ -1,4 +1,4 @@
-"""The decoder for everything that is not baseline JPEG: Pillow, on a host thread."""
+"""The decoder for everything that ours do not take: Pillow, on a host thread."""
 
 import contextlib
 import errno
@@ -16,6 +16,7 @@ from gpuloader.codecs.conversion import Conversion, Doubt, has_16_bit_channels, 
 from gpuloader.errors import UnusableImageError
 
 MAX_PIXELS = 1 << 28
+_MOST_MADE_UP = 1 << 26  # pixels of a JPEG that is too short for its size, where that is accepted
 _FIRST_TRANSPOSED = 5
 
 Facts = TypeVar("Facts")
@@ -64,11 +65,18 @@ def format_of(data: bytes) -> str:
         return str(image.format)
 
 
-def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion) -> HostImage:
+def decode_on_host(file: NDArray[np.uint8], place: int, conversion: Conversion, draft: int = 0) -> HostImage:
+    """A JPEG is halved `draft` times."""
+
+    def inspect(image: Image.Image) -> bool:
+        if draft:
+            image.draft(None, (image.width >> draft, image.height >> draft))
+        return has_16_bit_channels(image)
+
     def convert(image: Image.Image, deep: bool) -> tuple[NDArray[Any], list[Doubt]]:
         return to_rgb(image, deep, conversion)
 
-    return decode_with(file.tobytes(), place, has_16_bit_channels, convert, conversion.as_pillow)
+    return decode_with(file.tobytes(), place, inspect, convert, conversion.as_pillow)
 
 
 def decode_with(
@@ -84,6 +92,7 @@ def decode_with(
         with open_image(data) as image:
             if image.height * image.width > MAX_PIXELS:
                 raise ValueError(f"{image.height}x{image.width} is more than the limit of {MAX_PIXELS:,} pixels")
+            require_enough_bytes(image, len(data), as_pillow)
             facts, turned = inspect(image), orientation_of(image) if image.format == "TIFF" else 1
             image.load()
             for key, value in info.items():
@@ -99,6 +108,21 @@ def decode_with(
             if as_pillow or not png_metadata.is_too_large(data, error):
                 raise
         return decode(*png_metadata.split(data))
+
+
+def require_enough_bytes(image: Any, length: int, as_pillow: bool) -> None:
+    """libjpeg would allocate all that a JPEG claims, and make up what is missing. Each block takes a bit at least."""
+    if image.format != "JPEG" or (image.height // 8) * (image.width // 8) <= 8 * length:
+        return
+    if image.height * image.width > _MOST_MADE_UP or not (as_pillow or accepts_damage() or _is_arithmetic(image)):
+        raise ValueError(
+            f"it claims to be {image.height} high and {image.width} wide, which {length:,} bytes cannot hold"
+        )
+
+
+def _is_arithmetic(image: Any) -> bool:
+    """Such coding can take far less than a bit for a block. It needs no Huffman table."""
+    return b"\xff\xc4" not in image.fp.getvalue()
 
 
 @contextlib.contextmanager
@@ -143,9 +167,10 @@ def stored_shape(data: bytes) -> tuple[int, int, int]:
         return image.height, image.width, orientation
 
 
-def orientation_of(image: Image.Image) -> int:
+def orientation_of(image: Image.Image, whole_file: bool = True) -> int:
+    """For the `whole_file`, Pillow decodes a PNG, as metadata may follow the pixels."""
     try:
-        value = image.getexif().get(ExifTags.Base.Orientation)
+        value = (image.getexif() if whole_file else Image.Image.getexif(image)).get(ExifTags.Base.Orientation)
     except Exception:  # unreadable metadata is no reason to lose good pixels
         return 1
     return int(value) if value in range(1, 9) else 1  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _METADATA = b"iCCP", b"tEXt", b"zTXt", b"iTXt"
 # The texts that may hold an orientation, and their keys in Pillow's `info`.
-_KEYS = {b"exif": "exif", b"Raw profile type exif": "Raw profile type exif", b"XML:com.adobe.xmp": "xmp"}
+ORIENTATION_KEYS = {b"exif": "exif", b"Raw profile type exif": "Raw profile type exif", b"XML:com.adobe.xmp": "xmp"}
 _MOST_INFLATED = 1 << 26  # bytes of each of those texts, against decompression bombs
 
 
@@ -25,8 +25,8 @@ def split(file: bytes) -> tuple[bytes, dict[str, str | bytes]]:
             kept.append(view[start:end])
         elif kind != b"iCCP":
             keyword, _, body = file[start + 8 : end - 4].partition(b"\0")
-            if keyword in _KEYS:
-                texts[_KEYS[keyword]] = kind, body
+            if keyword in ORIENTATION_KEYS:
+                texts[ORIENTATION_KEYS[keyword]] = kind, body
         start = end
     info: dict[str, str | bytes] = {}
     for key, (kind, body) in texts.items():

@@ -14,6 +14,8 @@ from numba import types
 from numba.core.caching import FunctionCache, NullCache
 from numba.extending import intrinsic
 
+from gpuloader.core.compiler import HelperCompiler, KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba's int() keeps an integer's type, and it merges signed with unsigned ones into floats.
@@ -62,7 +64,9 @@ def say_compiling(kind: str, outlook: str = "later runs find them cached") -> No
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, pipeline_class=KernelCompiler, **options)(
+        function
+    )
     try:
         dispatcher._cache = _Cache(function)
     except RuntimeError:  # Numba finds no writable folder, which only costs a recompile
@@ -86,7 +90,7 @@ def helper(function: Function) -> Function:
     They cannot allocate, and in return count no references.
     """
     options = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True, "_nrt": False}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(pipeline_class=HelperCompiler, **options)(function))
 
 
 @helper

@@ -16,16 +16,17 @@ class DecodeOp(Op):
     exif_orientation: bool
     background: Colour | None = None
     mode: str = "RGB"
+    draft: bool = False
     as_pillow: bool = False  # only from_dataloader, which has to match a script's Pillow
 
     def declare(self, passes: PassList) -> PassList:
         if passes.decoded:
             raise ValueError("the images are already decoded; remove the second decode()")
-        decoding = Decode(True, self.exif_orientation, self.as_pillow, self.background, self.mode)
+        decoding = Decode(True, self.exif_orientation, self.as_pillow, self.background, self.mode, self.draft)
         return passes.with_pass(0, decoding).with_store(mode=self.mode)
 
 
-def decode(exif_orientation: bool = True, background: Fill = None, mode: str = "RGB") -> Op:
+def decode(exif_orientation: bool = True, background: Fill = None, mode: str = "RGB", draft: bool = False) -> Op:
     """Turn the bytes of an encoded file into pixels of shape (height, width, channels), by default uint8 RGB.
 
     It equals Pillow's `exif_transpose(image).convert("RGB")` byte for byte, apart from 16-bit grayscale, which is
@@ -40,6 +41,9 @@ def decode(exif_orientation: bool = True, background: Fill = None, mode: str = "
         mode: One of Pillow's modes. "L" is one channel of uint8, "RGBA" four, "I;16" one of uint16 and "F" one of
             float32. The last three keep a file's values, and take geometry and `normalize` but no colour op. With any
             but "RGB", the images may also be arrays of that type.
+        draft: Whether to decode a JPEG at 1/2, 1/4 or 1/8 of its size, as Pillow's `draft` does, where the resize that
+            follows still shrinks it. That is faster on large photos. It changes the pixels a little, but no size and no
+            random draw.
 
     Example:
         >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode())
@@ -49,4 +53,6 @@ def decode(exif_orientation: bool = True, background: Fill = None, mode: str = "
     behind = None if background is None else colour("decode's background", background)
     if (mode := checks.choice("decode's mode", mode, MODES)) in PIXEL_MODES and behind:
         raise ValueError(f'decode\'s background needs the mode "RGB" or "L", not {mode!r}; drop one of the two')
-    return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation), behind, mode)
+    if checks.flag("decode's draft", draft) and mode in PIXEL_MODES:
+        raise ValueError(f'decode\'s draft needs the mode "RGB" or "L", not {mode!r}; drop one of the two')
+    return DecodeOp(checks.flag("decode's exif_orientation", exif_orientation), behind, mode, bool(draft))

@@ -1,7 +1,7 @@
 """A job: all that a back end needs to make one batch, as arrays. Plans are lowered to it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,14 @@ from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.jit import jit
 from gpuloader.core.tree import Tree
 from gpuloader.plan.axes import AXIS, FIRST_TRANSPOSED, lower_resample, move_origins, read_span
+from gpuloader.plan.draft import choose_drafts, drafted
 from gpuloader.plan.effects import EFFECT, ERASURE, NO_MIX, normal_values
 from gpuloader.plan.passes import PassList, Size
 from gpuloader.plan.plan import Entry, Plan
 from gpuloader.plan.regions import find_regions
 from gpuloader.plan.rgb import rgb_rows
 from gpuloader.plan.warps import Colour
-from gpuloader.plan.windows import Pairs, whole
+from gpuloader.plan.windows import Pairs, Windows, whole
 
 Records = tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]  # a job's extents, headers, regions and axes
 
@@ -31,6 +32,7 @@ class Images(NamedTuple):
     host_decoded: int = 0
     array: NDArray[np.uint8] | None = None  # if the extents are in the back end's copy of this; if empty, in mosaics
     turned: NDArray[np.int64] | int = 1  # the orientation that Pillow has applied to each already
+    decode_late: Callable[["ImageJob", PassList], None] | None = None  # for the files that wait for their crops
 
 
 class StoreRecords(NamedTuple):
@@ -47,7 +49,7 @@ class StoreRecords(NamedTuple):
 
 
 class ImageJob(NamedTuple):
-    extents: NDArray[Any]  # in the buffer: of a baseline JPEG's file, or of another image's RGB pixels
+    extents: NDArray[Any]  # in the buffer: of a baseline JPEG's file, a progressive one's coefficients, or RGB pixels
     headers: NDArray[Any]  # for RGB pixels, the width is that of the rows in the buffer
     regions: NDArray[Any]
     axes: NDArray[Any]  # (resamples and warps, batch, 2)
@@ -60,6 +62,11 @@ class ImageJob(NamedTuple):
     @property
     def records(self) -> Records:
         return self[:4]
+
+    def holds_pixels(self, place: int, width: int) -> None:
+        """Note that an image's extent now has RGB rows."""
+        header = self.headers[place]
+        header["baseline"], header["progressive"], header["width"], self.regions["rows"][place] = 0, 0, width, 0
 
     def part(self, first: int, end: int) -> "ImageJob":
         """What these images need up to the stores, which take whole batches."""
@@ -93,11 +100,15 @@ def lower(passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteB
     headers, rows, stores, by_pass = images.headers, passes.rows, [], {}
     axes = np.empty((len(passes.sizing), len(headers), 2), AXIS)
     effects = np.empty((len(passes.effects), len(headers)), EFFECT)
+    if passes.decode.draft:
+        choose_drafts(headers, [cast(list[Windows], plan.records[0]) for plan in plans])
     for plan, path, store in zip(plans, passes.paths, passes.stores, strict=True):
         stores.append(StoreRecords(store.size or common_size(plan), plan.erasures, plan.mix))
         for number, record in zip(path, plan.records, strict=True):
             if isinstance(record, list):
-                lower_resample(axes[rows[number]], record, passes.sizing[number], headers)
+                drafts = passes.decode.draft and passes.passes[number].reads == 0
+                windows = [drafted(record[0], headers), *record[1:]] if drafts else record
+                lower_resample(axes[rows[number]], windows, passes.sizing[number], headers)
             elif isinstance(record, Entry):
                 by_pass[number] = record.records
                 if number in passes.sizing:  # a Warp's axes only hold its sizes
@@ -108,16 +119,24 @@ def lower(passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteB
     job = ImageJob(images.extents, headers, regions, axes, effects, by_pass, stores, images.host_decoded, images.array)
     for place, pixels in images.pixels.items():
         stage_pixels(job, passes, place, pixels, buffer)
+    if images.decode_late:
+        images.decode_late(job, passes)
     return job
 
 
 def stage_pixels(job: ImageJob, passes: PassList, place: int, image: NDArray[np.uint8], buffer: ByteBuffer) -> None:
-    """Append just the pixels that the crops read, and make the axes count from their corner."""
+    """Append just the pixels that the crops read."""
+    top, bottom, left, right = take_box(job, passes, place)
+    start = rgb_rows(image[top:bottom, left:right], buffer)
+    job.extents[place] = start, buffer.used - start, 0
+    job.holds_pixels(place, right - left)
+
+
+def take_box(job: ImageJob, passes: PassList, place: int) -> tuple[int, int, int, int]:
+    """The top, bottom, left and right of the stored pixels that the crops read. The axes then count from its corner."""
     spans = _take_spans(job.axes, passes.first_rows, place)
     turned = bool(job.headers["orientation"][place] >= FIRST_TRANSPOSED)
-    pixels = image[slice(*spans[turned]), slice(*spans[not turned])]
-    start = rgb_rows(pixels, buffer)
-    job.extents[place], job.headers["width"][place] = (start, buffer.used - start, 0), pixels.shape[1]
+    return *spans[turned], *spans[not turned]
 
 
 def common_size(plan: Plan) -> Size:

@@ -40,6 +40,7 @@ class Decode:
     as_pillow: bool = False  # also where that clips 16-bit gray, accepts damage or refuses large metadata
     background: tuple[int, int, int] | None = None
     mode: str = "RGB"
+    draft: bool = False
     reads = -1
 
 

@@ -17,5 +17,9 @@ def rgb_rows(pixels: NDArray[np.uint8], buffer: ByteBuffer) -> int:
     """Append (rows, width, 3) pixels, and return where they start."""
     height, width, _ = pixels.shape
     start = buffer.extend(height * rgb_pitch(width))
-    buffer.data[start : buffer.used].reshape(height, rgb_pitch(width) // 3, 3)[:, :width] = pixels
+    rgb_view(buffer.data[start:], height, width)[...] = pixels
     return start
+
+
+def rgb_view(data: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
+    return data[: height * rgb_pitch(width)].reshape(height, rgb_pitch(width) // 3, 3)[:, :width]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import gpuloader as gl
-from support import jpegs
+from support import jpegs, progressive
 from support.running import load, outcome
 
 
@@ -57,10 +57,19 @@ def _sound(folder, device, seed):
         gl.random_resized_crop((9, 35), (0.01, 1)),
     )
     yield _digest(load(source.map(*zooms).batch(35), device, host_decoded=2, seed=seed)[0]["image"])
+    yield from _progressive_and_drafts(folder, device, seed)
     yield from _arrays(device, seed)
     yield from _dense(device, seed)
     for pipeline in pipelines[1], *pipelines[-2:], warped:
         yield _digest(*(batch["image"] for batch in load(pipeline, device, None, seed=seed, max_memory=700_000)))
+
+
+def _progressive_and_drafts(folder, device, seed):
+    files = jpegs.variety(20, seed)
+    files += [progressive.random_file(70, 53, sampling, seed) for sampling in jpegs.SAMPLINGS]
+    source = gl.image_files(jpegs.write(folder, files)).map(gl.decode(draft=True))
+    for op in gl.resize((3, 5)), gl.random_resized_crop((9, 8), (0.02, 1)):
+        yield _digest(load(source.map(op).batch(25), device, host_decoded=5, seed=seed)[0]["image"])
 
 
 def _arrays(device, seed):
@@ -109,6 +118,8 @@ def _damaged(folder, device, seed, count):
     rng, originals = np.random.default_rng(seed), jpegs.variety(20, seed, largest=200)
     originals.append(jpegs.encode(jpegs.noise(200, 200), "4:4:4", quality=100))  # more than one section
     files = [jpegs.damage(originals[index % 21], rng, header=index % 3 == 2) for index in range(count)]
+    originals = [progressive.random_file(40, 53, sampling, seed) for sampling in jpegs.SAMPLINGS]
+    files += [jpegs.damage(originals[index % 5], rng) for index in range(count // 4)]
     for index, path in enumerate(jpegs.write(folder, files)):
         result = outcome(path, [gl.decode(), gl.random_resized_crop(16, scale=(0.02, 1))], device, seed=index)
         yield "refused" if isinstance(result, gl.SampleError) else _digest(result)

@@ -26,7 +26,7 @@ def encode(pixels, sampling="4:2:0", orientation=None, **options):
     if sampling == "4:4:0":
         # Pillow cannot write it. A 4:2:2 scan is a valid one for the transposed size, with its blocks moved about.
         data = bytearray(encode(pixels.transpose(1, 0, 2), "4:2:2", **options))
-        frame = find_segment(data, 0xC0) + 5
+        frame = find_segment(data, 0xC2 if options.get("progressive") else 0xC0) + 5
         data[frame : frame + 4] = data[frame + 2 : frame + 4] + data[frame : frame + 2]
         data[frame + 6] = 0x12
         return bytes(data)
@@ -61,7 +61,7 @@ def write(folder, files):
     return paths
 
 
-def variety(count, seed, largest=150):
+def variety(count, seed, largest=150, **fixed):
     """Files that vary in everything the decoders branch on."""
     rng, files = np.random.default_rng(seed), []
     for index in range(count):
@@ -69,7 +69,7 @@ def variety(count, seed, largest=150):
         options = {"quality": int(rng.choice([5, 50, 90, 100])), "optimize": bool(rng.integers(2))}
         options |= rng.choice([{}, {}, {"restart_marker_rows": 1}, {"restart_marker_blocks": int(rng.integers(1, 40))}])
         pixels = (noise if index % 3 == 0 else picture)(height, width, index)
-        files.append(encode(pixels, SAMPLINGS[index % 5], index % 8 + 1, **options))
+        files.append(encode(pixels, SAMPLINGS[index % 5], index % 8 + 1, **options, **fixed))
     return files
 
 

@@ -26,6 +26,7 @@ class Compiled(NamedTuple):
 def all_variants(tuning):
     return [
         *variants.decoder(tuning),
+        variants.decoder(tuning, draft=True)[-1],
         *(variants.resize_taps(tuning, name) for name in (*FILTERS, RANDOM)),
         *map(variants.warp, WARP_KINDS),
         *(variants.combine(chains, in_turn) for chains, in_turn in ((1, False), (8, False), (3, True))),

@@ -17,7 +17,8 @@ def decode_baseline(work: Any, remembered: Words, data: Bytes, extent: Any, head
     file, key = data[extent.start : extent.start + extent.length], key_of(header, i64(KIND))
     entries, mcu_blocks = work.entries[: entry_count(region)], i64(region.mcu_blocks)
     known = recall(remembered, key, entries) == len(entries)
-    intervals = unstuff(data, extent.start, header, i64(region.intervals), work.stream, work.bounds)
+    start, end = extent.start + header.scan_start, extent.start + header.scan_end
+    intervals, _ = unstuff(data, start, end, i64(region.intervals), work.stream, work.bounds)
     first_state = build_tables(work.tables, file, header, mcu_blocks, not known)
     if not known:
         whole = has_room(remembered, key, len(entries))

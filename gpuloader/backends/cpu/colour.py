@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.planes import BAND, HALF_START, band_count, band_start, row_start
-from gpuloader.backends.cpu.simd import Memory, Value, traced
+from gpuloader.backends.cpu.planes import BAND, HALF_START, band_start, row_start
 from gpuloader.core.jit import helper, i64
+from gpuloader.core.simd import Memory, Value, traced
 
 Bytes = NDArray[np.uint8]
 
@@ -94,11 +94,11 @@ def _copy_row(planes: Bytes, target: int, source: int, columns: int) -> None:
 @helper
 def extend_chroma(planes: Bytes, header: Any, region: Any) -> None:
     """Give each band of half-height chroma its neighbouring rows; the image's edge rows neighbour themselves."""
-    if header.luma_rows == 1:
+    if not region.tall:
         return
-    half, last, columns = BAND // 2, i64(region.last_chroma_row), 8 * region.columns
+    half, last, columns = BAND // 2, i64(region.last_chroma_row), region.chroma_size * region.columns
     for component in range(1, 3):
-        for band in range(band_count(header, region)):
+        for band in range(last // half + 1):
             start, below = (
                 band_start(header, region, component, band) + HALF_START,
                 min((band + 1) * half, last + 1),
@@ -117,7 +117,7 @@ def convert(result: Bytes, planes: Bytes, header: Any, region: Any, band: int, f
     """The columns from `first` to `end`, at the start of `result`."""
     luma, blue = band_start(header, region, i64(0), band), band_start(header, region, i64(1), band)
     to_red, reach, last = 8 * region.columns * BAND, i64(region.smooth), i64(region.last_chroma_column)
-    gray, wide, tall = header.components == 1, header.luma_columns == 2, header.luma_rows == 2
+    gray, wide, tall = header.components == 1, region.wide == 1, region.tall == 1
     for x in range(first, end):
         at, own = (x - first) * COLUMN, luma + x * BAND
         # A sample is blended 3:1 with its neighbour on the pixel's side. Rounding alternates, to have no bias.
@@ -131,6 +131,6 @@ def convert(result: Bytes, planes: Bytes, header: Any, region: Any, band: int, f
             else:
                 _wide(result, at, planes, own, near, far, to_red, 1 + (x & 1))
         elif tall:
-            _tall(result, at, planes, own, near, near, to_red, 1, 4, 8)
+            _tall(result, at, planes, own, near, near, to_red, reach, 4, 8)
         else:
             _full(result, at, planes, own, near, to_red)

@@ -18,8 +18,8 @@ from gpuloader.backends.cpu.huffman_states import (
     STALLED,
     first_state,
 )
-from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
 from gpuloader.core.jit import helper, i64
+from gpuloader.core.simd import Memory, Value, do_while, traced
 
 Bytes = NDArray[np.uint8]
 Tables = NDArray[np.uint32]

@@ -26,9 +26,9 @@ from gpuloader.backends.cpu.huffman_states import (
     TARGET,
 )
 from gpuloader.backends.cpu.idct import idct_run, load_quantization
-from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
 from gpuloader.backends.entry_points import Words
 from gpuloader.core.jit import helper, i64
+from gpuloader.core.simd import Memory, Value, do_while, traced
 
 # Rows of the lanes' state. A lane with no MCUs is idle. A run may start left of the region, at a negative column.
 _BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS, _Y, _CB, _CR, LANE_WORDS = range(0, 11 * LANES, LANES)

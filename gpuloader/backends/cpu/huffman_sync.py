@@ -22,8 +22,8 @@ from gpuloader.backends.cpu.huffman_states import (
     TABLE,
     WALK_TABLE,
 )
-from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced
 from gpuloader.core.jit import helper, i64
+from gpuloader.core.simd import Memory, Value, do_while, traced
 
 LANE_MARKS = 1 << 14  # block boundaries that a lane can note
 _MIN_SPAN_BITS, _MAX_PIECE_BITS, _OVERLAP_BITS = 6000, 1 << 18, 768

@@ -36,6 +36,6 @@ def band_start(header: Any, region: Any, component: int, band: int) -> int:
 @helper
 def row_start(header: Any, region: Any, component: int, row: int) -> int:
     """Where a row of a plane has its first column."""
-    if component and header.luma_rows == 2:
+    if component and region.tall:
         return band_start(header, region, component, row // (BAND // 2)) + HALF_START + row % (BAND // 2)
     return band_start(header, region, component, row // BAND) + row % BAND

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.baseline import decode_baseline
 from gpuloader.backends.cpu.colour import extend_chroma
+from gpuloader.backends.cpu.idct import idct_region
 from gpuloader.backends.cpu.resample import resample, row_bytes
 from gpuloader.backends.cpu.store import store
 from gpuloader.backends.cpu.workspace import Workspace
@@ -61,7 +62,9 @@ def render(
             if len(area):
                 pixels, strides = data[area[place, 0] :], (area[place, 2], 1, area[place, 1] * area[place, 2])
             elif region.rows:
-                if not decode_baseline(work, remembered, data, extents[place], header, region):
+                if header.progressive:
+                    idct_region(work, data[start:], header, region)
+                elif not decode_baseline(work, remembered, data, extents[place], header, region):
                     return place
                 extend_chroma(work.planes, header, region)
             elif header.orientation >= FIRST_TRANSPOSED:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from gpuloader.backends.cpu.colour import COLUMN, convert
 from gpuloader.backends.cpu.planes import BAND
 from gpuloader.backends.cpu.resize_taps import resize_taps, taps_stride
-from gpuloader.backends.cpu.simd import Memory, Value, do_while, traced, transpose
 from gpuloader.core.jit import helper, i64, round_up
+from gpuloader.core.simd import Memory, Value, do_while, traced, transpose
 from gpuloader.plan.axes import FIRST_TRANSPOSED, WEIGHT_BITS
 
 Bytes = NDArray[np.uint8]

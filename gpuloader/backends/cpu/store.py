@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.simd import Memory, Value, traced
 from gpuloader.core.jit import helper, i64
 from gpuloader.core.layouts import LAYOUTS
+from gpuloader.core.simd import Memory, Value, traced
 
 Bytes = NDArray[np.uint8]
 NHWC, NCHW, HWCN = range(len(LAYOUTS))

@@ -1,12 +1,10 @@
 """Turns a JPEG scan into a plain bit stream, and its restart markers into the bounds of its intervals."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloader.backends.cpu.simd import Memory, Value, traced
 from gpuloader.core.jit import helper
+from gpuloader.core.simd import Memory, Value, traced
 
 STREAM_PADDING = 1024  # lanes and damaged blocks read on this far before anyone looks
 
@@ -24,14 +22,13 @@ def _copy_piece(data: Memory, position: Value, stream: Memory, written: Value) -
 @helper
 def unstuff(
     data: NDArray[np.uint8],
-    file: int,
-    header: Any,
+    position: int,
+    end: int,
     intervals: int,
     stream: NDArray[np.uint8],
     bounds: NDArray[np.int32],
-) -> int:
-    """Returns how many intervals there are. Interval i runs from bit `bounds[i]` to bit `bounds[i + 1]`."""
-    position, end = file + header.scan_start, file + header.scan_end
+) -> tuple[int, int]:
+    """Returns how many intervals there are, and where the scan ends. Interval i has the bits from `bounds[i]` on."""
     written, found = 0, 1
     bounds[0] = 0
     while position < end:
@@ -54,4 +51,4 @@ def unstuff(
     padding = stream[written : written + STREAM_PADDING]
     for index in range(len(padding)):
         padding[index] = 0
-    return found
+    return found, min(position, end)

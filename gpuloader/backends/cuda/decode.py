@@ -9,8 +9,9 @@ from gpuloader.backends.cuda.tuning import Tuning
 
 
 class DecodeLauncher:
-    def __init__(self, tuning: Tuning, gpu: int) -> None:
-        self._tuning, self._kernels = tuning, [compile_kernel(variant, gpu) for variant in variants.decoder(tuning)]
+    def __init__(self, tuning: Tuning, draft: bool, gpu: int) -> None:
+        self._tuning = tuning
+        self._kernels = [compile_kernel(variant, gpu) for variant in variants.decoder(tuning, draft)]
 
     def enqueue(self, slot: Slot, listed: Scans, files: int, damaged: int) -> int:
         """Returns the address of the Y, Cb and Cr planes."""

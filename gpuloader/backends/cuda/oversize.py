@@ -32,8 +32,7 @@ def finish_on_host(
             raise UnusableImageError(place, error.cause) from None
 
     finished, newly = workers.map(finish, places), int(job.headers["baseline"][places].sum())
-    job.headers["baseline"][places], job.headers["orientation"][places] = 0, 1
-    job.regions["rows"][places], job.effects["kind"][:, places] = 0, Kind.NONE
+    job.headers["orientation"][places], job.effects["kind"][:, places] = 1, Kind.NONE
     for number, own in passes.with_own_records.items():
         job.by_pass[number][places] = own.identity
     for place, pixels in zip(places, finished, strict=True):

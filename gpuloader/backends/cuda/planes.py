@@ -1,4 +1,7 @@
-"""How a decoded region lies in memory: a Y plane, then Cb and Cr, each at its own resolution."""
+"""How a decoded region lies in memory: a Y plane, then Cb and Cr, each at its own resolution.
+
+A draft fills only the top left of each.
+"""
 
 from typing import Any
 
@@ -23,10 +26,10 @@ LAYOUT = np.dtype(
 @helper
 def describe_planes(layout: Any, header: Any, region: Any) -> None:
     layout.components = header.components
-    layout.luma_rows, layout.luma_columns = header.luma_rows, header.luma_columns
+    layout.luma_rows, layout.luma_columns = 1 + region.tall, 1 + region.wide
     layout.chroma_pitch = 8 * region.columns
-    layout.pitch = layout.chroma_pitch * header.luma_columns
-    layout.cb = layout.pitch * 8 * region.rows * header.luma_rows
+    layout.pitch = layout.chroma_pitch * layout.luma_columns
+    layout.cb = layout.chroma_pitch * 8 * region.rows * header.luma_rows * header.luma_columns
     layout.cr = layout.cb + layout.chroma_pitch * 8 * region.rows
     layout.last_chroma_row, layout.last_chroma_column = region.last_chroma_row, region.last_chroma_column
     layout.smooth = region.smooth

@@ -43,7 +43,7 @@ class PassRunner:
     def __init__(self, passes: PassList, layout: str, gpu: int, budget: Budget | None) -> None:
         self._passes, self._layout, self._budget, self._tuning = passes, layout, budget, tuning.TUNING
         self._stager, self._buffers = Stager(passes, layout, self._tuning), Buffers(passes)
-        self._decode = DecodeLauncher(self._tuning, gpu)
+        self._decode = DecodeLauncher(self._tuning, passes.decode.draft, gpu)
         self._launchers = [
             (self._launcher(number, gpu), inputs(each)) for number, each in enumerate(passes.passes[1:], 1)
         ]

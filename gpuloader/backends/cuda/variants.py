@@ -49,7 +49,7 @@ class Variant(NamedTuple):
     threads: int
 
 
-def decoder(tuning: Tuning) -> list[Variant]:
+def decoder(tuning: Tuning, draft: bool = False) -> list[Variant]:
     huffman = {"HUFFMAN_THREADS": tuning.huffman_threads, "PIECE_BITS": tuning.piece_bits}
     walk = huffman | {"GUESS_BITS": tuning.guess_bits, "WALK_STEPS": tuning.walk_steps}
     decode = huffman | {"DECODE_STEPS": tuning.decode_steps}
@@ -60,7 +60,9 @@ def decoder(tuning: Tuning) -> list[Variant]:
         specialised("huffman_sync", walk, (Address,) * 6, tuning.huffman_threads),
         specialised("huffman_link", walk, (Address,) * 7, tuning.huffman_threads),
         specialised("huffman_decode", decode, (Address,) * 8, tuning.huffman_threads),
-        specialised("idct", {"IDCT_THREADS": tuning.idct_threads}, (Address,) * 4, tuning.idct_threads),
+        specialised(
+            "idct", {"IDCT_THREADS": tuning.idct_threads, "DRAFT": int(draft)}, (Address,) * 4, tuning.idct_threads
+        ),
     ]
 
 

@@ -138,7 +138,7 @@ def _read_decoded(frames: NDArray[Any], scans: NDArray[Any], headers: NDArray[An
     for place in range(len(frames)):
         frame = frames[place]
         frame.layout.transposed = headers[place].orientation >= FIRST_TRANSPOSED
-        if not headers[place].baseline:
+        if not (headers[place].baseline or headers[place].progressive):
             frame.source, frame.layout.components = extents[place].start, RGB
             frame.layout.pitch = rgb_pitch(headers[place].width)
     for index in range(len(scans)):

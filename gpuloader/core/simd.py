@@ -92,6 +92,9 @@ class Value:
         """The value must not be zero."""
         return self.wrap(self.builder.cttz(self.ir, cgutils.true_bit))
 
+    def count_ones(self) -> "Value":
+        return self.wrap(self.builder.ctpop(self.ir))
+
 
 class Memory:
     """A one-dimensional contiguous array. Indexing gives a 64-bit scalar, and takes any."""

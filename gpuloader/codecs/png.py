@@ -54,7 +54,7 @@ def decode_box(file: memoryview, chunks: Chunks, opened: Any, box: Box) -> NDArr
     pitch, compressed = 1 + opened.width * step, b"".join(file[start:end] for start, end in chunks.compressed)
     try:
         filtered = isal_zlib.decompressobj().decompress(compressed, bottom * pitch + PADDING)
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]
         return None
     if len(filtered) < bottom * pitch:
         return None

@@ -21,7 +21,7 @@ def _paeth(left: Value, above: Value, corner: Value) -> Value:
     return corner.where(high > bound, low).where(bound > low, high)
 
 
-def _by_pixels(predict: Callable[[Value, Value, Value], Value]) -> Callable[..., None]:
+def _by_pixels(predict: Callable[[Value, Value, Value], Value]) -> Callable[..., int]:
     def undo(row: Memory, above: Memory, filtered: Memory, start: Value, length: Value, step: Value) -> None:
         def pixel(state: list[Value]) -> tuple[list[Value], Value]:
             at, left, corner = state

@@ -190,7 +190,7 @@ def transpose(rows: list[Value], bits: int) -> list[Value]:
     return rows
 
 
-def traced(function: Callable[..., Value | None]) -> Callable[..., Any]:
+def traced(function: Callable[..., Value | None]) -> Callable[..., int]:
     """Make `function` callable from Numba, with arrays for its Memory and integers for its Value parameters."""
     own = inspect.signature(function)
     result = types.none if own.return_annotation is None else types.int64

@@ -55,7 +55,7 @@ def _transform(pairs: list[Value], shift: int, size: int) -> list[Value]:
     return outputs * (8 // len(outputs))
 
 
-def _idct_to(size: int) -> Callable[..., None]:
+def _idct_to(size: int) -> Callable[..., int]:
     def idct(
         runs: Memory,
         at: Value,

@@ -1,6 +1,6 @@
 """Decodes the scans of a progressive JPEG into the coefficients of a region, for the IDCT of either back end.
 
-The result has the quantization tables, and from TABLE_BYTES on the blocks as `huffman_decode.cu` writes them.
+The result has the quantization tables, and from the header's `scan_start` on the blocks as `huffman_decode.cu` writes them.
 """
 
 from typing import Any
@@ -21,8 +21,10 @@ from gpuloader.backends.cpu.progressive_blocks import (
 from gpuloader.backends.cpu.unstuff import STREAM_PADDING, unstuff
 from gpuloader.codecs.jpeg_scans import END, PROGRESS, SCAN, next_scan
 from gpuloader.core.jit import helper, i64, jit_nogil
+from gpuloader.core.simd import Memory, Value, traced
 
 _TABLE_BYTES, _BLOCK_BYTES = 256, 128
+_MOST_MAGNITUDE = 5800  # of a block: the IDCT's first pass multiplies by up to 5.6, and keeps 16 bits
 
 
 def coefficient_bytes(regions: NDArray[Any]) -> NDArray[np.int64]:
@@ -68,13 +70,34 @@ def decode_progressive(
         if not sound:
             return False
         position = end - extent.start
-    if found == END:
-        for component in range(header.components):
-            for index in range(64):
-                result[64 * component + index] = file[header.quantization[component] + index]
-            header.quantization[component] = 64 * component
-        header.scan_start = header.scan_end = _TABLE_BYTES
-    return bool(found == END)
+    if found != END:
+        return False
+    for component in range(header.components):
+        for index in range(64):
+            result[64 * component + index] = file[header.quantization[component] + index]
+        header.quantization[component] = 64 * component
+    header.scan_start = header.scan_end = _TABLE_BYTES
+    return _cannot_overflow(coefficients[:-64], result, i64(region.mcu_blocks))
+
+
+@traced
+def _magnitude(coefficients: Memory, at: Value, tables: Memory, table: Value) -> Value:
+    values = coefficients.load(at, 64).to(32, signed=True)
+    sums = values.where(values > 0, values * -1) * tables.load(table, 64).to(32)
+    while half := sums.lanes // 2:
+        sums = sums.pick(range(half)) + sums.pick(range(half, 2 * half))
+    return sums.lane(0)
+
+
+@helper
+def _cannot_overflow(coefficients: Any, tables: Bytes, mcu_blocks: int) -> bool:
+    """Damage can make values so large that each IDCT wraps around in its own way."""
+    most = 0
+    for mcu in range(0, len(coefficients), 64 * mcu_blocks):
+        for block in range(mcu_blocks):
+            component = max(block - max(mcu_blocks - 3, 0), 0)
+            most = max(most, _magnitude(coefficients, mcu + 64 * block, tables, 64 * component))
+    return most <= _MOST_MAGNITUDE
 
 
 @helper

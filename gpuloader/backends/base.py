@@ -12,7 +12,8 @@ from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
-from gpuloader.plan.job import Job
+from gpuloader.plan.cached import CachedPixels
+from gpuloader.plan.job import Images, Job
 from gpuloader.plan.passes import PassList
 
 DAMAGED_SCAN = (
@@ -76,6 +77,10 @@ class Backend(ABC):
     def keeps(self, images: NDArray[np.uint8]) -> bool:
         """Whether the device has a copy of this array of RGB images, which the first call may make."""
         return False
+
+    @abstractmethod
+    def with_cached(self, images: Images, cached: CachedPixels, slot: Any) -> Images:
+        """The images with these pixels among them, to be read in place if it can. It may change their extents."""
 
     def call(self, slot: Any, function: Callable[..., Tree], *arguments: Any) -> Tree:
         """Call a function that works on the slot's finished batch."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpuloader.backends.base import MemoryCap, Setup
+from gpuloader.batch.cache import Cache
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.target_fields import Delivery
 from gpuloader.core import tree
@@ -74,6 +75,7 @@ class Definition:
     salted_names: tuple[str, ...] = ()  # of all stages that may draw
     moved_by: str | None = None  # the first step that moves the image's pixels, and no other field's
     mode: str = "RGB"  # of the images that ops on the host have left
+    cache: Cache | None = None
     once: Once = field(default_factory=Once)
 
     def salted(self, name: str) -> tuple["Definition", int]:
@@ -83,6 +85,11 @@ class Definition:
     @property
     def has_pixel_ops(self) -> bool:
         return bool(self.ops or self.image_calls)
+
+    @property
+    def sample_calls(self) -> int:
+        """How many a sample goes through. With targets, those on the image are among `calls`."""
+        return len(self.calls) + (0 if self.targets else len(self.image_calls))
 
     @property
     def tracks_geometry(self) -> bool:

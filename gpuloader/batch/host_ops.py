@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuloader.backends.base import Batch, Setup
 from gpuloader.backends.cpu.backend import CpuBackend
+from gpuloader.batch.cached_images import current_sample
 from gpuloader.batch.definition import BatchCall
 from gpuloader.batch.doubts import warn_of_current_sample
 from gpuloader.batch.image_ops import ImageOps
@@ -36,12 +37,15 @@ class HostOps:
 
     def apply(self, given: Any, draws: Draws) -> tuple[Batch, list[Plan]]:
         passes, backend, workers, watch = self._ops.passes, self._backend, Inline(), Stopwatch()
+        cached = current_sample.get()
 
         def attempt(damaged: list[int]) -> tuple[Batch, list[Plan]]:
             column, warn = objects(given), warn_of_current_sample
-            images = ImageReader().read(column, passes, backend, slot, workers, watch, damaged, warn)
+            images = (cached or ImageReader()).read(column, passes, backend, slot, workers, watch, damaged, warn)
             plans = self._ops.plans(functools.partial(Plan, images.sizes), draws)
-            job = Job(passes.outputs, len(given), lower(passes, plans, images, slot.staging))
+            job = Job(
+                passes.outputs, len(given), (cached.lower if cached else lower)(passes, plans, images, slot.staging)
+            )
             return backend.run(job, slot, workers, watch), plans
 
         with backend.slot() as slot:
@@ -73,6 +77,7 @@ class _OnElement:
         columns = {"image": objects([tree.get(element, "image")])} | {name: objects([element[name]]) for name in names}
         with self._backend.slot() as slot:
             run = Run(draws, slot, Inline(), Stopwatch(), warn_of_current_sample, self._completed)
+            run = run._replace(cached=current_sample.get())
             made = tree.map_leaves(lambda one: one[0], self._steps.make(columns, run).fields)
         return {**element, **made} if names else tree.put(element, "image", made["image"])
 

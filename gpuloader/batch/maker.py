@@ -9,6 +9,9 @@ import numpy as np
 from gpuloader.backends.base import AllocatorHook, Batch, MemoryCap, Slot
 from gpuloader.backends.devices import create_backend
 from gpuloader.batch import doubts
+from gpuloader.batch.cached_elements import CachedElements
+from gpuloader.batch.cached_files import forget_files
+from gpuloader.batch.cached_images import CachedBatch, CachedImages
 from gpuloader.batch.definition import BatchCall, Definition
 from gpuloader.batch.mosaics import with_partners
 from gpuloader.batch.reading import ImageReader, past_damage
@@ -57,30 +60,43 @@ class BatchMaker:
         if self._ops and definition.tracks_geometry:
             parts = definition.targets, self.backend, definition.delivery, definition.source.folder
             self._target_steps = TargetSteps(self._ops, *parts)
+        self._cached, self._ops_follow_cache = None, False
+        if cache := definition.cache:
+            self._ops_follow_cache = cache.calls == definition.sample_calls  # or else a function comes first
+            tracked = definition.tracks_geometry if self._ops_follow_cache else bool(definition.targets)
+            self._cached = CachedImages(cache, tracked)
 
     def make(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Batch:
         """The batch is complete when this returns. Raises SampleError and DeviceMemoryError."""
         calls, passes = self._batching.calls, self._ops.passes if self._ops else None
         tiles = with_partners(step, self._definition.order, self._tiling) if self._tiling else None
         read = tiles.step if tiles else step
+        elements = cached = None
+        if self._cached:
+            elements = CachedElements(self._definition, self._cached, read.rows) if self._in_python else None
+            cached = CachedBatch(self._cached, read.rows, sequencer.workers, watch) if self._ops_follow_cache else None
         try:
             # 1. Get the source's columns, and run the Python functions on samples.
-            columns = self._columns(read, sequencer, watch)
+            columns = self._columns(read, sequencer, watch, elements)
             with self.backend.slot() as slot:
                 if self._target_steps:
                     warn, complete = functools.partial(self._warn, read), functools.partial(self._completed, step)
                     own = Run(step.draws, slot, sequencer.workers, watch, warn, complete, not calls, tiles, step.shape)
-                    batch = self._target_steps.make(columns, own)
+                    batch = self._target_steps.make(columns, own._replace(cached=cached) if cached else own)
                 else:
-                    run = functools.partial(self._run, columns, step, slot, sequencer.workers, watch)
+                    run = functools.partial(self._run, columns, step, slot, sequencer.workers, watch, cached)
                     batch = past_damage(run, passes, slot)
                 # 6. Run the Python functions on the batch.
                 for index, call in enumerate(calls, 1):
                     watch.begin("python")
                     apply = functools.partial(self._apply, call, step, slot, index == len(calls))
                     (batch,) = sequencer.map(apply, [batch], call.parallel)
+            if elements:
+                elements.commit()
             return batch
         except UnusableImageError as error:
+            if self._cached:
+                forget_files(self._cached.memory, int(read.rows[error.place]))
             place = tiles.place_in_step(error.place) if tiles else int(error.place)
             with self._source.item(read.picks[error.place]).blamed(place):
                 raise
@@ -94,17 +110,24 @@ class BatchMaker:
         return self.make(step, Sequencer(Inline()), Stopwatch()).fields
 
     def _run(
-        self, columns: Tree, step: Step, slot: Slot, workers: Workers, watch: Stopwatch, damaged: list[int]
+        self,
+        columns: Tree,
+        step: Step,
+        slot: Slot,
+        workers: Workers,
+        watch: Stopwatch,
+        cached: CachedBatch | None,
+        damaged: list[int],
     ) -> Batch:
         backend, plans, work = self.backend, [], None
         if ops := self._ops:
             # 2. Read the files into the slot, and parse their headers.
             column, warn = tree.get(columns, "image"), functools.partial(self._warn, step)
-            images = self._reader.read(column, ops.passes, backend, slot, workers, watch, damaged, warn)
+            images = (cached or self._reader).read(column, ops.passes, backend, slot, workers, watch, damaged, warn)
             # 3. Let each op edit the plan.
             plans = ops.plans(functools.partial(Plan, images.sizes), step.draws, step.shape)
             # 4. Lower the plan to a job, which decodes only the pixels that are needed.
-            work = lower(ops.passes, plans, images, slot.staging)
+            work = (cached.lower if cached else lower)(ops.passes, plans, images, slot.staging)
         job = Job(self._completed(step, columns, plans, {}), len(step.picks), work, final=not self._batching.calls)
         # 5. Run the job.
         watch.begin("decode")
@@ -113,10 +136,11 @@ class BatchMaker:
     def _warn(self, step: Step, place: int, doubt: Doubt) -> None:
         doubts.warn(self._definition.once, self._source.item(step.picks[place]).name, doubt)
 
-    def _columns(self, step: Step, sequencer: Sequencer, watch: Stopwatch) -> Tree:
+    def _columns(self, step: Step, sequencer: Sequencer, watch: Stopwatch, cached: CachedElements | None) -> Tree:
         if self._in_python:
             watch.begin("python")
-            columns = collate(elements := self._elements(step, sequencer), bool(self._ops), self._kept(elements[0]))
+            elements = self._elements(step, sequencer, cached)
+            columns = collate(elements, bool(self._ops), self._kept(elements[0]))
             watch.begin("plan")
         else:
             columns = self._source.columns(step.picks)
@@ -139,25 +163,27 @@ class BatchMaker:
             return []
         return present(self._definition.targets, element).of(*(KINDS if self._ops else (MASK, *OBJECT_KINDS)))
 
-    def _elements(self, step: Step, sequencer: Sequencer) -> list[Tree]:
+    def _elements(self, step: Step, sequencer: Sequencer, cached: CachedElements | None) -> list[Tree]:
         items, places = list(map(self._source.item, step.picks)), range(len(step.picks))
         once = self._definition.once
 
         def load(place: int) -> Tree:
             with items[place].blamed(place):
-                return doubts.on_sample(once, items[place].name, items[place].load)
+                function = functools.partial(cached.load, place, items[place].load) if cached else items[place].load
+                return doubts.on_sample(once, items[place].name, function)
 
-        def apply(call: Call, place: int) -> Tree:
+        def apply(number: int, call: Call, place: int) -> Tree:
+            function = functools.partial(cached.apply, place, number, call) if cached else call.function
             with items[place].blamed(place):
-                return doubts.on_sample(once, items[place].name, call.function, elements[place], step.draws.at(place))
+                return doubts.on_sample(once, items[place].name, function, elements[place], step.draws.at(place))
 
         # An item may hide functions that are to run in order.
         elements = sequencer.map(load, places, 1 if self._definition.order.itemized else self._source.parallel)
-        for call in self._definition.calls:
-            elements = sequencer.map(functools.partial(apply, call), places, call.parallel)
+        for number, call in enumerate(self._definition.calls):
+            elements = sequencer.map(functools.partial(apply, number, call), places, call.parallel)
         self._review.sample(elements[0])
-        for call in self._calls[len(self._definition.calls) :]:
-            elements = sequencer.map(functools.partial(apply, call), places, call.parallel)
+        for number, call in list(enumerate(self._calls))[len(self._definition.calls) :]:
+            elements = sequencer.map(functools.partial(apply, number, call), places, call.parallel)
         return elements
 
     def _completed(self, step: Step, columns: Tree, plans: Sequence[Plan], fields: dict[str, Any]) -> Tree:

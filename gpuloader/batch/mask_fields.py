@@ -1,6 +1,7 @@
 """Gets a batch's masks from their files or arrays, and makes sure that each fits its image."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,6 +25,11 @@ from gpuloader.sources import remote
 from gpuloader.sources.reader import read_file
 
 Warn = Callable[[int, Doubt], None]
+Keep = Callable[[str, int, Callable[[], Any]], Any]  # given a field and a place, what is cached or else newly made
+
+
+def made_anew(name: str, place: int, make: Callable[[], Any]) -> Any:
+    return make()
 
 
 @contextlib.contextmanager
@@ -59,7 +65,9 @@ def mask_type(given: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.uint8) if given == np.bool_ else given.newbyteorder("=")
 
 
-def read_masks(name: str, column: Any, folder: str | None, workers: Workers) -> tuple[list[NDArray[Any]], Indexes]:
+def read_masks(
+    name: str, column: Any, folder: str | None, workers: Workers, keep: Keep = made_anew
+) -> tuple[list[NDArray[Any]], Indexes]:
     """Each sample's (height, width) values, and the EXIF orientation of its own, or 0."""
     values = column.rows if isinstance(column, Files) else on_host(column)
 
@@ -76,7 +84,8 @@ def read_masks(name: str, column: Any, folder: str | None, workers: Workers) -> 
             return _plane(as_array(value)), 0
 
     encoded = isinstance(column, Files) or isinstance(values[0], str | bytes)
-    masks, orientations = zip(*(workers.map if encoded else map)(read, range(len(values))), strict=True)
+    one = (lambda place: keep(name, place, functools.partial(read, place))) if encoded else read
+    masks, orientations = zip(*(workers.map if encoded else map)(one, range(len(values))), strict=True)
     return [mask.astype(mask_type(mask.dtype), copy=False) for mask in masks], np.array(orientations)
 
 

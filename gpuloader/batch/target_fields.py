@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuloader.batch import mask_fields
 from gpuloader.batch.coordinates import located
-from gpuloader.batch.mask_fields import Warn
+from gpuloader.batch.mask_fields import Keep, Warn, made_anew
 from gpuloader.batch.object_fields import Slots, common_starts, ragged
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.core import tree
@@ -46,11 +46,18 @@ def present(targets: Targets, fields: Tree) -> Targets:
 
 class TargetFields:
     def __init__(
-        self, columns: Tree, targets: Targets, images: Orientations, folder: str | None, workers: Workers, warn: Warn
+        self,
+        columns: Tree,
+        targets: Targets,
+        images: Orientations,
+        folder: str | None,
+        workers: Workers,
+        warn: Warn,
+        keep: Keep = made_anew,
     ) -> None:
         self._targets, self._sizes, self._masks = targets, images.sizes, {}
         for name in targets.of(MASK):
-            masks, own = mask_fields.read_masks(name, columns[name], folder, workers)
+            masks, own = mask_fields.read_masks(name, columns[name], folder, workers, keep)
             with mask_fields.blamed_on_field(name, columns[name]):
                 turns = mask_fields.fitting_turns(name, np.array([mask.shape for mask in masks]), own, images, warn)
             self._masks[name] = mask_fields.whole_planes(masks, turns)

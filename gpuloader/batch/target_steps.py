@@ -1,6 +1,8 @@
 """Steps 2 to 5 of `BatchMaker.make`, for pipelines in which more than the one image is made or tracked."""
 
 import functools
+import itertools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from gpuloader.backends.base import Backend, Batch, Slot
 from gpuloader.batch import mask_fields
+from gpuloader.batch.cached_images import CachedBatch
 from gpuloader.batch.image_ops import ImageOps
 from gpuloader.batch.mask_fields import Warn
 from gpuloader.batch.mosaics import Tiles
@@ -41,6 +44,11 @@ class Run(NamedTuple):
     final: bool = True
     tiles: Tiles | None = None
     shape: Size | None = None
+    cached: CachedBatch | None = None
+
+    @property
+    def keep(self) -> mask_fields.Keep:
+        return self.cached.value if self.cached else mask_fields.made_anew
 
 
 class _Drawn(NamedTuple):
@@ -64,7 +72,7 @@ class TargetSteps:
         for name in targets.of(IMAGE):
             run.slot.staging.used = 0
             with mask_fields.blamed_on_field(name, column := columns[name]):
-                attempt = functools.partial(self._second, name, self._with_files(column), drawn, batch, run)
+                attempt = functools.partial(self._second, name, self._with_files(name, column, run), drawn, batch, run)
                 made = past_damage(attempt, passes, run.slot)
             arrays, host_decoded = [*batch.device_arrays, *made.device_arrays], batch.host_decoded + made.host_decoded
             batch = Batch(batch.fields | {name: made.fields}, batch.images, host_decoded, arrays)
@@ -73,13 +81,13 @@ class TargetSteps:
     def _first(self, columns: Tree, targets: Targets, run: Run, damaged: list[int]) -> tuple[Batch, _Drawn]:
         passes, (images, orientations) = (
             self._ops.passes,
-            self._read(tree.get(columns, "image"), run, damaged, run.warn),
+            self._read("image", tree.get(columns, "image"), run, damaged, run.warn),
         )
         if not self._ops.first_passes.decode.exif_orientation:
             applied = np.full(len(images.sizes), images.turned)
             images = images._replace(sizes=turned(images.sizes, images.headers["orientation"]))
             images.headers["orientation"], orientations = 1, orientations._replace(sizes=images.sizes, applied=applied)
-        fields = TargetFields(columns, targets, orientations, self._folder, run.workers, run.warn)
+        fields = TargetFields(columns, targets, orientations, self._folder, run.workers, run.warn, run.keep)
         drawn = self._draw(orientations, TargetPlan(images.sizes, fields.objects), run)
         job = self._job(images, drawn, run)
         fields.warn_of_rows_left(columns, drawn.plans, run.warn)
@@ -109,7 +117,7 @@ class TargetSteps:
         def warn(place: int, doubt: Doubt) -> None:
             run.warn(place, doubt._replace(text=f"has a field {name!r} that {doubt.text}"))
 
-        images, own = self._read(column, run, damaged, warn)
+        images, own = self._read(name, column, run, damaged, warn)
         pending = np.maximum(images.headers["orientation"].astype(np.int64), 1)
         sizes, first = turned(images.sizes, pending), drawn.orientations
         images.headers["orientation"] = mask_fields.fitting_turns(
@@ -122,18 +130,24 @@ class TargetSteps:
         run.watch.begin("decode")
         return self._backend.run(job, run.slot, run.workers, run.watch)._replace(host_decoded=images.host_decoded)
 
-    def _read(self, column: Any, run: Run, damaged: list[int], warn: Warn) -> tuple[Images, Orientations]:
+    def _read(self, name: str, column: Any, run: Run, damaged: list[int], warn: Warn) -> tuple[Images, Orientations]:
         """They are as if `decode` turned them upright."""
         passes = self._ops.first_passes
-        images = self._reader.read(column, passes, self._backend, run.slot, run.workers, run.watch, damaged, warn)
+        read = functools.partial(run.cached.read, field=name) if run.cached else self._reader.read
+        images = read(column, passes, self._backend, run.slot, run.workers, run.watch, damaged, warn)
         exif = np.maximum(images.headers["orientation"].astype(np.int64), images.turned)
         return images, Orientations(images.sizes, exif, exif, self._targets.upright)
 
-    def _with_files(self, column: Any) -> Any:
+    def _with_files(self, name: str, column: Any, run: Run) -> Any:
         values = column.array[column.rows] if isinstance(column, Rows) and column.dtype == object else column
         if not (isinstance(values, np.ndarray) and values.dtype == object):
             return column
-        return objects(mask_fields.file_or_value(value, self._folder, place) for place, value in enumerate(values))
+
+        def read(place: int, value: Any) -> Any:
+            make = functools.partial(mask_fields.file_or_value, value, self._folder, place)
+            return run.keep(name, place, make) if isinstance(value, str | os.PathLike) else value
+
+        return objects(itertools.starmap(read, enumerate(values)))
 
     def _draw(self, images: Orientations, start: TargetPlan, run: Run) -> _Drawn:
         if not (self._ops.tiling and run.tiles):
@@ -145,14 +159,17 @@ class TargetSteps:
 
     def _job(self, images: Images, drawn: _Drawn, run: Run) -> Job:
         passes, buffer, samples, tiles = self._ops.passes, run.slot.staging, len(run.draws.positions), None
+        lower_read = run.cached.lower if run.cached else lower
         if not passes.as_rgb:
             views = [self._pixels(images, plan, store) for plan, store in zip(drawn.plans, passes.stores, strict=True)]
             return Job(passes.arranged(views), samples, final=run.final)
         if self._ops.tiling and drawn.tiles:
             ops, mosaic, _ = self._ops.tiling
-            tiles = TileJob(lower(ops.passes, [drawn.tiles], images, buffer), drawn.pastes, mosaic.size, mosaic.fill)
-            images = mosaic_images(samples, mosaic.size)
-        return Job(passes.outputs, samples, lower(passes, drawn.plans, images, buffer), run.final, tiles)
+            tiles = TileJob(
+                lower_read(ops.passes, [drawn.tiles], images, buffer), drawn.pastes, mosaic.size, mosaic.fill
+            )
+            images, lower_read = mosaic_images(samples, mosaic.size), lower
+        return Job(passes.outputs, samples, lower_read(passes, drawn.plans, images, buffer), run.final, tiles)
 
     def _pixels(self, images: Images, plan: TargetPlan, store: Store) -> Pixels:
         output = PixelFormat(self._delivery.layout, common_size(plan))

@@ -24,7 +24,7 @@ SOURCES = _by_name(
 )
 STAGES = (
     *("shuffle", "repeat", "take", "skip", "shard", "sample", "repeat_each", "filter", "flat_map"),
-    *("split", "subset", "targets", "map", "batch", "batch_by_aspect", "map_and_batch", "prefetch"),
+    *("split", "subset", "targets", "map", "cache", "batch", "batch_by_aspect", "map_and_batch", "prefetch"),
 )
 # Every function in ops/ that returns an op, so that a new one needs no entry here.
 OPS = {

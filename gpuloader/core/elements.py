@@ -47,6 +47,7 @@ class Call(NamedTuple):
     function: Callable[[Tree, Draw], Tree]
     random: bool = False
     parallel: int = 1  # how many may run at once; with 1 they also run in order
+    given: Any = None  # the user's function, if it calls one
 
 
 def apply(calls: Iterable[Call], value: Tree, draw: Draw) -> Tree:
@@ -61,7 +62,7 @@ def user_call(function: Callable[..., Any], salt: int, parallel: int = 1) -> Cal
         random = "rng" in inspect.signature(function).parameters
     except ValueError:  # built-in functions may have no signature
         random = False
-    return Call(functools.partial(_call_user, function, salt if random else None), random, parallel)
+    return Call(functools.partial(_call_user, function, salt if random else None), random, parallel, function)
 
 
 def _call_user(function: Callable[..., Any], salt: int | None, element: Tree, draw: Draw) -> Tree:

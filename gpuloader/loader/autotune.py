@@ -5,9 +5,7 @@ import math
 import os
 
 from gpuloader.core import cgroups
-
-# Set by torchrun, Open MPI, MPICH and Slurm.
-_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
+from gpuloader.core.ranks import local_ranks
 
 
 def thread_budget(cores: set[int] | None = None) -> int:
@@ -15,8 +13,7 @@ def thread_budget(cores: set[int] | None = None) -> int:
     own = _affinity(0)
     # A launcher that binds each rank to its share keeps the whole for itself.
     shared = min(len(own | _affinity(os.getppid())), *cgroups.core_limits(), math.inf)
-    ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()), 1)
-    return max(min(len(cores or own), math.ceil(shared / max(ranks, 1))), 1)
+    return max(min(len(cores or own), math.ceil(shared / local_ranks())), 1)
 
 
 def _affinity(process: int) -> set[int]:

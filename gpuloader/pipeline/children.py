@@ -20,6 +20,8 @@ class Child(Order):
     itemized = True
 
     def __init__(self, definition: Definition) -> None:
+        if definition.cache:
+            raise ValueError("flat_map's function returned a pipeline with cache(), which it cannot use; drop cache()")
         self._definition, self._schedule = definition, None
         self._order: Order
         if definition.batching or definition.has_pixel_ops:

@@ -75,6 +75,7 @@ def _rows(pipeline: Pipeline, number: int) -> tuple[Source, Positions]:
             order.variation != Variation.FIXED
         ),
         "is sharded; write gl.concat(a, b).shard(num_shards, index)": definition.shards,
+        "has a cache; write gl.concat(a, b).cache()": definition.cache,
         "has a prefetch; write gl.concat(a, b).prefetch(depth)": definition.depth != AUTOTUNE,
     }
     if fault := next((fault for fault, applies in faults.items() if applies), None):

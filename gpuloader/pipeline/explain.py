@@ -16,6 +16,7 @@ from gpuloader.plan.passes import Combine, Effect, PassList, Resample, Store, Wa
 from gpuloader.plan.warps import PADDING_MODES
 from gpuloader.sources.arrays import Arrays
 from gpuloader.sources.synthetic import Synthetic
+from gpuloader.sources.table import FileTable
 
 _COUNTS = {None: "varying", math.inf: "endless"}
 _DECODER_KERNELS = (
@@ -34,6 +35,7 @@ def explain(definition: Definition, spec: Tree, count: Any) -> str:
     sections = {
         "Stages": definition.stages,
         "Python": _python(definition),
+        "Cache": _cache(definition),
         "CUDA kernel launches for a batch": [f"{name:<15} {work}" for name, work in _kernels(definition)],
         f"Output ({unit}: {_COUNTS.get(count, count)})": fields,
         "Memory": _memory(definition, spec),
@@ -50,6 +52,21 @@ def _python(definition: Definition) -> list[str]:
         "each batch goes through the host, for the ops that follow a function on it": any(c.on_host for c in calls),
     }
     return [line for line, applies in lines.items() if applies]
+
+
+def _cache(definition: Definition) -> list[str]:
+    if not (cache := definition.cache):
+        return []
+    if cache.ops:
+        kept = f"uint8 pixels after {cache.ops.views[0][-1][0]}, made once on the CPU"
+    elif cache.calls or definition.source.spec is None:
+        kept = "the elements that Python made"
+    elif isinstance(definition.source, FileTable):
+        kept = "the encoded files"
+    else:
+        return ["keeps nothing, since the source's arrays are in memory already"]
+    shared = " for all caches of this process" if cache.memory.max_bytes is None else ""
+    return [f"keeps {kept}", f"up to {cache.memory.capacity / 1e6:,.1f} MB of host memory{shared}"]
 
 
 def _kernels(definition: Definition) -> list[tuple[str, str]]:

@@ -61,7 +61,7 @@ def parallel_calls(batch_size: int, batches: int | None, calls: int | None) -> i
 def with_function(definition: Definition, function: Callable[..., Any], parallel: int) -> Definition:
     definition, salt = definition.salted("map")
     call = user_call(adapter := adapted(function, definition), salt, parallel)
-    call = call._replace(function=Watched(call.function, function))
+    call = call._replace(function=Watched(call.function, function), given=function)
     left_behind = definition.targets.of(*((BOXES, KEYPOINTS) if moves_masks(adapter) else KINDS))
     if adapter is not function and left_behind and (name := geometry_in(function)):
         raise ValueError(

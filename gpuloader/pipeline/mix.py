@@ -76,6 +76,7 @@ def _checked(pipeline: Any, number: int) -> Definition:
             definition.calls or definition.has_pixel_ops or definition.one_hot or order.itemized
         ),
         "is sharded; write gl.mix([a, b], weights).shard(num_shards, index)": definition.shards,
+        "has a cache; write gl.mix([a, b], weights).cache()": definition.cache,
         "has a prefetch; write gl.mix([a, b], weights).prefetch(depth)": definition.depth != checks.AUTOTUNE,
     }
     if fault := next((fault for fault, applies in faults.items() if applies), None):

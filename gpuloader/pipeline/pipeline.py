@@ -22,6 +22,7 @@ from gpuloader.order.shuffles import Shuffling
 from gpuloader.pipeline import maps, prescans, subsets
 from gpuloader.pipeline.aspect import with_buckets
 from gpuloader.pipeline.batching import with_batching, with_counting
+from gpuloader.pipeline.caching import require_cache_in_use, with_cache
 from gpuloader.pipeline.explain import explain
 from gpuloader.pipeline.labels import listed_labels, listed_paths
 from gpuloader.pipeline.maps import Mapped
@@ -46,7 +47,7 @@ _UNSAID = _Default("NHWC")
 class Pipeline:
     """An immutable description of what to load. Start one with a source such as `image_folder`; run it with `Loader`.
 
-    Each stage returns a new pipeline. Only `map`, `repeat`, `take`, `skip` and `prefetch` may follow `batch`.
+    Each stage returns a new pipeline. Only `map`, `repeat`, `take`, `skip`, `cache` and `prefetch` may follow `batch`.
 
     Example:
         >>> [batch.tolist() for batch in gl.Loader(gl.range(6).skip(1).batch(2))]
@@ -175,7 +176,8 @@ class Pipeline:
         checks.function("filter's fn", fn)
         advice = "; to drop a short batch, write .batch(size, drop_remainder=True)"
         require_finite(self._definition, "filter(fn)", advice)
-        return _then(prescans.with_filter(self._definition, fn), f"filter({function_name(fn)})")
+        definition = require_cache_in_use(prescans.with_filter(self._definition, fn), "filter")
+        return _then(definition, f"filter({function_name(fn)})")
 
     def flat_map(self, fn: Callable[..., "Pipeline"]) -> "Pipeline":
         """Replace each element of a finite pipeline with the elements of a pipeline that is made from it.
@@ -190,7 +192,8 @@ class Pipeline:
         """
         checks.function("flat_map's fn", fn)
         require_finite(self._definition, "flat_map(fn)")
-        return _then(prescans.with_flat_map(self._definition, fn), f"flat_map({function_name(fn)})")
+        definition = require_cache_in_use(prescans.with_flat_map(self._definition, fn), "flat_map")
+        return _then(definition, f"flat_map({function_name(fn)})")
 
     def sample(self, weights: ArrayLike | Callable[..., float], count: int | None = None) -> "Pipeline":
         """Draw elements by weight and with replacement, anew in each epoch. It refuses a generator or an endless input.
@@ -208,7 +211,7 @@ class Pipeline:
         count = None if count is None else checks.integer("sample's count", count, 0, MAX_LENGTH)
         require_finite(self._definition, "sample(weights)", random_access=True)
         stage = f"sample({repr(weights) if isinstance(weights, str) else 'weights'}, count={count})"
-        return _then(prescans.with_sample(self._definition, weights, count), stage)
+        return _then(require_cache_in_use(prescans.with_sample(self._definition, weights, count), "sample"), stage)
 
     def split(self, fractions: Sequence[float], seed: int = 0, stratify: bool = False) -> tuple["Pipeline", ...]:
         """Deal the samples out at random to pipelines that share none, and that never change with the epoch or rank.
@@ -299,6 +302,26 @@ class Pipeline:
         definition = maps.with_all(self._definition, ops_or_functions, parallel)
         names = (function_name(each) if callable(each) else repr(each) for each in ops_or_functions)
         return _then(definition, f"map({', '.join(names)})")
+
+    def cache(self, max_bytes: int | None = None) -> "Pipeline":
+        """Keep in memory what the stages before it make of each sample: files, decoded images or a function's results.
+
+        The batches, traces and saved states are those of the pipeline without it. So a `shuffle` before it still gives
+        each epoch its own order, and a random op or function before it is refused. It fills as samples are first
+        needed, and all loaders of the pipeline share it. On a GPU, decoded images also stay there while they fit.
+
+        Args:
+            max_bytes: The most host memory that it takes; samples that find no room are made anew each time. With
+                None, a process's caches share a quarter of the machine's or container's memory, divided by its ranks.
+
+        Example:
+            >>> resized = gl.image_folder("gpuloader-demo/images").map(gl.decode(), gl.resize(72)).cache()
+            >>> loader = gl.Loader(resized.shuffle().map(gl.random_crop(64)).batch(128))
+            >>> [batch["image"].shape for epoch in range(2) for batch in loader]  # each file is decoded once
+            [(128, 64, 64, 3), (128, 64, 64, 3)]
+        """
+        definition = with_cache(self._definition, max_bytes)
+        return _then(definition, "cache()" if max_bytes is None else f"cache(max_bytes={int(max_bytes)})")
 
     def batch(
         self,

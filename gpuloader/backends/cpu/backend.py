@@ -22,7 +22,8 @@ from gpuloader.core.noise import draw_noise
 from gpuloader.core.pool import Pool
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Workers
-from gpuloader.plan.job import Job, TileJob
+from gpuloader.plan.cached import CachedPixels
+from gpuloader.plan.job import Images, Job, TileJob
 from gpuloader.plan.lookup import Lookup
 from gpuloader.plan.pixels import Pixels
 from gpuloader.plan.rgb import rgb_pitch
@@ -48,10 +49,18 @@ class CpuBackend(Backend):
         self._slots.put(slot)
 
     def run(self, job: Job, slot: _Slot, workers: Workers, watch: Stopwatch) -> Batch:
-        data = self._pasted(job.tiles, slot.staging.data, workers) if job.tiles else slot.staging.data
+        read = job.tiles.images if job.tiles else job.images
+        data = slot.staging.data if read is None or read.array is None else read.array
+        data = self._pasted(job.tiles, data, workers) if job.tiles else data
         views = self._runner.run(job.images, data, workers) if self._runner and job.images else []
         fields = tree.map_leaves(functools.partial(self._array, views, workers), job.columns)
         return Batch(fields, job.samples, job.images.host_decoded if job.images else 0)
+
+    def with_cached(self, images: Images, cached: CachedPixels, slot: _Slot) -> Images:
+        if len(cached.places) < len(images.sizes):  # the kernels read one array
+            return cached.staged(images)
+        images.extents["start"] = cached.starts
+        return images._replace(array=cached.data)
 
     def release(self) -> None:
         self._slots.clear()

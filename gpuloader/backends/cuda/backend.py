@@ -22,7 +22,7 @@ from gpuloader.backends.cuda.fields import Staged, stage_field
 from gpuloader.backends.cuda.lookup import stage_masks
 from gpuloader.backends.cuda.paste import MosaicRunner
 from gpuloader.backends.cuda.pixels import stage_pixels
-from gpuloader.backends.cuda.resident import Resident
+from gpuloader.backends.cuda.resident import Resident, ResidentPixels
 from gpuloader.backends.cuda.runner import PassRunner
 from gpuloader.backends.cuda.shortage import once, retrying
 from gpuloader.backends.cuda.slot import Slot
@@ -33,7 +33,8 @@ from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.tree import Tree
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.plan.job import ImageJob, Job
+from gpuloader.plan.cached import CachedPixels
+from gpuloader.plan.job import ImageJob, Images, Job
 from gpuloader.plan.lookup import Lookup
 from gpuloader.plan.pixels import Pixels
 
@@ -45,7 +46,7 @@ class CudaBackend(Backend):
         self.depths = range(budget.depth, budget.depth + 1) if budget else setup.depths
         spares = 1 if budget else self.depths[-1] + 2
         self._allocator = (allocator and allocator(gpu, spares)) or RecyclingAllocator(gpu, spares)
-        self._resident = Resident(allowed=not budget)
+        self._resident, self._pixels = Resident(allowed=not budget), ResidentPixels(allowed=not budget)
         # Weakly, since a cycle would keep the slots' memory after the loader is dropped.
         reclaim = functools.partial(CudaBackend._reclaim, weakref.proxy(self))
         self._slots = Pool(functools.partial(Slot, budget.arena_bytes if budget else None, reclaim))
@@ -72,6 +73,11 @@ class CudaBackend(Backend):
     def keeps(self, images: NDArray[np.uint8]) -> bool:
         return self._resident.address(images, as_rgb_rows=True) is not None
 
+    def with_cached(self, images: Images, cached: CachedPixels, slot: Slot) -> Images:
+        addresses, slot.reads_cached_pixels = self._pixels.addresses(cached, slot), True
+        images.extents["start"][cached.places] = ~addresses
+        return images if addresses.all() else cached.at(addresses == 0).staged(images)
+
     def call(self, slot: Slot, function: Callable[..., Tree], *arguments: Any) -> Tree:
         slot.staging.used = 0
         with on_gpu(self._gpu), slot.stream:
@@ -85,9 +91,10 @@ class CudaBackend(Backend):
         return free > 2 * (working + sum(array.nbytes for array in batch.device_arrays))
 
     def shrink(self) -> None:
-        self._resident.forbid()
         with on_gpu(self._gpu):
-            self._resident.release()
+            for each in self._resident, self._pixels:
+                each.forbid()
+                each.release()
         self._reclaim()
 
     def stopwatch(self) -> Stopwatch:
@@ -105,6 +112,7 @@ class CudaBackend(Backend):
                 # What a function on batches took from CuPy's pool is cached by stream, and would outlive it.
                 cupy.get_default_memory_pool().free_all_blocks(slot.stream)
             self._resident.release()
+            self._pixels.release()
             self._allocator.release()
 
     def _reclaim(self) -> None:

@@ -16,6 +16,7 @@ from gpuloader.backends.cuda.decode import DecodeLauncher
 from gpuloader.backends.cuda.effect import TABLE_BYTES, EffectLauncher
 from gpuloader.backends.cuda.launch import MOST_GRID_Y
 from gpuloader.backends.cuda.oversize import finish_on_host
+from gpuloader.backends.cuda.records import FRAME
 from gpuloader.backends.cuda.resample import ResampleLauncher
 from gpuloader.backends.cuda.slot import Slot
 from gpuloader.backends.cuda.staging import Part, PartMemory, Stager
@@ -88,7 +89,7 @@ class PassRunner:
             stored[store.reads] = slot.hold(f"view of pass {store.reads}", size), size // batch
 
         for part in staged.parts:
-            memory = self._start(part, slot)
+            memory = self._start(staged.job, part, slot)
             results = [resident or memory.staged]
             for number, (launcher, reads) in enumerate(self._launchers, 1):
                 if number in self._buffers.numbers:
@@ -123,10 +124,13 @@ class PassRunner:
                 return CombineLauncher(self._passes, number, own, gpu)
         return ResampleLauncher(self._passes, number, self._layout, self._tuning, gpu)
 
-    def _start(self, part: Part, slot: Slot) -> PartMemory:
+    def _start(self, job: ImageJob, part: Part, slot: Slot) -> PartMemory:
         """Upload a part, queue its Decode, and reserve the memory of the other passes."""
         slot.start_part()
-        slot.upload(staged := slot.reserve("staged", part.size), part.start, part.size)
+        staged = slot.reserve("staged", part.size)
+        if slot.reads_cached_pixels:
+            self._point_at_cached(job, part, slot, staged)
+        slot.upload(staged, part.start, part.size)
         damaged = slot.zeroed("damaged", 4 * part.images)
         planes = self._decode.enqueue(slot, part.scans, staged, damaged)
         taps = slot.reserve("taps", 4 * part.most_taps)
@@ -136,6 +140,13 @@ class PassRunner:
             for index, rows in enumerate(self._buffers.rows)
         ]
         return PartMemory(staged, damaged, planes, taps, tables, buffers)
+
+    def _point_at_cached(self, job: ImageJob, part: Part, slot: Slot, staged: int) -> None:
+        """A negative start is the complement of an address, whereas a frame counts from the part's upload."""
+        starts = job.extents["start"][part.first : part.first + part.images]
+        for row in self._passes.first_rows.tolist():
+            frames = np.frombuffer(slot.staging.data, FRAME, part.images, part.start + part.frames[row].at)
+            np.copyto(frames["source"], ~starts - staged, where=starts < 0)
 
     def _needs(self, job: ImageJob) -> Any:
         return image_needs(job, self._buffers, self._tuning)

@@ -35,6 +35,7 @@ class Slot:
         self._buffers: dict[str, Any] = {}
         self._arena = cupy.cuda.Memory(arena_bytes) if arena_bytes else None
         self._arena_used = 0
+        self.reads_cached_pixels = False  # whether a job's extents may hold addresses
 
     def start_part(self) -> None:
         self._arena_used = 0

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 import gpuloader as gl
-from gpu_rows import imagenet_like, ops, recipes, sanitizers, setup, targets
+from gpu_rows import caching, imagenet_like, ops, recipes, sanitizers, setup, targets
 from gpu_rows.diagnosis.jpeg import Jpeg
 from gpu_rows.report import Report
 from gpu_rows.run import NotRun, Run
@@ -175,6 +175,13 @@ def test_the_doctor_runs_the_kernels_for_targets_and_modes():
         assert self_check.agrees_with_cpu(pipeline, 0)
     launched = {name for kind, name in cupy.emulation.log if kind == "launch"}
     assert {"lookup", "paste", "pixel_step", "pixel_store", "finish"} <= launched
+
+
+def test_the_cache_row_compares_and_measures(run):
+    (folder := Path(run.folder, "class")).mkdir(parents=True)
+    jpegs.write(folder, [jpegs.encode(jpegs.picture(30, 40 + seed, seed)) for seed in range(4)])
+    caching.check_cache(dataclasses.replace(run, rehearsal=True))
+    assert "images/s from the cache" in Path(run.notes).read_text()
 
 
 def test_the_recipes_row_measures_each_recipe(run):

@@ -46,6 +46,7 @@ _LONGER = [
     _suite("effects", ("timm", "scipy"), "effects", "cuda and not tensorflow"),
     _suite("target tests", ("timm",), "targets target_batches mosaic modes pixel_kernels", "cuda"),
     Row("recipes", "gpu_rows.recipes:measure", 600),
+    Row("cache", "gpu_rows.caching:check_cache", 300),  # it fills through the CPU kernels, which compile for a minute
     _suite("PyTorch tests", ("torch",), "torch"),
     Row("from_dataloader", "gpu_rows.hand_offs:from_a_script", 300, ("torch", "timm")),
     _suite("JAX tests", ("jax",), "jax"),

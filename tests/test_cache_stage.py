@@ -68,6 +68,8 @@ PLACEMENTS = {
     "resized twice": ((gl.decode(), gl.resize(24)), lambda p: p.shuffle().map(*CROP).batch(4, layout="HWCN")),
     "cropped": ((gl.decode(), gl.resize(24), gl.center_crop(21)), lambda p: p.map(gl.normalize()).batch(4)),
     "normalized": ((gl.decode(), gl.resize((9, 13)), gl.normalize()), lambda p: p.map(gl.random_erasing()).batch(4)),
+    "drafts": ((gl.decode(draft=True), gl.resize(12)), lambda p: p.shuffle().map(*CROP).batch(4)),
+    "files for drafts": ((), lambda p: p.shuffle().map(gl.decode(draft=True), gl.random_resized_crop(7)).batch(4)),
     "gray": ((gl.decode(mode="L"), gl.letterbox(22)), lambda p: p.shuffle().map(*CROP).batch(4)),
     "views": ((gl.decode(), gl.resize(24)), lambda p: p.map(gl.views(CROP, gl.random_crop(9))).batch(4)),
     "mosaics": ((gl.decode(), gl.resize(24)), lambda p: p.shuffle().map(gl.mosaic(32, 0.7)).batch(4)),
@@ -102,7 +104,7 @@ def test_later_epochs_need_no_file(paths, device, name):
 
 @pytest.mark.parametrize("name", [name for name in PLACEMENTS if name != "twice"])
 def test_a_full_cache_keeps_what_it_has_and_warns_once(paths, device, name, caplog):
-    cached = compare(*placed(paths, name), device, max_bytes=5000 if "decoded" not in name else 20_000)
+    cached = compare(*placed(paths, name), device, max_bytes=20_000 if "decoded" in name else 4000)
     memory = cached._definition.cache.memory
     assert 0 < memory.used <= memory.max_bytes
     assert caplog.text.count("cache() has reached its limit") == 1
@@ -271,6 +273,19 @@ def test_damage_counts_only_for_the_crops_that_reach_it(tmp_path, monkeypatch, l
     assert seen == 27 if lenient else 0 < seen < 27
 
 
+def test_files_that_the_host_decodes_late_or_in_part(tmp_path, device):
+    """One is large, and one is damaged below most crops, which must not keep the others of its batch out."""
+    pictures = [jpegs.noise(90, 40, seed) for seed in range(3)]
+    damaged = bytearray(dense.png(pictures[0]))
+    damaged[-300:-200] = bytes(100)
+    files = [damaged, dense.png(pictures[1]), jpegs.encode(pictures[2], progressive=True)]
+    paths = jpegs.write(tmp_path, [*files, dense.png(jpegs.picture(800, 900))])
+    before = gl.image_files(paths).map(gl.decode(), gl.resize(30))
+    for max_bytes in 9000, None:
+        cached = compare(before, lambda p: p.map(*CROP).batch(4), device, max_bytes, on_error="skip")
+    assert sorted(cached._definition.cache.memory.tables["pixels", "image", False]) == [1, 2, 3]
+
+
 def test_states_move_between_the_two_and_between_ranks(paths):
     before, after = placed(paths, "resized")
     for saving, loading in (before, before.cache()), (before.cache(), before):
@@ -383,6 +398,7 @@ def flipped_by_torchvision():
         (lambda p: p.batch(1).map(unchanged).cache(), "follows a function on batches"),
         (lambda p: p.batch_by_aspect(2, [(8, 9), (9, 8)]).cache(), "follows batch_by_aspect"),
         (lambda p: gl.from_tensors(np.zeros((2, 2, 1))).map(gl.decode(mode="F")).cache(), "only in the modes"),
+        (lambda p: gl.image_files(p.paths).map(gl.decode(draft=True)).cache(), "after that resize"),
         (lambda p: gl.from_generator(io.BytesIO, 3).cache(), "use gl.from_sequence"),
         (lambda p: gl.synthetic().cache(), "nothing to keep"),
         (lambda p: gl.range(3).flat_map(gl.range).cache(), "cannot follow flat_map"),

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpuloader.backends.cpu.backend import CpuBackend
 from gpuloader.backends.cpu.runner import PassRunner
 from gpuloader.batch.cache import Cache
 from gpuloader.batch.cached_files import FileKeepingReader
+from gpuloader.batch.late_decoding import LateDecoder
 from gpuloader.batch.reading import ImageReader
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.codecs.jpeg_header import HEADER
@@ -107,8 +109,7 @@ class CachedBatch:
             images.extents[missing], images.headers[missing], images.sizes[missing] = read[:3]
             records["first_size"], records["exif"] = images.sizes, images.headers["orientation"]
             records["turned"][missing] = read.turned
-            pixels = {places[place]: image for place, image in read.pixels.items()}
-            images = images._replace(pixels=pixels, host_decoded=read.host_decoded)
+            images = _with_host_work(images, read, dict(enumerate(places)))._replace(host_decoded=read.host_decoded)
         return images._replace(turned=records["turned"].copy())
 
     def lower(self, passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteBuffer) -> ImageJob:
@@ -172,8 +173,19 @@ class CachedBatch:
 
 
 def _images_at(images: Images, places: NDArray[np.intp]) -> Images:
-    pixels = {at: images.pixels[place] for at, place in enumerate(places.tolist()) if place in images.pixels}
-    return Images(images.extents[places], images.headers[places], images.sizes[places], pixels)
+    own = Images(images.extents[places], images.headers[places], images.sizes[places], {})
+    return _with_host_work(own, images, {place: at for at, place in enumerate(places.tolist())})
+
+
+def _with_host_work(images: Images, old: Images, moved: dict[int, int]) -> Images:
+    """What the host has decoded of `old`, or is still to decode, for the places that have a new number in `moved`."""
+    pixels, late = {moved[place]: image for place, image in old.pixels.items() if place in moved}, old.decode_late
+    if not isinstance(late, LateDecoder):
+        return images._replace(pixels=pixels)
+    files = {moved[place]: file for place, file in late.files.items() if place in moved}
+    back = {new: place for place, new in moved.items()}
+    own = replace(late, files=files, warn=lambda place, doubt: late.warn(back[place], doubt)) if files else None
+    return images._replace(pixels=pixels, decode_late=own)
 
 
 def _taken(column: Any, places: NDArray[np.intp]) -> Any:
@@ -185,7 +197,8 @@ def _taken(column: Any, places: NDArray[np.intp]) -> Any:
 def _without(images: Images, cached: CachedPixels) -> Images:
     """A copy whose cached places have the headers of upright RGB pixels, and as yet no bytes."""
     extents, headers, places = images.extents.copy(), images.headers.copy(), cached.places
-    extents["length"][places], headers["baseline"][places], headers["orientation"][places] = 0, 0, 1
+    extents[places] = headers[places] = 0
+    headers["orientation"][places] = 1
     headers["height"][places], headers["width"][places] = cached.sizes.T
-    pixels = {place: images.pixels[place] for place in images.pixels.keys() - places.tolist()} if images.pixels else {}
-    return images._replace(extents=extents, headers=headers, pixels=pixels)
+    others = np.delete(np.arange(len(headers)), places).tolist() if images.pixels or images.decode_late else []
+    return _with_host_work(images._replace(extents=extents, headers=headers), images, {each: each for each in others})

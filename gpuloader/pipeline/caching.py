@@ -61,11 +61,17 @@ def _require_cacheable(definition: Definition) -> None:
             batching.buckets
         ),
         "follows views(), but keeps one image for each sample; move cache() before it": ops and ops.passes.has_views,
+        "comes between decode(draft=True) and the resize that decides its scale; move cache() after that resize or "
+        "before decode(), or drop draft": ops and _awaits_resize(ops.passes),
         'keeps decoded images only in the modes "RGB" and "L"; move cache() before decode() to keep the files, or put '
         ".map(lambda image: image) before it to keep the arrays": ops and not ops.passes.as_rgb,
     }
     if fault := next((fault for fault, applies in faults.items() if applies), None):
         raise ValueError(f"cache() {fault}")
+
+
+def _awaits_resize(passes: PassList) -> bool:
+    return passes.decode.draft and passes.store.reads == 1 and not passes.resamples[1].filter
 
 
 def _pixel_ops(ops: ImageOps | None) -> ImageOps | None:

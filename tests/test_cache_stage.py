@@ -166,6 +166,17 @@ def test_masks_and_second_images_are_read_once(tmp_path, device, decoded, exif):
     assert_equal(epochs(cached, device), expected)
 
 
+def test_a_mask_that_does_not_fit_can_be_mended(tmp_path):
+    for folder, height in ("images", 20), ("masks", 21):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.png").write_bytes(dense.png(jpegs.noise(height, 30)[..., 0]))
+    before = gl.image_pairs(tmp_path / "images", mask=tmp_path / "masks").map(gl.decode(), gl.resize(9))
+    with pytest.raises(gl.SampleError, match="mask"):
+        epochs(cached := before.cache())
+    shutil.copy(tmp_path / "images/a.png", tmp_path / "masks")
+    assert_equal(epochs(cached), epochs(before))
+
+
 def test_pipelines_that_share_a_cache_may_differ_in_what_they_track(paths):
     before = gl.image_files(paths).map(gl.decode(exif_orientation=False), gl.resize((9, 14)))
     cached = before.cache()
@@ -283,7 +294,7 @@ def test_files_that_the_host_decodes_late_or_in_part(tmp_path, device):
     before = gl.image_files(paths).map(gl.decode(), gl.resize(30))
     for max_bytes in 9000, None:
         cached = compare(before, lambda p: p.map(*CROP).batch(4), device, max_bytes, on_error="skip")
-    assert sorted(cached._definition.cache.memory.tables["pixels", "image", False]) == [1, 2, 3]
+    assert sorted(cached._definition.cache.memory.results["image", False]) == [1, 2, 3]
 
 
 def test_states_move_between_the_two_and_between_ranks(paths):

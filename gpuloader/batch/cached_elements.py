@@ -31,7 +31,7 @@ class CachedElements:
     def __init__(self, definition: Definition, images: CachedImages, rows: Positions) -> None:
         assert definition.cache
         self._images, self._rows, self._wanted = images, rows.tolist(), keeps_elements(definition)
-        self._table, self._calls = images.memory.tables["elements"], definition.cache.calls
+        self._table, self._calls = images.memory.results["elements"], definition.cache.calls
         self._found, self._new = [self._table.get(row) for row in self._rows], dict[int, Tree]()
         # With its pixels cached, nothing looks at an element's image again, unless targets need its size or EXIF.
         ops = images.ops
@@ -58,7 +58,7 @@ class CachedElements:
         memory = self._images.memory
         for row, element in self._new.items():
             if self._drops_images:
-                if row not in memory.tables[self._images.table("image")]:
+                if row not in self._images.table("image"):
                     continue
                 element = tree.put(element, "image", b"")
             if row not in self._table and memory.count(footprint(element)):

@@ -8,16 +8,12 @@ from numpy.typing import NDArray
 from gpuloader.batch.reading import ImageReader
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.core.byte_buffer import ALIGNMENT
-from gpuloader.core.cache_memory import CacheMemory
+from gpuloader.core.cache_memory import CacheMemory, records_of
 from gpuloader.core.columns import Files
 from gpuloader.core.jit import jit_nogil
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
 from gpuloader.sources.reader import EXTENT, Buffer, Reader
-from gpuloader.sources.table import FileTable
-
-_UNSEEN, _KEPT, _BAD = range(3)  # an extent's status
-_BAD_FILE = np.array((0, 0, _BAD), EXTENT).tobytes()
 
 
 class FileKeepingReader(ImageReader):
@@ -26,43 +22,35 @@ class FileKeepingReader(ImageReader):
         self._files = _CachedFiles(memory)
 
 
-def forget_files(memory: CacheMemory, row: int) -> None:
-    """A bad sample is read anew each time, since its file may be mended."""
-    for owner, table in list(memory.tables.items()):
-        if isinstance(owner, FileTable):
-            table[row] = _BAD_FILE
-
-
 class _CachedFiles(Reader):
     def __init__(self, memory: CacheMemory) -> None:
         super().__init__()
         self._memory = memory
 
     def read(self, files: Files, buffer: Buffer, workers: Workers, oriented: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-        known = self._memory.records(files.table, files.rows, EXTENT)
-        kept, missing = np.flatnonzero(known["status"] == _KEPT), np.flatnonzero(known["status"] != _KEPT)
+        known = records_of(self._memory.files[files.table], files.rows, EXTENT)
+        kept, missing = np.flatnonzero(known["status"]), np.flatnonzero(known["status"] == 0)
         extents, headers, buffer.used = np.zeros(len(known), EXTENT), np.zeros(len(known), HEADER), 0
         if len(missing):
+            new = Files(files.table, files.rows[missing])
             try:
-                read = super().read(Files(files.table, files.rows[missing]), buffer, workers, oriented)
+                extents[missing], headers[missing] = super().read(new, buffer, workers, oriented)
             except UnusableImageError as error:
                 error.place = int(missing[error.place])
                 raise
-            extents[missing], headers[missing] = read
-            new = missing[known["status"][missing] == _UNSEEN]
-            self._keep(Files(files.table, files.rows[new]), extents[new], buffer)
+            self._keep(new, extents[missing], buffer)
         if len(kept):
             extents[kept] = copied = self._copied(known[kept], buffer)
             headers[kept] = parse_headers(buffer.data, copied, oriented)
         return extents, headers
 
     def _keep(self, files: Files, extents: NDArray[Any], buffer: Buffer) -> None:
-        memory, table = self._memory, self._memory.tables[files.table]
+        memory, table = self._memory, self._memory.files[files.table]
         fits = memory.fitting(extents["length"])
         for row, (start, length, _) in zip(files.rows[fits].tolist(), extents[fits].tolist(), strict=True):
-            if row not in table and (at := memory.allocate(length)) is not None:
+            if row not in table and row not in memory.bad_rows and (at := memory.allocate(length)) is not None:
                 memory.data[at : at + length] = buffer.data[start : start + length]
-                table.setdefault(row, np.array((at, length, _KEPT), EXTENT).tobytes())
+                table[row] = np.array((at, length, 1), EXTENT).tobytes()
 
     def _copied(self, known: NDArray[Any], buffer: Buffer) -> NDArray[Any]:
         rooms = (-(-known["length"] // ALIGNMENT) + 1) * ALIGNMENT  # decoders read past a file's end

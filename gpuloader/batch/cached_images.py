@@ -1,7 +1,7 @@
 """cache() after ops: the CPU kernels make each image's pixels once, and later batches start from those."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -19,6 +19,7 @@ from gpuloader.batch.reading import ImageReader
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.codecs.jpeg_header import HEADER
 from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.cache_memory import Table, records_of
 from gpuloader.core.columns import Files, Positions, Rows
 from gpuloader.core.footprint import footprint
 from gpuloader.core.rng import Draws
@@ -52,16 +53,17 @@ class CachedImages:
         self.host = CpuBackend(Setup(None, "NHWC", 1, range(1, 2)))  # for which the reader leaves nothing on a device
         self.runner = cache.ops and PassRunner(cache.ops.passes, "NHWC", spares=4)
 
-    def table(self, field: str) -> tuple[str, str, bool]:
+    def table(self, field: str) -> Table:
         """Only targets need an orientation that `decode` ignores, so their records differ."""
-        return "pixels", field, bool(self._for_targets and self.ops and not self.ops.passes.decode.exif_orientation)
+        ignored = bool(self.ops and not self.ops.passes.decode.exif_orientation)
+        return self.memory.results[field, ignored and self._for_targets]
 
 
 class CachedBatch:
     """Stands in for `ImageReader.read` and `lower`, for one field of images after the other."""
 
     # Of the field that was read last.
-    _table: Hashable
+    _table: Table
     _records: NDArray[Any]
     _wanted: NDArray[np.intp]  # the places that may enter the cache
     _backend: Backend
@@ -88,7 +90,7 @@ class CachedBatch:
         if not self._images.ops:
             return reader.read(column, passes, backend, slot, workers, watch, damaged, warn)
         self._table, self._backend, self._slot = self._images.table(field), backend, slot
-        self._records = records = self._memory.records(self._table, self._rows, _RECORD)
+        self._records = records = records_of(self._table, self._rows, _RECORD)
         missing = np.flatnonzero(records["size"][:, 0] == 0)
         # What Pillow makes of a damaged file counts only for crops that reach the damage, so it is not kept.
         self._wanted = np.setdiff1d(missing, damaged) if damaged else missing
@@ -130,9 +132,11 @@ class CachedBatch:
 
     def value(self, field: str, place: int, make: Callable[[], Result]) -> Result:
         """For what Python reads or decodes of a sample's other fields. The caller must not change it."""
-        table, row = self._memory.tables["values", field], int(self._rows[place])
-        if (value := table.get(row)) is None and self._memory.count(footprint(value := make())):
-            table[row] = value
+        table, row = self._memory.files[field], int(self._rows[place])
+        if (value := table.get(row)) is None:
+            value = make()
+            if row not in self._memory.bad_rows and self._memory.count(footprint(value)):
+                table[row] = value
         return cast(Result, value)
 
     def _fill(self, places: NDArray[np.intp], images: Images, buffer: ByteBuffer) -> None:
@@ -155,7 +159,7 @@ class CachedBatch:
         buffer.used = used
 
     def _add(self, job: ImageJob, places: NDArray[np.intp], sizes: Pairs, buffer: ByteBuffer, at: int) -> None:
-        memory, runner, table = self._memory, self._images.runner, self._memory.tables[self._table]
+        memory, runner, table = self._memory, self._images.runner, self._table
         record, (height, width) = self._records[places[at] :][:1], sizes[at].tolist()
         assert runner
         if (row := int(self._rows[places[at]])) not in table:  # another thread may have been quicker

@@ -10,7 +10,6 @@ from gpuloader.backends.base import AllocatorHook, Batch, MemoryCap, Slot
 from gpuloader.backends.devices import create_backend
 from gpuloader.batch import doubts
 from gpuloader.batch.cached_elements import CachedElements
-from gpuloader.batch.cached_files import forget_files
 from gpuloader.batch.cached_images import CachedBatch, CachedImages
 from gpuloader.batch.definition import BatchCall, Definition
 from gpuloader.batch.mosaics import with_partners
@@ -96,7 +95,7 @@ class BatchMaker:
             return batch
         except UnusableImageError as error:
             if self._cached:
-                forget_files(self._cached.memory, int(read.rows[error.place]))
+                self._cached.memory.forget(int(read.rows[error.place]))
             place = tiles.place_in_step(error.place) if tiles else int(error.place)
             with self._source.item(read.picks[error.place]).blamed(place):
                 raise

@@ -19,6 +19,8 @@ from gpuloader.core.columns import Positions
 from gpuloader.core.once import Once
 from gpuloader.core.ranks import local_ranks
 
+Table = dict[int, Any]
+
 _SHARE_OF_MEMORY = 4
 _ENTRY_BYTES = 256  # about what Python needs to list one
 _SLACK = 4096  # kernels read whole vectors, also past an image's end
@@ -44,12 +46,17 @@ def _machine_bytes() -> int:
 
 
 class CacheMemory:
-    """`tables` has dicts by row. A value is a Python object, or a record's bytes that say where in `data` it lies."""
+    """A table is a dict by row. A value is a Python object, or a record's bytes that say where in `data` it lies.
+
+    The tables in `files` hold what was only read, which may turn out bad. Those in `results` hold what was made.
+    """
 
     def __init__(self, max_bytes: int | None) -> None:
         self.max_bytes, self.used = max_bytes, 0
         self.capacity = default_capacity() if max_bytes is None else max_bytes
-        self.tables: dict[Hashable, dict[int, Any]] = defaultdict(dict)
+        self.files: dict[Hashable, Table] = defaultdict(dict)
+        self.results: dict[Hashable, Table] = defaultdict(dict)
+        self.bad_rows: set[int] = set()
         self.data, self._end, self._once = np.empty(0, np.uint8), 0, Once()
         if max_bytes is None:
             with _lock:
@@ -58,10 +65,11 @@ class CacheMemory:
     def __reduce__(self) -> tuple[Any, ...]:
         return CacheMemory, (self.max_bytes,)
 
-    def records(self, table: Hashable, rows: Positions, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Zeros for the rows that have none."""
-        found = map(self.tables[table].get, rows.tolist(), itertools.repeat(bytes(dtype.itemsize)))
-        return np.frombuffer(bytearray().join(found), dtype)
+    def forget(self, row: int) -> None:
+        """A bad sample's files are read anew from now on, since they may be mended."""
+        self.bad_rows.add(row)
+        for table in list(self.files.values()):
+            table.pop(row, None)
 
     def fitting(self, sizes: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of these are worth making for the cache."""
@@ -103,6 +111,12 @@ class CacheMemory:
             f"cache() has reached its limit of {self.capacity / 1e6:,.1f} MB, so it keeps what it has, and the other "
             "samples are made anew in each epoch; raise its max_bytes, or resize the images before it",
         )
+
+
+def records_of(table: Table, rows: Positions, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Zeros for the rows that have none."""
+    found = map(table.get, rows.tolist(), itertools.repeat(bytes(dtype.itemsize)))
+    return np.frombuffer(bytearray().join(found), dtype)
 
 
 def _mapped(size: int) -> NDArray[np.uint8]:

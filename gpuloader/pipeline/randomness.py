@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from gpuloader.core.tree import Tree
 from gpuloader.order.base import Lap
 from gpuloader.sources.sequence import element_digest, private_copy
 
-_TRIES, _DEPTH = 32, 4
+_TRIES, _DEPTH, _MOST_PARTS = 32, 4, 16
 _LIBRARIES = ("torchvision.transforms", "timm.data", "albumentations", "kornia", "numpy.random", "random")
 
 
@@ -53,13 +55,22 @@ def _varies(make: Callable[[], Tree]) -> bool:
     return any(element_digest(make()) != first for _ in range(_TRIES))
 
 
+def _names(code: CodeType) -> list[str]:
+    return [*code.co_names, *(name for inner in code.co_consts if inspect.iscode(inner) for name in _names(inner))]
+
+
 def _may_draw(value: Any, depth: int) -> bool:
     """Whether its code, or that of the objects that it holds, names anything random."""
     if inspect.isfunction(value):
-        names, used = value.__code__.co_names, inspect.getclosurevars(value)
+        names = _names(value.__code__)
         if any("rand" in name.lower() for name in names):
             return True
-        parts = [*used.nonlocals.values(), *used.globals.values()]
+        parts = [*map(value.__globals__.get, names), *(value.__defaults__ or ())]
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it may be empty
+                parts.append(cell.cell_contents)
+    elif isinstance(value, list | tuple | dict):
+        parts = list(itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_PARTS))
     elif isinstance(value, functools.partial):
         parts = [value.func, *value.args, *value.keywords.values()]
     elif inspect.ismethod(value):

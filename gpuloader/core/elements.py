@@ -68,6 +68,10 @@ def user_call(function: Callable[..., Any], salt: int, parallel: int = 1) -> Cal
 def _call_user(function: Callable[..., Any], salt: int | None, element: Tree, draw: Draw) -> Tree:
     arguments = element if type(element) is tuple else (element,)
     result = function(*arguments, **({} if salt is None else {"rng": np.random.default_rng(draw.key(salt))}))
+    return returned_by(function, result)
+
+
+def returned_by(function: Callable[..., Any], result: Any) -> Tree:
     if result is None:
         raise TypeError(f"{function_name(function)} returned None; it must return its result")
     return tuple(result) if isinstance(result, list) else result
@@ -88,11 +92,24 @@ def function_name(function: Any) -> str:
 class LazyFields(Mapping[str, Any]):
     """A dict whose image and masks are made only if they are asked for, so that looking at labels reads no file."""
 
-    def __init__(self, fields: Mapping[str, Any], /, **lazy: Callable[[], Any]) -> None:
+    __slots__ = "_arguments", "_fields", "_lazy"
+
+    def __init__(self, fields: Mapping[str, Any], /, **lazy: Callable[..., Any]) -> None:
         self._fields, self._lazy = fields, lazy
+        self._arguments: tuple[int, ...] = ()
+
+    @classmethod
+    def of_rows(cls, getters: dict[str, Callable[[int], Any]], rows: Iterable[int]) -> Iterator["LazyFields"]:
+        """One for each row. They share the getters, so that a field costs nothing unless it is asked for."""
+        new = object.__new__  # __init__ would take twice as long as the rest
+        for row in rows:
+            own = new(cls)
+            own._fields = own._lazy = getters
+            own._arguments = (row,)
+            yield own
 
     def __getitem__(self, key: str) -> Any:
-        return self._lazy[key]() if key in self._lazy else self._fields[key]
+        return self._lazy[key](*self._arguments) if key in self._lazy else self._fields[key]
 
     def __contains__(self, key: object) -> bool:
         return key in self._fields

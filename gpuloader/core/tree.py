@@ -1,8 +1,9 @@
 """Elements are trees: dicts and tuples, with values at the leaves."""
 
 import functools
+import itertools
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,18 @@ def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     if others:
         return {key: map_leaves(function, tree[key], *(other[key] for other in others)) for key in tree}
     return {key: map_leaves(function, tree[key]) for key in tree}
+
+
+def zipped(values: Callable[[Any], Iterator[Any]], tree: Tree) -> Iterator[Tree]:
+    """Trees like this one, each with the next of every leaf's `values`. One without leaves comes without end."""
+    node = _node(tree.__class__)
+    if node is None:
+        return values(tree)
+    branches = [zipped(values, each) for each in (tree if node is tuple else tree.values())]
+    rows = zip(*branches, strict=False) if branches else itertools.repeat(())
+    if node is tuple:
+        return itertools.starmap(type(tree), rows) if hasattr(tree, "_fields") else rows
+    return map(dict, map(zip, itertools.repeat(list(tree)), rows))
 
 
 def leaves(tree: Tree) -> list[Any]:

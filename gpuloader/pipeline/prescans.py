@@ -12,7 +12,7 @@ import numpy as np
 from gpuloader.batch import host_ops
 from gpuloader.batch.definition import Definition
 from gpuloader.core import checks, tree
-from gpuloader.core.elements import Call, LazyFields, apply, function_name, on_field, user_call
+from gpuloader.core.elements import Call, LazyFields, apply, function_name, on_field, returned_by, user_call
 from gpuloader.core.rng import Draw
 from gpuloader.core.tree import Tree
 from gpuloader.order.base import Lap, Order
@@ -26,6 +26,12 @@ from gpuloader.pipeline.balance import Balanced
 from gpuloader.pipeline.children import Child
 from gpuloader.pipeline.maps import same_image, with_labels_encoded, with_mode_kept, with_ops_on_host
 from gpuloader.sources.sequence import element_digest, private_copy
+
+# Results that need no check, for each type of a prescan.
+_PLAIN_RESULTS: dict[type, frozenset[type]] = {
+    bool: frozenset([bool, np.bool_, np.int64]),
+    float: frozenset([bool, np.bool_, np.int64, float, np.float32, np.float64]),
+}
 
 
 class _RandomImageError(ValueError):
@@ -43,15 +49,39 @@ class _Judge:
     eager: bool  # a user's map gets a real dict, which it may change
 
     def __call__(self, loaded: Tree, draw: Draw) -> Any:
-        element = mapped = apply(
-            self.calls, dict(loaded) if self.eager and isinstance(loaded, LazyFields) else loaded, draw
-        )
+        element = apply(self.calls, dict(loaded) if self.eager and isinstance(loaded, LazyFields) else loaded, draw)
         if self.image_calls:
-            image = functools.cache(lambda: apply(self.image_calls, tree.get(mapped, "image"), draw))
-            element = (
-                LazyFields(mapped, image=image) if isinstance(mapped, Mapping) else tree.put(mapped, "image", image())
-            )
+            element = _with_image(element, self.image_calls, draw)
         return self.check(self.call.function(element, draw))
+
+
+class _RowJudge:
+    """A `_Judge` with no maps before it and no draws, in one call, since each costs as much as a function on labels."""
+
+    def __init__(self, function: Callable[..., Any], dtype: type, image_calls: tuple[Call, ...]) -> None:
+        self._function, self._dtype, self._image_calls = function, dtype, image_calls
+        self._plain = _PLAIN_RESULTS[dtype]
+
+    def judge(self, element: Tree, row: int) -> Any:
+        if self._image_calls:
+            element = _with_image(element, self._image_calls, (0, 0, row))
+        result = self._function(*element) if type(element) is tuple else self._function(element)
+        if type(result) in self._plain or (type(result) is int and 0 <= result < 2**63):
+            return result
+        return _scalar(self._function, self._dtype, returned_by(self._function, result))
+
+
+def _with_image(element: Tree, calls: tuple[Call, ...], draw: tuple[int, int, int]) -> Tree:
+    made: list[Any] = []
+
+    def image() -> Any:
+        if not made:
+            made.append(apply(calls, tree.get(element, "image"), Draw(*draw)))
+        return made[0]
+
+    if type(element) is LazyFields or isinstance(element, Mapping):  # asking the abstract class is slow
+        return LazyFields(element, image=image)
+    return tree.put(element, "image", image())
 
 
 def with_filter(definition: Definition, function: Callable[..., Any]) -> Definition:
@@ -102,7 +132,8 @@ def _prescan(
 
     def prescan(given: Definition, image_calls: tuple[Call, ...]) -> Prescan:
         judge = _Judge(call, check, with_labels_encoded(given).calls, image_calls, bool(given.calls))
-        return Prescan(given.order, given.source, Call(judge, call.random), dtype)
+        on_row = None if judge.calls else _RowJudge(function, dtype, image_calls).judge
+        return Prescan(given.order, given.source, Call(judge, call.random), dtype, on_row)
 
     if any(each.random for each in definition.calls):
         definition = _with_fixed_draws(definition, definition.calls)

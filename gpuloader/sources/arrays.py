@@ -1,6 +1,7 @@
 """Rows of arrays that are in memory, or mapped into it."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ class Arrays(Source):
 
     def element(self, row: int) -> Tree:
         return tree.map_leaves(lambda array: array[row].copy() if array.ndim > 1 else array[row], self._arrays)
+
+    def lazy_elements(self, rows: list[int]) -> Iterator[Tree]:
+        def values(array: NDArray[Any]) -> Iterator[Any]:
+            return (array[row].copy() for row in rows) if array.ndim > 1 else map(array.__getitem__, rows)
+
+        return tree.zipped(values, self._arrays)
 
     def columns(self, rows: Positions) -> Tree:
         return tree.map_leaves(lambda array: Rows(array, rows), self._arrays)

@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,10 @@ class Source(ABC):
 
     def lazy_element(self, row: int) -> Tree:
         return self.element(row)
+
+    def lazy_elements(self, rows: list[int]) -> Iterator[Tree]:
+        """What `lazy_element` gives for each, with as little Python as the source can manage."""
+        return (self.lazy_element(row) for row in rows)
 
     def name(self, row: int) -> str:
         return f"sample {row} of {self.description}"

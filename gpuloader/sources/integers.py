@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+
 import numpy as np
 
 from gpuloader.core.columns import Positions
@@ -14,6 +16,9 @@ class Integers(Source):
 
     def element(self, row: int) -> Tree:
         return np.int64(self._values[row])
+
+    def lazy_elements(self, rows: list[int]) -> Iterator[Tree]:
+        return map(np.int64, map(self._values.__getitem__, rows))
 
     def columns(self, rows: Positions) -> Tree:
         return self._values.start + self._values.step * rows

@@ -1,6 +1,7 @@
 """Several data sets as one."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from gpuloader.sources.table import FileTable
 Result = TypeVar("Result")
 
 _MEASURED_SOURCES = 16
+_BYTES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,15 @@ class Joined(Source):
             return tree.map_leaves(lambda column: column[0], self.columns(np.array([row])))
         source, own = self.origins.at(row)
         return source.element(own)
+
+    def lazy_elements(self, rows: list[int]) -> Iterator[Tree]:
+        if self.spec is None:
+            yield from super().lazy_elements(rows)
+            return
+        row_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in tree.leaves(self.spec))
+        count = _BYTES_AT_ONCE // max(row_bytes, 1) + 1
+        for first in range(0, len(rows), count):
+            yield from tree.zipped(iter, self.columns(np.array(rows[first : first + count])))
 
     def columns(self, rows: Positions) -> Tree:
         if self.spec is None:

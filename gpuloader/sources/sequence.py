@@ -12,6 +12,7 @@ from gpuloader.sources.arrays import array_digest
 from gpuloader.sources.base import Source, spread
 
 _PLAIN = int, float, str, bytes, Image.Image
+_CHANGEABLE = np.ndarray, list, Image.Image
 _HASHED_ROWS = 64
 
 
@@ -41,10 +42,10 @@ def element_digest(element: Tree) -> str:
 
 def private_copy(element: Tree) -> Tree:
     """Its maker may reuse an array for the next element, and a function may change it in place."""
+    return tree.map_leaves(_copied, element)
 
-    def copied(leaf: Any) -> Any:
-        if isinstance(leaf, np.ndarray | list | Image.Image):
-            return leaf.copy()
-        return leaf.clone() if hasattr(leaf, "clone") else leaf
 
-    return tree.map_leaves(copied, element)
+def _copied(leaf: Any) -> Any:
+    if isinstance(leaf, _CHANGEABLE):
+        return leaf.copy()
+    return leaf.clone() if hasattr(leaf, "clone") else leaf

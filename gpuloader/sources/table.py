@@ -4,7 +4,7 @@ import copy
 import functools
 import os
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +51,10 @@ class FileTable(Source):
     def lazy_element(self, row: int) -> Tree:
         return LazyFields({"image": None} | self._labelled(row), image=lambda: self.read(row))
 
+    def lazy_elements(self, rows: list[int]) -> Iterator[Tree]:
+        getters = self._label_getter() | {name: _getter(values) for name, values in self.fields.items()}
+        return LazyFields.of_rows({"image": self.read, **getters}, rows)
+
     def columns(self, rows: Positions) -> Tree:
         return {"image": Files(self, rows)} | self._labelled(rows)
 
@@ -96,6 +100,9 @@ class FileTable(Source):
             return self.labels.numbers, self.labels.starts
         return ("" if self.labels is None else self.labels,)
 
+    def _label_getter(self) -> dict[str, Callable[[int], Any]]:
+        return {} if self.labels is None else {"label": _getter(self.labels)}
+
     def _labelled(self, rows: int | Positions) -> dict[str, Tree]:
         label = {} if self.labels is None else {"label": copy.copy(self.labels[rows])}
         return label | {name: copy.copy(values[rows]) for name, values in self.fields.items()}
@@ -117,6 +124,13 @@ class UrlTable(FileTable):
 
     def spans(self, rows: Positions) -> None:
         return None
+
+
+def _getter(values: Labels | Field) -> Callable[[int], Any]:
+    """A value that can be changed is a copy, and stays the same object while its row is looked at."""
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+        return values.__getitem__
+    return functools.lru_cache(1)(lambda row: copy.copy(values[row]))
 
 
 def pack(root: str, names: Iterable[str]) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.int64]]:

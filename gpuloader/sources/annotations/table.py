@@ -1,6 +1,7 @@
 """A table of image files whose fields follow the image."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +66,16 @@ class AnnotatedTable(FileTable):
         label = {} if self.labels is None else {"label": self.labels[row].copy()}
         lazy = {name: functools.partial(value, name) for name in self.fields}
         return LazyFields({"image": None} | label | lazy, image=image, **lazy)
+
+    def lazy_elements(self, rows: list[int]) -> Iterator[Tree]:
+        # The image and the points depend on each other.
+        element, points = functools.lru_cache(1)(self.lazy_element), self.targets.of(BOXES, KEYPOINTS)
+
+        def value(name: str, row: int) -> Any:
+            return element(row)[name] if name == "image" or name in points else self.fields[name][row]
+
+        getters = {name: functools.partial(value, name) for name in self.fields}
+        return LazyFields.of_rows({"image": functools.partial(value, "image"), **self._label_getter(), **getters}, rows)
 
 
 class AnnotatedUrlTable(AnnotatedTable, UrlTable):

@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS := .venv-peers
 DATA ?= ../shared/data/imagenet200
 
 # The frameworks are installed without bytecode, which saves minutes. The modules in use get theirs at first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all bench lint format gpu-check image-check
+.PHONY: demo test test-all bench bench-peers lint format gpu-check image-check
 
 # After `make test`, the demo needs no further install, and so no network.
 demo: $(or $(wildcard .venv/dev),.venv/base)
@@ -20,7 +21,14 @@ test-all: test
 	$(BIN)/python tests/lowest_versions.py $(ARGS)
 
 bench: .venv/bench
-	$(BIN)/python -m benchmarks "$(DATA)" $(ARGS)
+	$(BIN)/python -m benchmarks "$(DATA)" $(if $(wildcard $(PEERS)/ready),--peer-python $(PEERS)/bin/python) $(ARGS)
+
+# FFCV and SPDL need OpenCV, libjpeg-turbo and FFmpeg, so they get an environment of their own. Needs micromamba and g++.
+bench-peers:
+	micromamba create --yes --quiet --prefix "$(abspath $(PEERS))" --channel conda-forge python=3.11 pip \
+		"py-opencv=4.*=headless*" libjpeg-turbo pkg-config ffmpeg pytorch-cpu numba psutil pillow
+	PKG_CONFIG_PATH="$(abspath $(PEERS))/lib/pkgconfig" $(PEERS)/bin/pip install --quiet --no-cache-dir ffcv==1.0.2 spdl==0.8.0
+	touch $(PEERS)/ready
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from benchmarks.chart import draw_chart
 from benchmarks.compare import Result, compare, compare_one_line, table
 from benchmarks.containers import containers
 from benchmarks.dense import make_dense
+from benchmarks.entries import entries
+from benchmarks.formats import make_format
 from benchmarks.host_work import host_work
 from benchmarks.job import DENSE_SIZES, Job
+from benchmarks.label_functions import label_functions
 from benchmarks.lists import lists
 from benchmarks.photos import make_photos
 from gpuloader.backends.devices import choose_device
@@ -23,6 +27,8 @@ _TITLES = {
     "train": "ImageNet training recipe",
     "eval": "Evaluation recipe",
     "photos": "Training recipe on 12-megapixel photos",
+    "progressive": "Training recipe on progressive JPEG",
+    "png": "Training recipe on PNG",
     "deit": "DeiT recipe",
     "dino": "DINO recipe, 10 views of each image",
     "resnet": "Training recipe feeding a ResNet-50",
@@ -30,7 +36,7 @@ _TITLES = {
     "ssd-crop": "SSD recipe without the zoom out",
     "segmentation": "Semantic segmentation recipe",
 }
-_PARTS = (*_TITLES, "one-line", "containers", "streams", "lists", "annotations", "host", "startup", "memory")
+_PARTS = (*_TITLES, "one-line", "containers", "streams", "lists", "filter", "annotations", "host", "startup", "memory")
 
 
 def _machine(gpu: bool, threads: int) -> str:
@@ -43,20 +49,33 @@ def _machine(gpu: bool, threads: int) -> str:
     return f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, {host}"
 
 
-def _compare(part: str, options: argparse.Namespace, gpu: bool) -> list[Result]:
-    job = Job(options.folder, part != "eval", gpu, options.threads, options.batch or (256 if gpu else 64))
+def _checkout(path: str) -> Path:
+    if not Path(path, "gpuloader/__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{path} has no gpuloader/__init__.py")
+    return Path(path).resolve()
+
+
+def _job(part: str, plain: Job, coco: Path, folder: Path) -> Job:
+    """If the part has files of its own, they are written into `folder`."""
     if part in ("deit", "dino"):
-        job = dataclasses.replace(job, recipe=part, batch=job.batch // (4 if part == "dino" else 1))
+        return dataclasses.replace(plain, recipe=part, batch=plain.batch // (4 if part == "dino" else 1))
     if part in DENSE_SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            make_dense(options.coco, Path(folder))
-            job = dataclasses.replace(job, folder=folder, recipe=part, batch=job.batch // 2)
-            return compare(job, options.seconds, options.rounds)
-    if part != "photos":
-        return compare(job, options.seconds, options.rounds, training=part == "resnet")
-    with tempfile.TemporaryDirectory() as folder:
-        make_photos(job.files()[0], Path(folder))
-        return compare(Job(folder, True, gpu, job.threads, max(job.batch // 8, 1)), options.seconds, options.rounds)
+        make_dense(coco, folder)
+        return dataclasses.replace(plain, folder=str(folder), recipe=part, batch=plain.batch // 2)
+    if part == "photos":
+        make_photos(plain.files()[0], folder)
+        return dataclasses.replace(plain, folder=str(folder), batch=max(plain.batch // 8, 1))
+    if part in ("progressive", "png"):
+        make_format(plain.distinct_files()[0], folder, part)
+        return dataclasses.replace(plain, folder=str(folder), png=part == "png")
+    return dataclasses.replace(plain, train=part != "eval")
+
+
+def _compare(part: str, plain: Job, options: argparse.Namespace) -> list[Result]:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch:
+        job = dataclasses.replace(_job(part, plain, options.coco, Path(folder)), scratch=scratch)
+        loaders = entries(part, job, options.peer_python, options.against)
+        return compare(loaders, options.seconds, options.rounds, training=part == "resnet")
 
 
 def main() -> None:
@@ -71,6 +90,10 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="default: 64, or 256 on a GPU; some parts take a share of it")
     parser.add_argument("--seconds", type=float, default=4.0, help="of each run")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--against", type=_checkout, metavar="CHECKOUT", help="its gpuloader is one more peer")
+    parser.add_argument(
+        "--peer-python", type=os.path.abspath, default=sys.executable, help="the interpreter that has FFCV and SPDL"
+    )
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
     options = parser.parse_args()
     gpu = choose_device(options.device) is not None
@@ -82,13 +105,13 @@ def main() -> None:
     if not instances.exists() and (lacking := {*DENSE_SIZES, "annotations"}.intersection(options.parts)):
         print(f"\n{', '.join(sorted(lacking))}: not measured, since there is no {instances}; pass --coco")
         options.parts = set(options.parts) - lacking
+    job = Job(options.folder, True, gpu, options.threads, options.batch or (256 if gpu else 64))
     for part in (part for part in _TITLES if part in options.parts):
         if part == "resnet" and not gpu:
             print(f"\n{_TITLES[part]}: not measured, since it needs a GPU")
             continue
-        results = comparisons[_TITLES[part]] = _compare(part, options, gpu)
-        print(f"\n{_TITLES[part]}\n\n{table(results)}", flush=True)
-    job = Job(options.folder, True, gpu, options.threads, options.batch or (256 if gpu else 64))
+        results = comparisons[_TITLES[part]] = _compare(part, job, options)
+        print(f"\n{_TITLES[part]}\n\n{table(results, decimals=2 if options.against else 1)}", flush=True)
     if "one-line" in options.parts:
         results = compare_one_line(job, options.seconds, options.rounds)
         print(f"\nOne changed line in a PyTorch script\n\n{table(results, decimals=2)}", flush=True)
@@ -102,14 +125,19 @@ def main() -> None:
         print(f"\nShards in a global batch\n\n{streams.mixing()}", flush=True)
     if "lists" in options.parts:
         print(f"\nOpening a list\n\n{lists(options.rounds)}", flush=True)
+    if "filter" in options.parts:
+        print(f"\nA function on labels: {label_functions(options.rounds)}", flush=True)
     if "annotations" in options.parts:
         print(f"\nOpening COCO's annotations\n\n{annotations(min(options.rounds, 3), instances)}", flush=True)
     if "host" in options.parts:
         print(f"\nHost work of the CUDA back end: {host_work(options.folder, options.threads, gpu=gpu)}", flush=True)
     if "startup" in options.parts:
-        print(f"\nFirst batch in a new process: {footprint.first_batch(options.folder, device)}", flush=True)
+        times = footprint.first_batch(options.folder, device, min(options.rounds, 3), options.against)
+        print(f"\nFirst batch in a new process, on {device}\n\n{times}", flush=True)
     if "memory" in options.parts:
         print(f"\nHost memory: {footprint.memory_over_epochs(options.folder, device)}")
+        print(f"Host memory: {footprint.memory_with_full_index(options.folder, device)}")
+        print(f"Host memory: {footprint.memory_of_progressive_photos(job, device, options.batch or 256)}")
         print(f"Host memory: {footprint.memory_of_listing()}")
     if comparisons:
         options.chart.parent.mkdir(parents=True, exist_ok=True)

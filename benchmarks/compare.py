@@ -1,4 +1,4 @@
-"""One job for us and every installed peer, each in a fresh process, in alternating runs."""
+"""One job for several loaders, each in a fresh process, in alternating runs."""
 
 import contextlib
 import dataclasses
@@ -10,12 +10,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import psutil
 
-from benchmarks import peers
 from benchmarks.job import Job
+
+# Our lead is given for each row that is "ours". An "option" changes the pixels or the work, so it has none.
+Role = Literal["ours", "option", "peer"]
 
 
 class Result(NamedTuple):
@@ -26,6 +28,7 @@ class Result(NamedTuple):
     host_bytes: float
     device_bytes: float
     first_batch: float
+    role: Role = "peer"
 
     @property
     def rate(self) -> float:
@@ -35,7 +38,10 @@ class Result(NamedTuple):
 class Entry(NamedTuple):
     module: str
     job: Job
-    setup: dict[str, Any] | None  # None if it cannot run here
+    setup: dict[str, Any] | None  # None if it is yet to be chosen, or if it cannot run here
+    role: Role = "peer"
+    python: str = sys.executable
+    checkout: str = ""  # whose gpuloader to import, if not this one
 
 
 class PeerError(RuntimeError):
@@ -59,12 +65,17 @@ def _device_bytes() -> int:
     return sum(pynvml.nvmlDeviceGetMemoryInfo(handle).used for handle in handles)
 
 
-def run_worker(module: str, job: Job, setup: dict[str, Any] | None, seconds: float, training: bool = False) -> Any:
+def run_worker(entry: Entry, seconds: float, training: bool = False) -> Any:
+    """What it measured, or without a set-up, the list of its set-ups."""
+    module, job, setup = entry.module, entry.job, entry.setup
     request = {"peer": module, "job": dataclasses.asdict(job), "setup": setup, "seconds": seconds, "training": training}
-    command = [sys.executable, "-m", "benchmarks.worker", json.dumps(request)]
+    command = [entry.python, "-m", "benchmarks.worker", json.dumps(request | {"checkout": entry.checkout})]
     idle, host, device, began = _device_bytes() if job.gpu else 0, 0, 0, time.time()
     with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryDirectory() as scratch:
         root, environment = Path(__file__).parents[1], os.environ | {"TMPDIR": scratch}
+        if entry.python != sys.executable:  # SPDL's wheel does not look for FFmpeg in its own environment
+            libraries = str(Path(entry.python).parents[1] / "lib"), os.environ.get("LD_LIBRARY_PATH")
+            environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
         process = psutil.Popen(command, cwd=root, env=environment, stdout=subprocess.PIPE, stderr=log, text=True)
         while process.poll() is None:
             host, device = max(host, _host_bytes(process)), max(device, _device_bytes() - idle if job.gpu else 0)
@@ -79,14 +90,14 @@ def run_worker(module: str, job: Job, setup: dict[str, Any] | None, seconds: flo
     return answer | {"host": host, "device": device, "first_batch": answer["first_batch_at"] - began}
 
 
-def fastest_setup(module: str, job: Job, seconds: float) -> dict[str, Any] | None:
+def fastest_setup(entry: Entry, seconds: float) -> dict[str, Any] | None:
     """None if the peer cannot run here at all."""
 
     def attempt(setup: dict[str, Any] | None) -> Any:
         try:
-            return run_worker(module, job, setup, seconds)
+            return run_worker(entry._replace(setup=setup), seconds)
         except PeerError as error:
-            if module == "ours":
+            if entry.role == "ours":
                 raise
             print(error, file=sys.stderr)
             return None
@@ -95,14 +106,10 @@ def fastest_setup(module: str, job: Job, seconds: float) -> dict[str, Any] | Non
     return max(trials, key=lambda trial: trial[0])[1] if trials else None
 
 
-def compare(job: Job, seconds: float, rounds: int, training: bool = False) -> list[Result]:
-    modules = {
-        name: module
-        for name, module in peers.installed(job.gpu, job.recipe).items()
-        if not (training and "only" in name)
-    }
-    entries = {name: Entry(module, job, fastest_setup(module, job, seconds / 2)) for name, module in modules.items()}
-    return in_rounds(entries, seconds, rounds, training)
+def compare(entries: dict[str, Entry], seconds: float, rounds: int, training: bool = False) -> list[Result]:
+    """Each with its fastest set-up. The trials also convert the files and fill the compile caches."""
+    chosen = {name: entry._replace(setup=fastest_setup(entry, seconds / 2)) for name, entry in entries.items()}
+    return in_rounds(chosen, seconds, rounds, training)
 
 
 def compare_one_line(job: Job, seconds: float, rounds: int) -> list[Result]:
@@ -115,16 +122,24 @@ def in_rounds(entries: dict[str, Entry], seconds: float, rounds: int, training: 
     runs: dict[str, list[dict[str, float]]] = {name: [] for name, each in entries.items() if each.setup is not None}
     for _ in range(rounds):
         for name, own in runs.items():
-            own.append(run_worker(*entries[name], seconds, training))
+            own.append(run_worker(entries[name], seconds, training))
     return [
         Result(
             name,
             entries[name].setup or {},
             [run["rate"] for run in own],
-            *(statistics.median(run[key] for run in own) for key in ("cpu", "host", "device", "first_batch")),
+            _median(own, "cpu"),
+            _median(own, "host"),
+            _median(own, "device"),
+            _median(own, "first_batch"),
+            entries[name].role,
         )
         for name, own in runs.items()
     ]
+
+
+def _median(runs: list[dict[str, float]], key: str) -> float:
+    return statistics.median(run[key] for run in runs)
 
 
 def lead(ours: Result, other: Result) -> float:
@@ -132,16 +147,22 @@ def lead(ours: Result, other: Result) -> float:
     return statistics.median(mine / theirs for mine, theirs in zip(ours.rates, other.rates, strict=True))
 
 
+def own_rows(results: list[Result]) -> list[Result]:
+    return [each for each in results if each.role == "ours"] or results[:1]
+
+
 def table(results: list[Result], decimals: int = 1) -> str:
+    ours = own_rows(results)
+    leads = " | ".join(f"Lead of {each.name}" for each in ours) if len(ours) > 1 else "Our lead"
     lines = [
-        "| Loader | Images/s (range) | Our lead | CPU µs an image | Host MB | GPU MB | First batch, s | Set-up |",
-        "|---|--:|--:|--:|--:|--:|--:|---|",
+        f"| Loader | Images/s (range) | {leads} | CPU µs an image | Host MB | GPU MB | First batch, s | Set-up |",
+        f"|---|{'--:|' * (5 + len(ours))}---|",
     ]
     for each in results:
         cells = (
             each.name,
             f"{each.rate:,.0f} ({min(each.rates):,.0f} to {max(each.rates):,.0f})",
-            f"{lead(results[0], each):.{decimals}f}x" if each is not results[0] else "",
+            *("" if each is own or each.role == "option" else f"{lead(own, each):.{decimals}f}x" for own in ours),
             f"{each.cpu * 1e6:,.0f}",
             f"{each.host_bytes / 1e6:,.0f}",
             f"{each.device_bytes / 1e6:,.0f}",
@@ -149,4 +170,7 @@ def table(results: list[Result], decimals: int = 1) -> str:
             ", ".join(f"{key}={value}" for key, value in each.setup.items()) or "defaults",
         )
         lines.append(f"| {' | '.join(cells)} |")
+    if options := [each for each in results if each.role == "option"]:
+        ratios = (f"- {each.name}: {lead(each, ours[0]):.2f}x the rate of {ours[0].name}" for each in options)
+        lines += "", *ratios
     return "\n".join(lines)

@@ -42,12 +42,13 @@ def compare_streams(job: Job, seconds: float, rounds: int) -> list[Result]:
             write_tar(Path(folder, f"{number}.tar"), list(itertools.islice(files, SHARD_SAMPLES)))
         with serving(Path(folder), _LATENCY) as url:
             remote, local = (dataclasses.replace(job, folder=each) for each in (url + "/{0000..9999}.tar", folder))
+            peer = Entry("webdataset_loader", remote, None)
             entries = {
-                "gpuloader, streaming": ("ours_shards", remote, {"streaming": True}),
-                "gpuloader on local shards": ("ours_shards", local, {"streaming": False}),
-                "webdataset": ("webdataset_loader", remote, fastest_setup("webdataset_loader", remote, seconds)),
+                "gpuloader, streaming": Entry("ours_shards", remote, {"streaming": True}),
+                "gpuloader on local shards": Entry("ours_shards", local, {"streaming": False}),
+                "webdataset": peer._replace(setup=fastest_setup(peer, seconds)),
             }
-            return in_rounds({name: Entry(*each) for name, each in entries.items()}, seconds, rounds)
+            return in_rounds(entries, seconds, rounds)
 
 
 def first_batch(job: Job, samples: int = 10_000) -> str:

@@ -50,6 +50,8 @@ def main() -> None:
     job = Job(**request["job"])
     # The same cores for every loader, whatever threads it starts.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.threads])
+    if checkout := request["checkout"]:
+        sys.path.insert(0, checkout)  # for its gpuloader only, since the benchmark's package is imported by now
     peer: Any = importlib.import_module(f"benchmarks.peers.{request['peer']}")
     if request["setup"] is None:
         print(json.dumps(peer.setups(job)), flush=True)

@@ -1,6 +1,7 @@
 """One module for each loader. Each imports only its own framework, in a process of its own."""
 
 import importlib.util
+import subprocess
 
 from benchmarks.job import DENSE_SIZES
 
@@ -16,6 +17,12 @@ GPU = {
     "DALI": CPU["DALI"],
     "torchvision on nvJPEG": ("torchvision_cuda", "torchvision"),
     "nvImageCodec, decoding only": ("nvimgcodec", "nvidia.nvimgcodec"),
+}
+# For the ImageNet recipes on the CPU. They need native libraries, so they may have an interpreter of their own.
+OPTIONAL = {
+    "FFCV": ("ffcv_full", "ffcv"),
+    "FFCV, sides of at most 500": ("ffcv_capped", "ffcv"),
+    "SPDL": ("spdl_io", "spdl"),
 }
 RECIPES = {
     "gpuloader": CPU["gpuloader"],
@@ -36,3 +43,10 @@ def installed(gpu: bool, recipe: str) -> dict[str, str]:
 
     peers = DENSE if recipe in DENSE_SIZES else RECIPES if recipe != "imagenet" else GPU if gpu else CPU
     return {name: module for name, (module, package) in peers.items() if found(package)}
+
+
+def optional(python: str) -> dict[str, str]:
+    """Those that this interpreter has."""
+    code = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
+    found = subprocess.check_output([python, "-c", code, *(package for _, package in OPTIONAL.values())], text=True)
+    return {name: module for name, (module, package) in OPTIONAL.items() if package in found.split()}

@@ -8,7 +8,7 @@ from benchmarks.job import EVAL_RESIZE, MEAN, SIZE, STD, Job
 
 def setups(job: Job) -> list[dict[str, Any]]:
     if not job.gpu:
-        decoders: list[dict[str, Any]] = [{}, {"use_fast_idct": True}]
+        decoders: list[dict[str, Any]] = [{}] if job.png else [{}, {"use_fast_idct": True}]
         return [{"antialias": smooth, "decoder": decoder} for smooth in (True, False) for decoder in decoders]
     # Its defaults come first, since the GPU check may lack the time for all. The hints spare it reallocations.
     hints = {"preallocate_width_hint": 1280, "preallocate_height_hint": 1280}

@@ -1,6 +1,5 @@
 """DALI's decoder alone, on the crops' regions: a ceiling for DALI where DALI itself cannot be installed."""
 
-import math
 import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +7,7 @@ from typing import Any
 
 from nvidia import nvimgcodec
 
-from benchmarks.job import EVAL_RESIZE, SIZE, Job
+from benchmarks.job import Job
 
 _GPU_HUFFMAN = "nvjpeg_cuda_decoder:hybrid_huffman_threshold=0"
 
@@ -25,13 +24,7 @@ def setups(job: Job) -> list[dict[str, Any]]:
 
 
 def _region(job: Job, height: int, width: int) -> Any:
-    down = across = min(height, width) * SIZE // EVAL_RESIZE
-    for _ in range(10 * job.train):
-        area, ratio = height * width * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
-        if math.sqrt(area / ratio) <= height and math.sqrt(area * ratio) <= width:
-            down, across = math.ceil(math.sqrt(area / ratio)), math.ceil(math.sqrt(area * ratio))
-            break
-    top, left = random.randint(0, height - down), random.randint(0, width - across)
+    top, left, down, across = job.crop(height, width)
     return nvimgcodec.Region(start=[top, left], end=[top + down, left + across])
 
 

@@ -9,10 +9,11 @@ from benchmarks.job import EVAL_RESIZE, MEAN, SIZE, STD, Job
 
 
 def setups(job: Job) -> list[dict[str, Any]]:
-    return [{"fast_dct": fast, "normalize_batches": late} for fast in (False, True) for late in (False, True)]
+    decoders = [{}] if job.png else [{"fast_dct": False}, {"fast_dct": True}]
+    return [decoder | {"normalize_batches": late} for decoder in decoders for late in (False, True)]
 
 
-def batches(job: Job, fast_dct: bool, normalize_batches: bool) -> Iterator[Any]:
+def batches(job: Job, normalize_batches: bool, fast_dct: bool = False) -> Iterator[Any]:
     tf.config.set_visible_devices([], "GPU")
     tf.config.threading.set_intra_op_parallelism_threads(1)
 
@@ -23,7 +24,8 @@ def batches(job: Job, fast_dct: bool, normalize_batches: bool) -> Iterator[Any]:
 
     def load(path: Any, label: Any) -> tuple[Any, Any]:
         data = tf.io.read_file(path)
-        shape = tf.io.extract_jpeg_shape(data)
+        whole = tf.io.decode_png(data, channels=3) if job.png else None  # it cannot decode only a part
+        shape = tf.io.extract_jpeg_shape(data) if whole is None else tf.shape(whole)
         if job.train:
             corner, size, _ = tf.image.sample_distorted_bounding_box(
                 shape,
@@ -38,8 +40,11 @@ def batches(job: Job, fast_dct: bool, normalize_batches: bool) -> Iterator[Any]:
         else:
             side = tf.reduce_min(shape[:2]) * SIZE // EVAL_RESIZE
             window = tf.concat([(shape[:2] - side) // 2, [side, side]], 0)
-        method = "INTEGER_FAST" if fast_dct else "INTEGER_ACCURATE"
-        image = tf.io.decode_and_crop_jpeg(data, window, channels=3, dct_method=method, fancy_upscaling=not fast_dct)
+        if whole is None:
+            options = {"dct_method": "INTEGER_FAST" if fast_dct else "INTEGER_ACCURATE"}
+            image = tf.io.decode_and_crop_jpeg(data, window, channels=3, fancy_upscaling=not fast_dct, **options)
+        else:
+            image = tf.slice(whole, [window[0], window[1], 0], [window[2], window[3], 3])
         image = tf.image.resize(tf.image.random_flip_left_right(image) if job.train else image, (SIZE, SIZE))
         return (image, label) if normalize_batches else normalize(image, label)
 

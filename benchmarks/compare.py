@@ -102,7 +102,8 @@ def fastest_setup(entry: Entry, seconds: float) -> dict[str, Any] | None:
             print(error, file=sys.stderr)
             return None
 
-    trials = [(trial["rate"], setup) for setup in attempt(None) or [] if (trial := attempt(setup))]
+    setups = (attempt(None) or []) if entry.setup is None else [entry.setup]
+    trials = [(trial["rate"], setup) for setup in setups if (trial := attempt(setup))]
     return max(trials, key=lambda trial: trial[0])[1] if trials else None
 
 

@@ -18,6 +18,11 @@ def entries(part: str, job: Job, peer_python: str, against: Path | None) -> dict
     found = {"gpuloader": ours}
     if part in _EPOCHS_APART:
         found = {"gpuloader, later epochs": ours, "gpuloader, first epoch": ours._replace(module="ours_first_epoch")}
+    if part in ("train", "photos"):
+        found["gpuloader, draft=True"] = Entry("ours_draft", job, None, "option")
+    if part == "train":
+        found["gpuloader, cache() of files"] = Entry("ours_cached", job, {"decoded": False}, "option")
+        found["gpuloader, cache() of pixels"] = Entry("ours_cached", job, {"decoded": True}, "option")
     if against:
         found[f"gpuloader in {against.name}"] = ours._replace(role="peer", checkout=str(against))
     found |= {name: Entry(module, job, None) for name, module in modules.items() if module != _UNFIT.get(part)}

@@ -69,6 +69,15 @@ def test_a_first_epoch_records_the_entry_points_of_every_image(tmp_path, photos,
     assert used[0] >= (1 + images) * record
 
 
+def test_drafts_and_caches_have_rows_of_their_own(photo_folder):
+    job = Job(str(photo_folder), True, False, 1, 2)
+    options = [each for each in entries("train", job, sys.executable, None).values() if each.role == "option"]
+    assert len(options) == 3
+    for entry in options:
+        peer = importlib.import_module(f"benchmarks.peers.{entry.module}")
+        require_shape(next(peer.batches(job, **entry.setup or {})), job)
+
+
 def test_another_checkout_is_a_peer_with_its_own_gpuloader(tmp_path, photo_folder):
     (tmp_path / "gpuloader").mkdir()
     (tmp_path / "gpuloader/__init__.py").write_text("raise SystemExit('the other one')")

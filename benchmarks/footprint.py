@@ -37,7 +37,7 @@ _ONE_BATCH = """
 import sys, gpuloader as gl
 folder, device, size = sys.argv[1], sys.argv[2], int(sys.argv[3])
 ops = gl.decode(), gl.random_resized_crop(224), gl.random_flip(), gl.normalize()
-pipeline = gl.image_folder(folder).shuffle().repeat().take(size).map(*ops).batch(size, layout="NCHW")
+pipeline = gl.image_folder(folder, label=None).shuffle().repeat().take(size).map(*ops).batch(size, layout="NCHW")
 next(iter(gl.Loader(pipeline, device, threads=2)))
 print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 """

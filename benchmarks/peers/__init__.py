@@ -20,8 +20,8 @@ GPU = {
 }
 # For the ImageNet recipes on the CPU. They need native libraries, so they may have an interpreter of their own.
 OPTIONAL = {
-    "FFCV": ("ffcv_full", "ffcv"),
-    "FFCV, sides of at most 500": ("ffcv_capped", "ffcv"),
+    "FFCV, converted": ("ffcv_full", "ffcv"),
+    "FFCV, converted, 500 pixels": ("ffcv_capped", "ffcv"),
     "SPDL": ("spdl_io", "spdl"),
 }
 RECIPES = {

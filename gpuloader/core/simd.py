@@ -92,8 +92,31 @@ class Value:
         """The value must not be zero."""
         return self.wrap(self.builder.cttz(self.ir, cgutils.true_bit))
 
+    def to_floats(self) -> "Floats":
+        return Floats(self.builder, self.builder.sitofp(self.to(32).ir, ir.VectorType(ir.FloatType(), self.lanes)))
+
+    def as_floats(self) -> "Floats":
+        """The same bits."""
+        return Floats(self.builder, self.builder.bitcast(self.ir, ir.VectorType(ir.FloatType(), self.lanes)))
+
     def count_ones(self) -> "Value":
         return self.wrap(self.builder.ctpop(self.ir))
+
+
+def _rounded(instruction: str) -> Callable[["Floats", "Floats"], "Floats"]:
+    return lambda left, right: Floats(left.builder, getattr(left.builder, instruction)(left.ir, right.ir))
+
+
+class Floats:
+    """A vector of float32. Each operation rounds by itself, as NumPy's do."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.ir = builder, value
+
+    __add__, __sub__, __mul__, __truediv__ = _rounded("fadd"), _rounded("fsub"), _rounded("fmul"), _rounded("fdiv")
+
+    def as_bits(self) -> Value:
+        return Value(self.builder, self.builder.bitcast(self.ir, _type(32, self.ir.type.count)))
 
 
 class Memory:
@@ -102,16 +125,16 @@ class Memory:
     def __init__(self, context: Any, builder: Any, kind: Any, array: Any) -> None:
         self._context, self._builder = context, builder
         self._array = context.make_array(kind)(context, builder, array)
-        self._bits, self._signed = kind.dtype.bitwidth, kind.dtype.signed
+        self.bits, self._signed = kind.dtype.bitwidth, kind.dtype.signed
 
     def __getitem__(self, index: Value | int) -> Value:
         return self.load(index, 0).to(64, self._signed)
 
     def __setitem__(self, index: Value | int, value: Value) -> None:
-        self.store(index, value.to(self._bits))
+        self.store(index, value.to(self.bits))
 
     def load(self, index: Value | int, lanes: int, bits: int = 0) -> Value:
-        pointer = self._pointer(index, bits or self._bits, lanes)
+        pointer = self._pointer(index, bits or self.bits, lanes)
         return Value(self._builder, self._builder.load(pointer, align=1))
 
     def load_big_endian(self, index: Value | int) -> Value:
@@ -127,13 +150,16 @@ class Memory:
         )
         store.set_metadata("nontemporal", self._builder.module.add_metadata([ir.IntType(32)(1)]))
 
+    def constant(self, value: int) -> Value:
+        return Value(self._builder, _I64(value))
+
     def fence(self) -> None:
         self._builder.fence("seq_cst")
 
     def _pointer(self, index: Value | int, bits: int, lanes: int) -> Any:
         builder, position = self._builder, _I64(index) if isinstance(index, int) else index.ir
         if numba.config.BOUNDSCHECK:
-            last = builder.add(position, _I64(bits * (lanes or 1) // self._bits - 1))
+            last = builder.add(position, _I64(bits * (lanes or 1) // self.bits - 1))
             for edge in position, last:
                 with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", edge, self._array.nitems)):
                     self._context.call_conv.return_user_exc(builder, IndexError, ("vector access out of bounds",))
@@ -165,6 +191,12 @@ def interleave(first: Value, second: Value, bits: int) -> tuple[Value, Value]:
     low = [base + i // 2 + i % 2 * left.lanes for base in range(0, left.lanes, count) for i in range(count)]
     high = [index + count // 2 for index in low]
     return left.pick(low, right).split(first.bits), left.pick(high, right).split(first.bits)
+
+
+def dot(pairs: Value, factors: tuple[int, int]) -> Value:
+    """The sum of products for each pair of 16-bit lanes. LLVM knows this shape as x86's pmaddwd."""
+    products = pairs.to(32, signed=True) * pairs.like(factors).to(32, signed=True)
+    return products.pick(range(0, pairs.lanes, 2)) + products.pick(range(1, pairs.lanes, 2))
 
 
 def pack(low: Value, high: Value) -> Value:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpuloader.backends.cpu.huffman_states import RUN_BLOCK, RUN_MCUS, RUN_ROW, ZIGZAG
 from gpuloader.backends.cpu.planes import BAND, row_start
 from gpuloader.core.jit import helper, i64
-from gpuloader.core.simd import Memory, Value, pack, traced, transpose
+from gpuloader.core.simd import Memory, Value, dot, pack, traced, transpose
 
 SPARE_BYTES = 8 * BAND  # behind the planes
 _BLOCKS = 4  # each takes 128 bits of a vector
@@ -32,23 +32,17 @@ _ODD = {  # by the size of the result, for each output of its first half: the fa
 _QUANTIZATION_PLACES = ZIGZAG // RUN_ROW * 8 + ZIGZAG % RUN_ROW
 
 
-def _dot(pairs: Value, factors: tuple[int, int]) -> Value:
-    """LLVM knows this shape as x86's pmaddwd."""
-    products = pairs.to(32, signed=True) * pairs.like(factors).to(32, signed=True)
-    return products.pick(range(0, pairs.lanes, 2)) + products.pick(range(1, pairs.lanes, 2))
-
-
 def _transform(pairs: list[Value], shift: int, size: int) -> list[Value]:
     """Eight 32-bit outputs from the four pairs of frequencies. For a smaller `size` they repeat."""
-    odd = [_dot(pairs[2], first) + _dot(pairs[3], second) for first, second in _ODD[size]]
+    odd = [dot(pairs[2], first) + dot(pairs[3], second) for first, second in _ODD[size]]
     if size == 8:
-        total, difference = (_dot(pairs[0], (8192, sign * 8192)) + (1 << shift - 1) for sign in (1, -1))
-        outer, inner = _dot(pairs[1], (10703, 4433)), _dot(pairs[1], (4433, -10704))
+        total, difference = (dot(pairs[0], (8192, sign * 8192)) + (1 << shift - 1) for sign in (1, -1))
+        outer, inner = dot(pairs[1], (10703, 4433)), dot(pairs[1], (4433, -10704))
         even = [total + outer, difference + inner, difference - inner, total - outer]
     else:
         extra = {4: 1, 2: 2, 1: 0}[size]  # bits of fraction
         shift += extra
-        level, outer = (_dot(pairs[0], (8192, 0)) << extra) + (1 << shift - 1), _dot(pairs[1], (15137, -6270))
+        level, outer = (dot(pairs[0], (8192, 0)) << extra) + (1 << shift - 1), dot(pairs[1], (15137, -6270))
         even = [level + outer, level - outer] if size == 4 else [level]
     halves = list(zip(even, odd, strict=True))
     outputs = [a + b >> shift for a, b in halves] + [a - b >> shift for a, b in reversed(halves)]

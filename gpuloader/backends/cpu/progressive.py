@@ -1,6 +1,6 @@
 """Decodes the scans of a progressive JPEG into the coefficients of a region, for the IDCT of either back end.
 
-The result has the quantization tables, and from the header's `scan_start` on the blocks as `huffman_decode.cu` writes them.
+The result has the quantization tables, and then the blocks as `huffman_decode.cu` writes them.
 """
 
 from typing import Any

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     layout: int
     group: int  # images that are stored together
     table: Bytes
+    formula: NDArray[np.uint32]
 
 
 @jit_nogil
@@ -48,7 +49,7 @@ def render(
     `data` holds the files, or if there is an `area`, the CHW images that it lists. `starts` has each result's place
     in `output`, by run and image.
     """
-    (extents, headers, regions, all_axes), (rows, ends, fills, layout, group, table) = records, settings
+    (extents, headers, regions, all_axes), (rows, ends, fills, layout, group, table, formula) = records, settings
     batch, last = len(headers), all_axes[rows[-1], 0]
     image_bytes = last[0].output_length * row_bytes(last)
     while True:
@@ -82,5 +83,5 @@ def render(
                     # HWCN interleaves all images of the output, of which these may be a part.
                     total = len(output) * 256 // (height * width * len(table))
                     shape = layout, total, count, height, width, row_bytes(axes), image_bytes
-                    store(output[starts[run, first] :], table, work.staged, work.images, shape)
+                    store(output[starts[run, first] :], table, formula, work.staged, work.images, shape)
                     (pixels, strides), run = source, run + 1

@@ -13,12 +13,13 @@ from gpuloader.backends.cpu.colour import COLUMN, convert
 from gpuloader.backends.cpu.planes import BAND
 from gpuloader.backends.cpu.resize_taps import resize_taps, taps_stride
 from gpuloader.core.jit import helper, i64, round_up
-from gpuloader.core.simd import Memory, Value, do_while, traced, transpose
+from gpuloader.core.simd import Memory, Value, do_while, pack, traced, transpose
 from gpuloader.plan.axes import FIRST_TRANSPOSED, WEIGHT_BITS
 
 Bytes = NDArray[np.uint8]
 
 _SIDE = 16  # of the squares of bytes that are transposed
+_PACKED = [index % 4 * 4 + index // 4 for index in range(16)]  # where packing twice leaves each four bytes
 
 
 @traced
@@ -44,10 +45,13 @@ def _weigh(
         sums = [total + source.load(position + i * BAND, BAND).to(32) * taps[tap] for i, total in enumerate(sums)]
         return [position + stride, tap + 1, *sums], tap + 1 < end
 
-    firsts = [(fills >> 8 * i & 255) * outside + (1 << WEIGHT_BITS - 1) for i in range(3)]
+    firsts = [(fills >> 8 * i & 255) * outside + (1 << WEIGHT_BITS - 1) - (128 << WEIGHT_BITS) for i in range(3)]
     sums = [each.to(32).split(32).pick([0] * BAND) for each in firsts]
-    for i, total in enumerate(do_while([start, own + 2, *sums], add_tap)[2:]):
-        result.store(at + i * BAND, (total >> WEIGHT_BITS).clamp(0, 255).to(8))
+    # The sums are 128 too low, so that packing them with a sign clamps them.
+    levels = [total >> WEIGHT_BITS for total in do_while([start, own + 2, *sums], add_tap)[2:]]
+    red, green, blue = (pack(each.pick(range(16)), each.pick(range(16, 32))) for each in levels)
+    result.store(at, (pack(red, green) ^ -128).split(32).pick(_PACKED))
+    result.store(at + 2 * BAND, (pack(blue, blue) ^ -128).split(32).pick(_PACKED[:8]))
 
 
 @traced
@@ -149,7 +153,7 @@ def resample(
         elif header.orientation >= FIRST_TRANSPOSED:
             _convert_turned(work, header, region, axes, band)
         else:
-            first, end = i64(horizontal.read_start), i64(horizontal.read_end)
+            first, end = i64(horizontal.read_start) & -2, i64(horizontal.read_end)
             convert(columns[first * COLUMN :], work.planes, header, region, band, first, end)
         for left in range(0, width, _SIDE):
             for x in range(left, min(left + _SIDE, width)):

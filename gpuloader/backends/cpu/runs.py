@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloader.backends.cpu.render import Settings
+from gpuloader.backends.cpu.store_floats import NO_FORMULA, formula
 from gpuloader.core.layouts import LAYOUTS
 from gpuloader.plan.passes import PassList, Store, inputs
 
@@ -75,4 +76,5 @@ def _settings(passes: PassList, runs: list[list[int]], layout: str | None) -> Se
         LAYOUTS.index(layout or "NCHW"),
         _HWCN_GROUP if layout == "HWCN" else 1,
         (passes.store if layout else Store(0)).table(),
+        formula(passes.store, layout) if layout else NO_FORMULA,
     )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.backends.cpu.store_floats import Words, store_floats
 from gpuloader.core.jit import helper, i64
 from gpuloader.core.layouts import LAYOUTS
 from gpuloader.core.simd import Memory, Value, traced
@@ -25,18 +26,23 @@ def _fence(output: Memory) -> None:
     output.fence()
 
 
+@traced
+def _line_values(output: Memory) -> Value:
+    """As a constant, which `itemsize` is not."""
+    return output.constant(8 * _LINE // output.bits)
+
+
 @helper
 def _flush(output: NDArray[Any], at: int, staged: NDArray[Any], count: int) -> None:
     """Whole cache lines bypass the caches, which spares reading them first and keeps the decoder's data in."""
-    line = _LINE // output.itemsize
-    head = min(-(i64(output.ctypes.data) // output.itemsize + at) % line, count)
+    line = _line_values(output)
+    head = min(-(i64(output.ctypes.data) * line // _LINE + at) % line, count)
     tail = count - (count - head) % line
     for index in range(head, tail, line):
         _stream_line(output, at + index, staged, index)
-    for index in range(head):
-        output[at + index] = staged[index]
-    for index in range(tail, count):
-        output[at + index] = staged[index]
+    for other in range(head + count - tail):
+        index = other if other < head else other - head + tail
+        output[np.uint64(at + index)] = staged[np.uint64(index)]
 
 
 @helper
@@ -63,7 +69,6 @@ def _store(output: NDArray[Any], table: NDArray[Any], staged: NDArray[Any], imag
                     target = output[((y * width + left + x) * 3 + channel) * batch :]
                     for image in range(count):
                         target[image] = own[source[np.uint64(image * image_bytes + x)]]
-    _fence(output)
 
 
 @helper
@@ -77,12 +82,15 @@ def _copy_planes(output: Bytes, images: Bytes, height: int, width: int, pitch: i
 
 
 @helper
-def store(output: Bytes, table: Bytes, staged: Bytes, images: Bytes, shape: Any) -> None:
+def store(output: Bytes, table: Bytes, formula: Words, staged: Bytes, images: Bytes, shape: Any) -> None:
     """`shape` is the layout, the images of the batch and of `images`, their size, and the bytes of a row and an image.
 
     `output` starts at the first image. Only HWCN takes several at once, which lets it write whole cache lines.
     """
-    if len(table) == 3 * 256 and shape[0] == NCHW:
+    if len(formula):
+        floats = output.view(np.uint32), table.view(np.uint32)
+        store_floats(*floats, formula, staged, images, shape[0] == NCHW, shape[3:6])
+    elif len(table) == 3 * 256 and shape[0] == NCHW:
         _copy_planes(output, images, shape[3], shape[4], shape[5])
     elif len(table) == 3 * 256:
         _store(output, table, staged, images, shape)
@@ -90,3 +98,4 @@ def store(output: Bytes, table: Bytes, staged: Bytes, images: Bytes, shape: Any)
         _store(output.view(np.uint16), table.view(np.uint16), staged.view(np.uint16), images, shape)
     else:
         _store(output.view(np.uint32), table.view(np.uint32), staged.view(np.uint32), images, shape)
+    _fence(output)

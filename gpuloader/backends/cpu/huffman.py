@@ -15,6 +15,10 @@ from gpuloader.backends.cpu.huffman_states import (
     LIMITS,
     MAX_JOINT_ADVANCE,
     MAX_STEP_BITS,
+    PAIRS,
+    SHORT,
+    SHORT_BITS,
+    STALL,
     STALLED,
     first_state,
 )
@@ -102,6 +106,64 @@ def _build_joint(tables: Tables, component: int, file: Bytes, counts: int) -> No
         _fill(tables, filled, base + (2 << width), nothing)
 
 
+@traced
+def _halve(tables: Memory, start: Value, source: Value, count: Value) -> None:
+    """The table for one bit less. It keeps the entries for which that bit does not matter."""
+
+    def store(state: list[Value]) -> tuple[list[Value], Value]:
+        both = tables.load(source + 2 * state[0], 32)
+        even, odd = both.pick(range(0, 32, 2)), both.pick(range(1, 32, 2))
+        tables.store(start + state[0], even.where(even.equals(odd), STALLED))
+        return [state[0] + 16], state[0] + 16 < count
+
+    do_while([count.like(0)], store)
+
+
+@traced
+def _pair(tables: Memory, start: Value, source: Value, count: Value, entry: Value, code: Value) -> None:
+    """As `_join`, but each pair keeps the second symbol's value. `code` is all the bits of the first."""
+
+    def store(state: list[Value]) -> tuple[list[Value], Value]:
+        second = tables.load(source + state[0], 16)
+        pair = second + (entry & 0xFFFF) - (second.like(code << 16) << (second & 31))
+        fits = (second & 255 > 0) & (pair & 255 < MAX_STEP_BITS + 1)
+        tables.store(start + state[0], pair.where(fits, entry))
+        return [state[0] + 16], state[0] + 16 < count
+
+    do_while([count.like(0)], store)
+
+
+@helper
+def _build_pairs(tables: Tables, component: int) -> None:
+    """The joint tables' room holds the AC table for fewer bits meanwhile, with each halving behind the last."""
+    source, narrower = FAST + (2 * component + 1) * FAST_SIZE, JOINT + component * JOINT_SIZE + (1 << FAST_BITS)
+    for bits in range(1, SHORT_BITS + 1):
+        _halve(tables, narrower - (2 << FAST_BITS - bits), source, 1 << FAST_BITS - bits)
+        source = narrower - (2 << FAST_BITS - bits)
+    for table in range(2 * component, 2 * component + 2):
+        single, pairs, prefix = FAST + table * FAST_SIZE, PAIRS + table * FAST_SIZE, 0
+        while prefix < 1 << SHORT_BITS:
+            first = prefix << FAST_BITS - SHORT_BITS
+            entry = i64(tables[np.uint64(single + first)])
+            bits, advance, short = entry & 255, entry >> 8 & 255, STALL
+            if not 0 < bits <= SHORT_BITS:
+                bits = SHORT_BITS
+                _copy(tables, pairs + first, single + first)
+            elif advance > MAX_JOINT_ADVANCE:
+                _fill(tables, pairs + first, pairs + first + (1 << FAST_BITS - bits), entry)
+            else:
+                code, rest = prefix >> SHORT_BITS - bits, 1 << FAST_BITS - bits
+                _pair(tables, pairs + first, narrower - 2 * rest, rest, entry, code)
+                short = advance | code + (entry >> 16) << 16
+            start, prefix = pairs + SHORT + prefix, prefix + (1 << SHORT_BITS - bits)
+            _fill(tables, start, pairs + SHORT + prefix, short)
+
+
+@traced
+def _copy(tables: Memory, start: Value, source: Value) -> None:
+    tables.store(start, tables.load(source, 1 << FAST_BITS - SHORT_BITS))
+
+
 @helper
 def build_tables(tables: Tables, file: Bytes, header: Any, mcu_blocks: int, for_search: bool) -> int:
     """Returns the state in which an MCU starts."""
@@ -109,6 +171,7 @@ def build_tables(tables: Tables, file: Bytes, header: Any, mcu_blocks: int, for_
     for component in range(min(header.components, 3 - shared)):
         for table in range(2 * component, 2 * component + 2):
             _build_fast(tables, table, file, i64(header.huffman[table]))
+        _build_pairs(tables, component)
         if for_search:
             _build_joint(tables, component, file, i64(header.huffman[2 * component + 1]))
     return first_state(mcu_blocks, shared)

@@ -16,10 +16,13 @@ from gpuloader.backends.cpu.huffman_states import (
     FAST_BITS,
     LANES,
     MCU_STEP,
+    PAIR_TABLE,
     RESUME,
     RUN_BLOCK,
     RUN_MCUS,
     RUN_VALUES,
+    SHORT,
+    SHORT_BITS,
     STALL,
     STEPS,
     TABLE,
@@ -34,29 +37,37 @@ from gpuloader.core.simd import Memory, Value, do_while, traced
 _BIT, _STATE, _CURSOR, _STOP, _ROW, _COLUMN, _MCUS, _Y, _CB, _CR, LANE_WORDS = range(0, 11 * LANES, LANES)
 
 
+def _step(tables: Memory, runs: Memory, cursor: Value, state: Value, window: Value) -> tuple[Value, Value]:
+    """One symbol or a pair. For one, the first store is in vain."""
+    table = tables[state + PAIR_TABLE]
+    entry = tables[table + window.shift_in_zeros(64 - FAST_BITS)]
+    first = tables[table + SHORT + window.shift_in_zeros(64 - SHORT_BITS)]
+    runs[cursor + tables[state + (first & 255) + TARGET]] = first >> 16
+    state += entry >> 8 & 255
+    runs[cursor + tables[state + TARGET]] = window.shift_in_zeros(entry * -1 & 63) + (entry >> 16)
+    return state, window << (entry & 63)
+
+
 @traced
 def _decode(stream: Memory, tables: Memory, lanes: Memory, runs: Memory) -> None:
-    """Run all lanes until one stalls or reaches its stop."""
+    """Run all lanes until one stalls or reaches its stop. They go two by two, since no more fit the registers."""
 
-    def one_round(values: list[Value]) -> tuple[list[Value], Value]:
-        bits, states, cursors = (values[row : row + LANES] for row in (_BIT, _STATE, _CURSOR))
-        windows = [open_window(stream, bit) for bit in bits]
-        for _ in range(STEPS):
-            for lane, window in enumerate(windows):
-                entry = tables[tables[states[lane] + TABLE] + window.shift_in_zeros(64 - FAST_BITS)]
-                states[lane] += entry >> 8 & 255
-                value = window.shift_in_zeros(entry * -1 & 63) + (entry >> 16)
-                runs[cursors[lane] + tables[states[lane] + TARGET]] = value
-                windows[lane] <<= entry & 63
-        for lane in range(LANES):
-            bits[lane] = close_window(bits[lane], windows[lane])
-            cursors[lane] += tables[states[lane] + MCU_STEP]
-            states[lane] = tables[states[lane] + RESUME]
-        distances = reduce(and_, (cursor - lanes[_STOP + lane] for lane, cursor in enumerate(cursors)))
-        return bits + states + cursors, (reduce(or_, states) & STALL).equals(0) & (distances < 0)
+    def one_round(unused: list[Value]) -> tuple[list[Value], Value]:
+        distances, states = [], []
+        for first in range(0, LANES, 2):
+            bits, own, cursors = ([lanes[row + first], lanes[row + first + 1]] for row in (_BIT, _STATE, _CURSOR))
+            windows = [open_window(stream, bit) for bit in bits]
+            for i in [0, 1] * STEPS:
+                own[i], windows[i] = _step(tables, runs, cursors[i], own[i], windows[i])
+            for i, lane in enumerate((first, first + 1)):
+                lanes[_BIT + lane] = close_window(bits[i], windows[i])
+                lanes[_CURSOR + lane] = cursor = cursors[i] + tables[own[i] + MCU_STEP]
+                lanes[_STATE + lane] = state = tables[own[i] + RESUME]
+                distances.append(cursor - lanes[_STOP + lane])
+                states.append(state)
+        return unused, (reduce(or_, states) & STALL).equals(0) & (reduce(and_, distances) < 0)
 
-    for index, value in enumerate(do_while([lanes[index] for index in range(_STOP)], one_round)):
-        lanes[index] = value
+    do_while([lanes.constant(0)], one_round)
 
 
 @helper
@@ -133,5 +144,12 @@ def huffman_decode(work: Any, file: Bytes, first_state: int, header: Any, region
                 place = lanes[_ROW + lane], lanes[_COLUMN + lane]
                 before = lanes[_Y + lane], lanes[_CB + lane], lanes[_CR + lane]
                 _sum_dc(runs[lane * RUN_VALUES :], i64(region.mcu_blocks), lanes[_MCUS + lane], before)
-                idct_run(work, lane * RUN_VALUES, header, region, place, lanes[_MCUS + lane])
+                idct_run(
+                    (runs, work.quantization, work.planes),
+                    lane * RUN_VALUES,
+                    header,
+                    region,
+                    place,
+                    lanes[_MCUS + lane],
+                )
                 lanes[_MCUS + lane] = 0

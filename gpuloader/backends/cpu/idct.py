@@ -16,7 +16,7 @@ from gpuloader.backends.cpu.planes import BAND, row_start
 from gpuloader.core.jit import helper, i64
 from gpuloader.core.simd import Memory, Value, dot, pack, traced, transpose
 
-SPARE_BYTES = 8 * BAND  # behind the planes
+SPARE_BYTES = 16 * BAND  # behind the planes
 _BLOCKS = 4  # each takes 128 bits of a vector
 _ODD = {  # by the size of the result, for each output of its first half: the factors of frequencies (1, 5) and (3, 7)
     8: [
@@ -36,7 +36,8 @@ def _transform(pairs: list[Value], shift: int, size: int) -> list[Value]:
     """Eight 32-bit outputs from the four pairs of frequencies. For a smaller `size` they repeat."""
     odd = [dot(pairs[2], first) + dot(pairs[3], second) for first, second in _ODD[size]]
     if size == 8:
-        total, difference = (dot(pairs[0], (8192, sign * 8192)) + (1 << shift - 1) for sign in (1, -1))
+        difference = dot(pairs[0], (8192, -8192)) + (1 << shift - 1)
+        total = difference + dot(pairs[0], (0, 16384))  # with two equal factors, LLVM would take a longer way
         outer, inner = dot(pairs[1], (10703, 4433)), dot(pairs[1], (4433, -10704))
         even = [total + outer, difference + inner, difference - inner, total - outer]
     else:
@@ -72,10 +73,16 @@ def _idct_to(size: int) -> Callable[..., int]:
         upper = _transform(transpose(rows[:4], 32), 18, size)
         columns = list(map(pack, upper, _transform(transpose(rows[4:], 32), 18, size) if size == 8 else upper))
         samples = [(pack(columns[i], columns[i + 1]) ^ -128).split(64) for i in range(0, size, 2)]
+        # Through memory, since taking vectors apart would hold up the same units as the arithmetic.
+        for index, each in enumerate(samples):
+            planes.store(spare + 8 * BAND + 64 * index, each)
         for block in range(_BLOCKS):
             target = (corner + step * block).where((first < block + 1) & (end > block), spare)
             for column in range(size):
-                planes.store(target + column * BAND, samples[column // 2].lane(2 * block + column % 2).to(8 * size))
+                planes.store(
+                    target + column * BAND,
+                    planes.load(spare + 8 * BAND + 64 * (column // 2) + 16 * block + column % 2 * 8, 0, 8 * size),
+                )
 
     return traced(idct)
 
@@ -99,10 +106,10 @@ def load_quantization(quantization: NDArray[np.int16], file: NDArray[np.uint8], 
 
 
 @helper
-def idct_run(work: Any, start: int, header: Any, region: Any, place: tuple[int, int], mcus: int) -> None:
-    """`place` is the row and column of the run's first MCU in the region. The run is left zeroed."""
-    runs, row, column, mcu_blocks = work.runs, place[0], place[1], i64(region.mcu_blocks)
-    spare = len(work.planes) - SPARE_BYTES
+def idct_run(memory: Any, start: int, header: Any, region: Any, place: tuple[int, int], mcus: int) -> None:
+    """`memory` is the runs, the quantization and the planes, and `place` that of the run's first MCU in the region."""
+    (runs, quantization, planes), (row, column), mcu_blocks = memory, place, i64(region.mcu_blocks)
+    spare = len(planes) - SPARE_BYTES
     for block in range(mcu_blocks):
         component, across = max(block - header.luma_rows * header.luma_columns + 1, 0), 1
         y, x = row, column
@@ -112,8 +119,8 @@ def idct_run(work: Any, start: int, header: Any, region: Any, place: tuple[int, 
         size = region.chroma_size if component else region.luma_size
         corner, step = row_start(header, region, component, size * y) + size * BAND * x, size * BAND * across
         for mcu in range(0, mcus, _BLOCKS):
-            source = runs, start + block * RUN_BLOCK + 8 * mcu, work.quantization, 64 * component
-            arguments = (*source, work.planes, corner + mcu * step, step, -column - mcu, mcus - mcu, spare)
+            source = runs, start + block * RUN_BLOCK + 8 * mcu, quantization, 64 * component
+            arguments = (*source, planes, corner + mcu * step, step, -column - mcu, mcus - mcu, spare)
             if size == 8:
                 _idct_8(*arguments)
             elif size == 4:
@@ -136,4 +143,4 @@ def idct_region(work: Any, data: NDArray[np.uint8], header: Any, region: Any) ->
                 for block in range(region.mcu_blocks):
                     _spread(work.runs, block * RUN_BLOCK + 8 * mcu, data, start)
                     start += 128
-            idct_run(work, i64(0), header, region, (i64(row), column), mcus)
+            idct_run((work.runs, work.quantization, work.planes), i64(0), header, region, (i64(row), column), mcus)

@@ -27,6 +27,7 @@ RUN extras="cuda$CUDA${EXTRAS:+,$EXTRAS}" \
         *) echo "CUDA is 12 or 13; FRAMEWORK is none, torch, jax or, with CUDA=12, tensorflow" >&2; exit 1 ;; \
     esac \
     && /opt/venv/bin/pip install --no-cache-dir "$@"
+RUN NUMBA_CACHE_DIR=/tmp/numba /opt/venv/bin/python -m gpuloader.cli.prebuild
 
 FROM runtime
 COPY --from=build /opt/venv /opt/venv

@@ -15,6 +15,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 STRANGER = 54321
 NVRTC = "from cupy.cuda import nvrtc; print('NVRTC', nvrtc.getVersion())"
+TRAIN = """import gpuloader as gl
+ops = gl.decode(), gl.random_resized_crop(64), gl.random_flip(), gl.normalize()
+pipeline = gl.image_folder('gpuloader-demo/images').shuffle().map(*ops).batch(8, layout='NCHW')
+print(next(iter(gl.Loader(pipeline)))['image'].shape)"""
 
 # `buildah run` has no read-only root. The mounts end with their namespace.
 READ_ONLY = """
@@ -86,7 +90,9 @@ def check(scratch, arguments):
     usual = *buildah, "run", "--isolation=chroot", container, "--"
     assert run(*usual, "id", "-u") != "0"
     expect("Own user: demo", run(*usual, *entry, "demo"), "Saved one batch")
-    assert any((root / "cache").rglob("*.nbi")), "Numba cached nothing"
+    first_batch = run(*usual, "sh", "-c", f'python -c "{TRAIN}" 2>&1')
+    expect("Own user: the training recipe", first_batch, "(8, 3, 64, 64)")
+    assert "compiling" not in first_batch, "the prebuilt kernels were not used"
     expect("Own user: doctor", run(*usual, *entry, "doctor"), "cupy-cuda", "gives")
     expect("Shipped config", run(*usual, *entry, "explain", "amoebanet_synthetic"), "batch")
     expect("NVRTC, from its wheel", run(*usual, "python", "-c", NVRTC), "NVRTC (1")

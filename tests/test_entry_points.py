@@ -14,9 +14,9 @@ import gpuloader as gl
 from gpuloader.backends import entry_points
 from gpuloader.codecs.jpeg_header import parse_headers
 from gpuloader.core import cgroups
+from gpuloader.core.byte_buffer import EXTENT
 from gpuloader.core.checksum import checksum
 from gpuloader.ops.base import Op
-from gpuloader.sources.reader import EXTENT
 from support import jpegs
 from support.processes import python
 from support.running import load, on_host, outcome

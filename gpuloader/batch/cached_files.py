@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from gpuloader.batch.reading import ImageReader
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
-from gpuloader.core.byte_buffer import ALIGNMENT
+from gpuloader.core.byte_buffer import ALIGNMENT, EXTENT
 from gpuloader.core.cache_memory import CacheMemory, records_of
 from gpuloader.core.columns import Files
 from gpuloader.core.jit import jit_nogil
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
-from gpuloader.sources.reader import EXTENT, Buffer, Reader
+from gpuloader.sources.reader import Buffer, Reader
 
 
 class FileKeepingReader(ImageReader):

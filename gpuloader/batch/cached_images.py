@@ -18,7 +18,7 @@ from gpuloader.batch.late_decoding import LateDecoder
 from gpuloader.batch.reading import ImageReader
 from gpuloader.codecs.conversion import Doubt
 from gpuloader.codecs.jpeg_header import HEADER
-from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.byte_buffer import EXTENT, ByteBuffer
 from gpuloader.core.cache_memory import Table, records_of
 from gpuloader.core.columns import Files, Positions, Rows
 from gpuloader.core.footprint import footprint
@@ -32,7 +32,6 @@ from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Plan
 from gpuloader.plan.rgb import rgb_pitch
 from gpuloader.plan.windows import Pairs
-from gpuloader.sources.reader import EXTENT
 
 Result = TypeVar("Result")
 

@@ -14,7 +14,7 @@ from gpuloader.codecs.deferred import Deferred, defer
 from gpuloader.codecs.host import accepts_damage, decode_on_host
 from gpuloader.codecs.jpeg_header import HEADER, parse_headers
 from gpuloader.codecs.modes import decode_in_mode
-from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.byte_buffer import EXTENT, ByteBuffer
 from gpuloader.core.channels import is_channels_first, is_rgb_planes
 from gpuloader.core.columns import Files, Rows, on_host
 from gpuloader.core.jit import i64, jit
@@ -28,7 +28,7 @@ from gpuloader.plan.job import Images
 from gpuloader.plan.passes import PassList, Size
 from gpuloader.plan.rgb import rgb_pitch, rgb_rows
 from gpuloader.plan.windows import Pairs
-from gpuloader.sources.reader import EXTENT, MAX_FILE_BYTES, Reader
+from gpuloader.sources.reader import MAX_FILE_BYTES, Reader
 
 _READ_AHEAD = 32  # decoders read whole vectors, also past a file's end
 

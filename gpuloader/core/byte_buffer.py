@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALIGNMENT = 64
+EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("status", np.int64)])  # of a file in a buffer
 _FEW_BYTES = 1 << 18
 
 

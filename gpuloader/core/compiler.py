@@ -3,10 +3,14 @@
 Left alone, it optimises each function and makes machine code of it, and does so again within every caller.
 """
 
+import gc
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+
+# Kernels have no closures, array expressions or `with`, and these passes take long to find that out.
+_UNUSED_PASSES = "WithLifting", "InlineClosureLikes", "NopythonRewrites", "InlineInlinables", "LiteralUnroll"
 
 
 class _WithoutMachineCode:
@@ -39,14 +43,28 @@ class _HelperLibrary(_KernelLibrary):
         return 0
 
 
-class KernelCompiler(Compiler):  # type: ignore[misc]
+class _Compiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in _UNUSED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class KernelCompiler(_Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        collecting = gc.isenabled()
+        gc.disable()  # each collection would walk all that is imported, which with a framework is a lot
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
 
 
-class HelperCompiler(Compiler):  # type: ignore[misc]
+class HelperCompiler(_Compiler):
     def compile_extra(self, function: Any) -> Any:
         codegen = _WithoutMachineCode(self.state.targetctx.codegen())
         self.state.library = _HelperLibrary(codegen, function.__qualname__)

@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import logging
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,8 +13,11 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
+from gpuloader.core import ahead, prebuilt
 from gpuloader.core.compiler import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 i64 = cast(Callable[[Any], int], np.int64)
 
 _ROOT = Path(__file__).parents[2]
+kernels: list[Any] = []  # all that Python can call
 
 
 @functools.cache
@@ -39,23 +44,55 @@ def _digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def source_digest(function: Any) -> str:
+    return _digest(Path(function.__code__.co_filename))
+
+
+def _prebuilt(function: Any, signature: Any) -> Path | None:
+    level = prebuilt.FOLDER.is_dir() and prebuilt.host_level()
+    path = prebuilt.path_of(level, function, signature, source_digest(function)) if level else None
+    return path if path and path.exists() else None
+
+
+def _load_prebuilt(function: Any, signature: Any, context: Any) -> Any:
+    # Numba would import all that it needs to compile, which takes a third of a warm start.
+    rtsys.initialize(context)
+    path = _prebuilt(function, signature)
+    return path and CompileResult._rebuild(context, *pickle.loads(path.read_bytes()))
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own key covers one file, so an edited helper or constant would leave stale code behind."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        source = Path(self._py_func.__code__.co_filename)
-        return super()._index_key(signature, codegen), _digest(source), numba.config.BOUNDSCHECK
+        return super()._index_key(signature, codegen), source_digest(self._py_func), numba.config.BOUNDSCHECK
+
+    def lacks(self, signature: Any, context: Any) -> bool:
+        cached = self._index_key(signature, context.codegen()) in self._cache_file._load_index()
+        return not (cached or _prebuilt(self._py_func, signature))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        loaded = super().load_overload(signature, context)
+        if ahead.is_under_way(self._py_func):
+            say_compiling("host")
+            ahead.wait_for(self._py_func)
+        loaded = _load_prebuilt(self._py_func, signature, context) or self._load_overload(signature, context)
         if loaded is None:
             say_compiling("host")
         return loaded
 
 
 class _NoCache(NullCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> None:
-        say_compiling("host", "set NUMBA_CACHE_DIR to a writable folder to keep them")
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def lacks(self, signature: Any, context: Any) -> bool:
+        return False  # what another process compiles would be lost
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        loaded = _load_prebuilt(self._function, signature, context)
+        if loaded is None:
+            say_compiling("host", "set NUMBA_CACHE_DIR to a writable folder to keep them")
+        return loaded
 
 
 @functools.cache
@@ -70,7 +107,8 @@ def _compile(function: Function, **options: Any) -> Function:
     try:
         dispatcher._cache = _Cache(function)
     except RuntimeError:  # Numba finds no writable folder, which only costs a recompile
-        dispatcher._cache = _NoCache()
+        dispatcher._cache = _NoCache(function)
+    kernels.append(dispatcher)
     return cast(Function, dispatcher)
 
 

@@ -13,6 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from gpuloader.codecs.jpeg_header import HEADER, TABLE_SLOTS, parse_header, parse_headers
+from gpuloader.core.byte_buffer import EXTENT
 from gpuloader.core.columns import Files
 from gpuloader.core.jit import fetch_add, helper, i64, jit_nogil, round_up
 from gpuloader.core.workers import Workers
@@ -26,7 +27,6 @@ MAX_FILE_BYTES = 1 << 30
 CUT_SHORT = "the shard ends before this record does; it is cut short, or has changed since it was indexed"
 # Decoders read files in aligned vectors, also past their end.
 _ALIGNMENT = 32
-EXTENT = np.dtype([("start", np.int64), ("length", np.int64), ("status", np.int64)])
 
 _SECONDS_A_TASK = 0.008  # the least that is worth a thread of its own
 _PENDING, _READ, _CUT = 0, -1, -2  # any other status is an errno

@@ -1,9 +1,9 @@
 """The state machine that lets Huffman lanes run without a branch, and the memory that it shares with the tables.
 
-Lanes run in rounds of STEPS steps, each of a symbol or a few. A state is a block of the MCU and a slot. Slots below 64 are the next
-coefficient's index, and a symbol adds its advance to the slot. From 64 on the block has ended. A code that the fast
-table lacks, and any step after a block's end, consumes nothing and advances by STALL. After each round a lane moves
-on to the next block if it is due; if it has stalled in the middle of one, the slow path serves it.
+Lanes run in rounds of STEPS steps, each of a symbol or a few. A state is a block of the MCU and a slot. Slots below 64
+are the next coefficient's index, and a symbol adds its advance to the slot. From 64 on the block has ended. A code that
+the fast table lacks, and any step after a block's end, consumes nothing and advances by STALL. After each round a lane
+moves on to the next block if it is due; if it has stalled in the middle of one, the slow path serves it.
 """
 
 import functools

@@ -17,13 +17,17 @@ from gpuloader.backends.cpu.render import Settings, render
 from gpuloader.backends.cpu.runs import Planar, Runs
 from gpuloader.backends.cpu.warp import apply_warps
 from gpuloader.backends.cpu.workspace import measure, new_workspace
-from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.codecs.jpeg_header import HEADER
+from gpuloader.core.ahead import compile_ahead
+from gpuloader.core.byte_buffer import EXTENT, ByteBuffer
 from gpuloader.core.layouts import LAYOUTS, OUTPUT_TYPES, image_shape
 from gpuloader.core.pool import Pool
 from gpuloader.core.workers import Workers
 from gpuloader.errors import UnusableImageError
+from gpuloader.plan.axes import AXIS
 from gpuloader.plan.job import ImageJob
 from gpuloader.plan.passes import Combine, PassList, Warp
+from gpuloader.plan.regions import REGION
 from gpuloader.plan.warps import WARP_KINDS
 
 Bytes = NDArray[np.uint8]
@@ -38,6 +42,7 @@ class PassRunner:
         self._scratches, self._workspaces = Pool(ByteBuffer), Pool(new_workspace)
         self._remembered = entry_points.memory()
         self._memories = [BatchMemory(spares) for _ in passes.stores]
+        compile_ahead(render, self._render_arguments)
 
     def run(self, job: ImageJob, files: Bytes, workers: Workers) -> list[NDArray[Any]]:
         """The images of each view."""
@@ -71,6 +76,21 @@ class PassRunner:
         self._workspaces.clear()
         for memory in self._memories:
             memory.release()
+
+    def _render_arguments(self) -> tuple[Any, ...]:
+        records = np.empty(0, EXTENT), np.empty(0, HEADER), np.empty(0, REGION), np.empty((0, 0, 2), AXIS)
+        data, settings = np.empty(0, np.uint8), self._runs.waves[0][0][0].settings
+        return (
+            new_workspace(),
+            self._remembered,
+            data,
+            _DECODED,
+            records,
+            settings,
+            data,
+            _DECODED,
+            _DECODED[:, 0].copy(),
+        )
 
     def _sizes(self, job: ImageJob, number: int) -> NDArray[np.int64]:
         return np.asarray(job.axes["output_length"][self._passes.size_row(number)], np.int64)

@@ -43,11 +43,16 @@ def _interleave(staged: Memory, at: Value, planes: Memory, start: Value, step: V
 def _stream_line(output: Memory, at: Value, values: Memory, start: Value, terms: Memory, own: Value) -> None:
     levels = values.load(start, _LINE).to_floats()
     high, low, mean, std = (terms.load(own + term, _LINE).as_floats() for term in (_HIGH, _LOW, _MEAN, _STD))
-    output.stream(at, ((levels * high + levels * low - mean) / std).as_bits())
+    output.stream(at * 4, ((levels * high + levels * low - mean) / std).as_bits())
+
+
+@traced
+def _copy_value(output: Memory, at: Value, table: Memory, index: Value) -> None:
+    output.store(at * 4, table.load(index * 4, 0, 32))
 
 
 @helper
-def _write(output: Words, values: Bytes, count: int, table: Words, terms: Words, channel: int, step: int) -> None:
+def _write(output: Bytes, values: Bytes, count: int, table: Bytes, terms: Words, channel: int, step: int) -> None:
     """`channel` is the first value's, and `step` 1 if each next value has the next one."""
     head = min(-(i64(output.ctypes.data) >> 2) & _LINE - 1, count)
     tail, own = count - (count - head & _LINE - 1), (channel + head * step) % 3
@@ -55,23 +60,23 @@ def _write(output: Words, values: Bytes, count: int, table: Words, terms: Words,
         _stream_line(output, start, values, start, terms, own * _TERMS)
         own = own + step if own + step < 3 else 0
     for other in range(head + count - tail):
-        index = np.uint64(other if other < head else other - head + tail)
-        output[index] = table[256 * ((channel + i64(index) * step) % 3) + values[index]]
+        index = other if other < head else other - head + tail
+        _copy_value(output, index, table, 256 * ((channel + index * step) % 3) + values[np.uint64(index)])
 
 
 @helper
 def store_floats(
-    output: Words, table: Words, terms: Words, staged: Bytes, image: Bytes, planar: bool, size: tuple[int, int, int]
+    output: Bytes, table: Bytes, terms: Words, staged: Bytes, image: Bytes, planar: bool, size: tuple[int, int, int]
 ) -> None:
     """`size` is the height, the width and the bytes of a row."""
     (height, width, pitch), piece = size, len(staged) // (3 * _PIXELS) * _PIXELS
     for channel in range(3 if planar else 0):
         for y in range(height):
             row = image[y * pitch + channel * pitch // 3 :]
-            _write(output[(channel * height + y) * width :], row, width, table, terms, channel, i64(0))
+            _write(output[(channel * height + y) * width * 4 :], row, width, table, terms, channel, i64(0))
     for y in range(0 if planar else height):
         for left in range(0, width, piece):
             pixels = min(piece, width - left)
             for x in range(0, pixels, _PIXELS):
                 _interleave(staged, 3 * x, image, y * pitch + left + x, pitch // 3)
-            _write(output[(y * width + left) * 3 :], staged, 3 * pixels, table, terms, i64(0), i64(1))
+            _write(output[(y * width + left) * 12 :], staged, 3 * pixels, table, terms, i64(0), i64(1))

@@ -13,7 +13,7 @@ __device__ __forceinline__ u64 pack_piece(const Piece& piece, int index) {
     const u16 sum = piece.dc[component] + (1 << (SUM_BITS - 1));
     word = word << SUM_BITS | sum, excess |= sum >> SUM_BITS;
   }
-  return excess ? UNFIT : word;
+  return excess ? (u64)UNFIT : word;
 }
 
 __device__ __forceinline__ Piece unpack_piece(u64 word, int index) {

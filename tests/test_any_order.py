@@ -137,7 +137,8 @@ def test_only_files_cross_the_bus_and_the_launches_are_those_explained(paths, se
     assert len(list(gl.Loader(pipeline, "cuda"))) == 1
     explained = re.findall(r"^  (\w+)  ", pipeline.explain().split("CUDA kernel")[1].split("Output")[0], re.M)
     assert [name for kind, name in cupy.emulation.log if kind == "launch"] == explained
-    assert [size for kind, size in cupy.emulation.log if kind == "download"] == [4 * 17]
+    verdicts, entry_points = (size for kind, size in cupy.emulation.log if kind == "download")
+    assert verdicts == 4 * 17 and entry_points < 1200
 
 
 @pytest.mark.emulator

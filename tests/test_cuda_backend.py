@@ -28,6 +28,7 @@ def logged(pipeline):
 def test_the_work_queued_does_not_depend_on_batch_size_and_is_what_explain_says(small_files, resizes):
     ops = gl.decode(), *[gl.resize(20)] * resizes, gl.random_crop(16), gl.normalize()
     pipelines = [gl.image_files([small_files[0]] * size, range(size)).map(*ops).batch(size) for size in (1, 70)]
+    logged(pipelines[0])  # a first epoch also downloads the entry points
     one, many = map(logged, pipelines)
     assert [kind for kind, _ in one] == [kind for kind, _ in many]
     explained = re.findall(r"^  (\w+)  ", pipelines[1].explain().split("CUDA kernel")[1].split("Output")[0], re.M)
@@ -37,10 +38,13 @@ def test_the_work_queued_does_not_depend_on_batch_size_and_is_what_explain_says(
 
 def test_only_compressed_bytes_cross_the_bus(photos):
     paths = photos[:8]
-    log = logged(gl.image_files(paths).map(gl.decode(), gl.random_resized_crop(224)).batch(8))
+    pipeline = gl.image_files(paths).map(gl.decode(), gl.random_resized_crop(224)).batch(8)
+    first, log, files = logged(pipeline), logged(pipeline), sum(path.stat().st_size for path in paths)
+    verdicts, entry_points = (size for kind, size in first if kind == "download")
+    assert entry_points < files / 30
     (uploaded,) = (size for kind, size in log if kind == "upload")
-    assert 0 < uploaded - sum(path.stat().st_size for path in paths) < 8 * 512
-    assert [size for kind, size in log if kind == "download"] == [8 * 4]
+    assert 0 < uploaded - files - entry_points < 8 * 512
+    assert [size for kind, size in log if kind == "download"] == [verdicts] == [8 * 4]
 
 
 def test_python_calls_do_not_depend_on_batch_size(small_files):

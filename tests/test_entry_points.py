@@ -16,6 +16,7 @@ from gpuloader.codecs.jpeg_header import parse_headers
 from gpuloader.core import cgroups
 from gpuloader.core.byte_buffer import EXTENT
 from gpuloader.core.checksum import checksum
+from gpuloader.loader.self_check import agrees_with_pillow
 from gpuloader.ops.base import Op
 from support import jpegs
 from support.processes import python
@@ -196,3 +197,9 @@ def test_the_checksum_notices_any_bit_and_any_exchange():
     for each in changed:
         seen.update(of_bytes(each))
     assert len(seen) == 2 * len(changed)
+
+
+@pytest.mark.emulator
+def test_the_check_of_a_gpu_neither_takes_nor_leaves_entry_points(remembered):
+    assert agrees_with_pillow(0)
+    assert not remembered.any()

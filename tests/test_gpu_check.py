@@ -71,6 +71,7 @@ def test_the_rehearsal_in_a_bare_checkout(tmp_path):
     assert set(rows["throughput"]["figures"]["peers"]) == {"torchvision on nvJPEG", "nvImageCodec, decoding only"}
     assert rows["targets"]["lines"][-1].endswith("equal Pillow, and the CPU back end")
     assert len(rows["kernels"]["figures"]) == 8 + 2
+    assert set(rows["epochs"]["figures"]) == {"first", "later"}
     assert 0 < rows["host"]["figures"]["gil"] < rows["host"]["figures"]["host"]
 
 

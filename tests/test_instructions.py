@@ -55,8 +55,13 @@ def test_the_recipe_is_reported_as_an_estimate(tmp_path, capsys):
     jpegs.write(folder, [jpegs.encode(jpegs.picture(90, 120), quality=95)])
     main([str(tmp_path), "--batch", "1"])
     report = capsys.readouterr().out
-    *kernels, total = (int(count.replace(",", "")) for count in re.findall(r"^\w+ +([\d,]+)\b", report, re.M))
+    first, later = (
+        [int(count.replace(",", "")) for count in re.findall(r"^\w+ +([\d,]+)\b", part, re.M)]
+        for part in report.split("Later epochs")
+    )
     assert "not a measurement of a GPU" in report
-    assert len(kernels) == 8
-    assert min(kernels) > 0
-    assert total == pytest.approx(sum(kernels), abs=8)
+    for *kernels, total in first, later:
+        assert len(kernels) == 8
+        assert min(kernels) > 0
+        assert total == pytest.approx(sum(kernels), abs=8)
+    assert later[2] < first[2] / 20  # the search

@@ -125,7 +125,7 @@ def test_what_is_compiled_ahead_is_what_a_batch_needs(small_files):
 def test_prebuilt_kernels_spare_every_processor_the_compiling(tmp_path, photo_folder):
     shutil.copytree(ROOT / "gpuloader", tmp_path / "gpuloader", ignore=shutil.ignore_patterns("__pycache__"))
     places = {"PYTHONPATH": str(tmp_path), "cwd": tmp_path}
-    python("-m", "gpuloader.cli.prebuild", NUMBA_CACHE_DIR=str(tmp_path / "used"), timeout=1200, **places)
+    python("-m", "gpuloader.cli.prebuild", NUMBA_CACHE_DIR=str(tmp_path / "used"), **places)
     ops = "gl.decode(), gl.random_resized_crop(64), gl.random_flip(), gl.normalize()"
     pipeline = f"gl.image_folder({str(photo_folder)!r}).shuffle().map({ops}).batch(16)"
     expected = zlib.crc32(load(eval(pipeline), "cpu", None, seed=0)[0]["image"])

@@ -11,6 +11,8 @@ checksum is right.
 import contextlib
 import functools
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ _DEFAULT_BYTES, _SHARE_OF_MEMORY = 4 * 10**9, 16
 _MOST_BYTES = 8 << 32  # a slot has 32 bits for its record's place
 _BUCKET, _WORDS_A_SLOT = 8, 64
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+_searching = ContextVar("always_searching", default=False)
 
 
 def capacity() -> int:
@@ -40,7 +43,17 @@ def capacity() -> int:
 
 def memory() -> Words:
     """Empty if nothing is to be remembered."""
-    return _memory(capacity() // 8)
+    return _memory(0 if _searching.get() else capacity() // 8)
+
+
+@contextlib.contextmanager
+def always_searching() -> Iterator[None]:
+    """For back ends made inside: a check must not pass by what another device has found."""
+    token = _searching.set(True)
+    try:
+        yield
+    finally:
+        _searching.reset(token)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from gpuloader.backends.cpu.progressive import coefficient_bytes, decode_progres
 from gpuloader.backends.cpu.runner import PassRunner
 from gpuloader.codecs.conversion import Conversion, Doubt
 from gpuloader.codecs.deferred import LARGE_BYTES, Deferred, decode_box
-from gpuloader.core.byte_buffer import ByteBuffer, aligned_bytes
+from gpuloader.core.byte_buffer import ALIGNMENT, ByteBuffer, aligned_bytes
 from gpuloader.core.stopwatch import Stopwatch
 from gpuloader.core.workers import Inline, Workers
 from gpuloader.plan.axes import lower_resample
@@ -38,22 +38,24 @@ class LateDecoder:
     def __call__(self, job: ImageJob, passes: PassList) -> None:
         self.watch.begin("host_decode")
         first, coefficients = _FirstPasses(job, passes), coefficient_bytes(job.regions).tolist()
-        tasks, places = [], sorted(self.files)
+        tasks, places, total = [], sorted(self.files), 0
         for place in places:
             region = job.regions[place]
             box = region_box(job.headers[place], region) if region["rows"] else take_box(job, passes, place)
             needed = max((box[1] - box[0]) * rgb_pitch(box[3] - box[2]), coefficients[place])
             kept = min(needed, first.result_bytes(place)) if needed > LARGE_BYTES else needed
-            tasks.append((place, box, needed, self.buffer.extend(kept), kept))
+            tasks.append((place, box, needed, total, kept))
+            total += -(-kept // ALIGNMENT) * ALIGNMENT
+        base = self.buffer.extend(total)  # at once, since pinned memory is slow to grow
 
         def decode(task: tuple[int, Any, int, int, int]) -> list[Doubt]:
             place, box, needed, start, kept = task
-            room = self.buffer.data[start : start + kept]
+            room = self.buffer.data[base + start : base + start + kept]
             decoded = room if kept == needed else aligned_bytes(needed)
             doubts = self._decode(job, place, box, decoded)
             if kept < needed:
                 first.run(place, decoded, room)
-            job.extents[place] = start, kept, 0
+            job.extents[place] = base + start, kept, 0
             return doubts
 
         for place, doubts in zip(places, self.workers.map(decode, tasks), strict=True):

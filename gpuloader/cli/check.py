@@ -45,7 +45,7 @@ class Findings:
             heights, widths, lengths = self.sizes[good].T
             lines += [
                 f"formats: {', '.join(f'{name} {count:,}' for name, count in self.formats.most_common())}",
-                f"decodes on the GPU: {self.formats[_BASELINE] / good.sum():.1%}; Pillow decodes any others",
+                f"decodes on the GPU: {self.formats[_BASELINE] / good.sum():.1%}; the host decodes any others",
                 *(f"height: {_spread(heights)}", f"width: {_spread(widths)}", f"bytes: {_spread(lengths)}"),
             ]
             if self.bad and self.table.labels is not None:

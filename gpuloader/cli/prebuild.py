@@ -34,9 +34,9 @@ from gpuloader.plan.plan import Plan
 
 def _run_pipelines(folder: Path) -> None:
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (120, 160, 3), np.uint8))
-    for name, options in {"a/0.jpg": {}, "a/1.jpg": {"progressive": True}, "b/2.png": {}, "b/3.bmp": {}}.items():
+    for name in "a/baseline.jpg", "a/progressive.jpg", "b/picture.png", "b/picture.bmp":
         (folder / name).parent.mkdir(exist_ok=True)
-        image.save(folder / name, **options)
+        image.save(folder / name, progressive="progressive" in name)
     files, crop = gl.image_folder(folder), (gl.decode(), gl.random_resized_crop(32), gl.random_flip(), gl.normalize())
     train = files.shuffle().map(*crop).batch(4)
     for pipeline in train, files.map(gl.decode(), gl.resize(40), gl.center_crop(32)), gl.presets.deit(files, 4):

@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpuloader.codecs.conversion import Doubt, has_16_bit_channels
+from gpuloader.codecs import png
+from gpuloader.codecs.conversion import Conversion, Doubt, has_16_bit_channels
+from gpuloader.codecs.deferred import defer
 from gpuloader.codecs.host import blamed_on, decode_with
+from gpuloader.codecs.png_metadata import SIGNATURE
 
 
 def decode_mask(data: bytes, place: int) -> tuple[NDArray[Any], int]:
@@ -19,6 +22,11 @@ def decode_mask(data: bytes, place: int) -> tuple[NDArray[Any], int]:
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         with blamed_on(place, data):
             return np.load(io.BytesIO(data), allow_pickle=False), 0
+    file = np.frombuffer(data, np.uint8)
+    if (found := data.startswith(SIGNATURE) and defer(file, Conversion(), False)) and found.png_header:
+        box, opened = (0, found.height, 0, found.width), found.png_header[1]
+        if opened.mode in ("L", "P") and (stored := png.decode_box(file.data, *found.png_header, box)) is not None:
+            return np.ascontiguousarray(stored[..., 0]), found.orientation if found.orientation > 1 else 0
     values, orientation, _, turned = decode_with(data, place, has_16_bit_channels, _values)
     return values, orientation if max(orientation, turned) > 1 else 0
 

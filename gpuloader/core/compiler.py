@@ -30,6 +30,11 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
+    def _optimize_final_module(self) -> None:
+        """Without Numba's first round, which serves only to prune reference counts that helpers do not have."""
+        manager, builder = self._codegen._module_pass_manager()
+        manager.run(self._final_module, builder)
+
 
 class _HelperLibrary(_KernelLibrary):
     def _optimize_final_module(self) -> None:

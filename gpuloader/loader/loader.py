@@ -193,7 +193,7 @@ class Loader:
         Returns:
             A dict with these keys.
             "batches", "images": The numbers delivered.
-            "host_decoded": The number of images that Pillow decoded.
+            "host_decoded": The number of images that were decoded on the host, as they are not baseline JPEG.
             "seconds": The time in each phase of making a batch, summed over batches, which overlap.
             "wait_seconds", "consumer_seconds": The time that your loop spent in `next()`, and between those calls.
             "bottleneck": Whether it spent more than 5% of its time waiting for batches.

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from gpuloader.backends.devices import call_on
+from gpuloader.backends.entry_points import always_searching
 from gpuloader.batch.maker import BatchMaker
 from gpuloader.batch.schedule import Schedule
 from gpuloader.core import cache, tree
@@ -115,7 +116,8 @@ def _first_batch(pipeline: Pipeline, gpu: int | None) -> list[Any]:
 
 
 def _produce(pipeline: Pipeline, gpu: int | None) -> list[Any]:
-    maker = BatchMaker(pipeline._definition, gpu)
+    with always_searching():
+        maker = BatchMaker(pipeline._definition, gpu)
     try:
         fields = maker.make_now(Schedule(pipeline._definition).step(0, Lap()))
         return [(array if gpu is None else array.get()).tobytes() for array in tree.leaves(fields)]

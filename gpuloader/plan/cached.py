@@ -10,8 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuloader.core.byte_buffer import ByteBuffer
+from gpuloader.core.jit import jit, jit_nogil
+from gpuloader.plan.axes import move_origins, read_span
 from gpuloader.plan.effects import Kind
-from gpuloader.plan.job import Images
+from gpuloader.plan.job import ImageJob, Images
+from gpuloader.plan.passes import PassList
 from gpuloader.plan.plan import Entry, Flags, Plan
 from gpuloader.plan.rgb import rgb_pitch
 from gpuloader.plan.warps import NO_WARP
@@ -30,10 +34,41 @@ class CachedPixels(NamedTuple):
         return CachedPixels(self.data, self.places[chosen], self.starts[chosen], self.sizes[chosen])
 
     def staged(self, images: Images) -> Images:
-        """With these among the pixels that enter the buffer once their crop is known."""
-        each = zip(self.places.tolist(), self.starts.tolist(), self.sizes.tolist(), strict=True)
-        pixels = {place: pixels_at(self.data, start, *size) for place, start, size in each}
-        return images._replace(pixels=images.pixels | pixels)
+        """With these to enter the buffer once their crops are known."""
+        return images._replace(stage_cached=self._stage)
+
+    def _stage(self, job: ImageJob, passes: PassList, buffer: ByteBuffer) -> None:
+        boxes = _take_boxes(job.axes, passes.first_rows, self.places)
+        ends = np.cumsum(lengths := pixel_bytes(boxes[:, 1]))
+        starts = buffer.extend(int(ends[-1])) + ends - lengths
+        _copy_boxes(buffer.data, starts, self.data, self.starts, self.sizes, boxes)
+        job.extents["start"][self.places], job.extents["length"][self.places] = starts, lengths
+        job.headers["width"][self.places] = boxes[:, 1, 1]
+
+
+@jit
+def _take_boxes(axes: NDArray[Any], firsts: NDArray[np.int64], places: NDArray[np.intp]) -> NDArray[np.int64]:
+    """The corner and the size of what the crops read. The axes then count from that corner."""
+    boxes = np.empty((len(places), 2, 2), np.int64)
+    for index in range(len(places)):
+        for side in range(2):
+            start, end = read_span(axes, firsts, places[index], side)
+            boxes[index, 0, side], boxes[index, 1, side] = start, end - start
+        move_origins(axes, firsts, places[index], (boxes[index, 0, 0], boxes[index, 0, 1]))
+    return boxes
+
+
+@jit_nogil
+def _copy_boxes(
+    target: NDArray[np.uint8], ats: Any, source: NDArray[np.uint8], starts: Any, sizes: Pairs, boxes: NDArray[np.int64]
+) -> None:
+    for index in range(len(boxes)):
+        (top, left), (height, width) = boxes[index, 0], boxes[index, 1]
+        for y in range(height):
+            row = source[starts[index] + (top + y) * rgb_pitch(sizes[index, 1]) + 3 * left :]
+            own = target[ats[index] + y * rgb_pitch(width) :]
+            for x in range(3 * width):
+                own[x] = row[x]
 
 
 def pixel_bytes(sizes: Pairs) -> NDArray[np.int64]:

@@ -33,6 +33,7 @@ class Images(NamedTuple):
     array: NDArray[np.uint8] | None = None  # if the extents are in the back end's copy of this; if empty, in mosaics
     turned: NDArray[np.int64] | int = 1  # the orientation that Pillow has applied to each already
     decode_late: Callable[["ImageJob", PassList], None] | None = None  # for the files that wait for their crops
+    stage_cached: Callable[["ImageJob", PassList, ByteBuffer], None] | None = None
 
 
 class StoreRecords(NamedTuple):
@@ -119,6 +120,8 @@ def lower(passes: PassList, plans: Sequence[Plan], images: Images, buffer: ByteB
     job = ImageJob(images.extents, headers, regions, axes, effects, by_pass, stores, images.host_decoded, images.array)
     for place, pixels in images.pixels.items():
         stage_pixels(job, passes, place, pixels, buffer)
+    if images.stage_cached:
+        images.stage_cached(job, passes, buffer)
     if images.decode_late:
         images.decode_late(job, passes)
     return job

@@ -15,7 +15,7 @@ from gpuloader.plan.effects import Kind, effects
 from gpuloader.plan.filters import FILTERS
 from gpuloader.plan.passes import PassList
 from gpuloader.plan.warps import PADDING_MODES
-from support import jpegs
+from support import jpegs, progressive
 from support.augmenting import Given, augmented, drawn, drawn_effects
 from support.reference import assert_same, replay, resized, upright
 from support.running import load, outcome, samples
@@ -62,6 +62,7 @@ def tour():
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         cases = (
             _geometry(Path(folder)),
+            _drafts(Path(folder)),
             _damage(Path(folder)),
             _effects(),
             _any_order(Path(folder)),
@@ -111,6 +112,19 @@ def _geometry(folder):
             sample = {name: batch[name][view][place] for name in ("image", "crop", "flipped")}
             assert_same(sample["image"], replay(path, sample, target), f"view {view} of {path.name}")
     yield
+
+
+def _drafts(folder):
+    """Of baseline and progressive files, at each scale."""
+    files = [jpegs.encode(jpegs.noise(70, 53), sampling) for sampling in jpegs.SAMPLINGS]
+    paths = jpegs.write(folder, files + [progressive.random_file(70, 53, each, 0) for each in jpegs.SAMPLINGS])
+    for height, width in (40, 30), (30, 25), (16, 13), (8, 5):
+        pipeline = gl.image_files(paths).map(gl.decode(draft=True), gl.resize((height, width))).batch(len(paths))
+        for path, pixels in zip(paths, load(pipeline, "cuda", 5)[0]["image"], strict=True):
+            with Image.open(path) as image:
+                image.draft("RGB", (width, height))
+                assert_same(pixels, resized(image.convert("RGB"), (height, width)), f"the draft of {path.name}")
+        yield
 
 
 def _damage(folder):

@@ -41,7 +41,11 @@ def _watch(run, program, tool, arguments):
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
             command = [program, *options, sys.executable, *arguments]
-            status = subprocess.run(command, stdout=log, stderr=log, timeout=run.seconds_left - 1).returncode
+            # Each limit has a memory of its own, so that no tool spares another the search for entry points.
+            environment = os.environ | {"GPULOADER_ENTRY_POINTS_GB": f"0.0{1 + _TOOLS.index(tool)}"}
+            status = subprocess.run(
+                command, env=environment, stdout=log, stderr=log, timeout=run.seconds_left - 1
+            ).returncode
         except subprocess.TimeoutExpired:
             status = None
         log.seek(0)

@@ -57,9 +57,7 @@ def _copy_files(run, source, folder, most):
         shutil.copyfile(path, target / f"{index:04}-{path.name}")
     assert any(baseline), f"{source} holds no JPEG file that the GPU decodes: a sound one, baseline, in gray or colour"
     if others := baseline.count(False):
-        run.say(
-            f"{others} of {len(baseline)} files are progressive, CMYK or no JPEG, so Pillow decodes them on the host"
-        )
+        run.say(f"{others} of {len(baseline)} files are progressive, CMYK or no JPEG, so the host decodes them")
 
 
 def _is_baseline(path):

@@ -13,6 +13,7 @@ import numpy as np
 import gpuloader as gl
 from benchmarks.peers.ours import pipeline
 from benchmarks.throughput import rate
+from gpu_rows.epochs import first_epoch
 from gpu_rows.times import kernel_microseconds
 from gpuloader.backends.cuda import tuning, variants
 from gpuloader.backends.cuda.launch import compile_kernel
@@ -42,6 +43,7 @@ class Trial(NamedTuple):
         return speeds if self.same_pixels else f"{speeds}, but OTHER PIXELS"
 
 
+@first_epoch()  # or the search would be neither timed nor checked
 def sweep(run):
     shipped = tuning.TUNING
     changes = [(name, value) for name, values in tuning.CANDIDATES.items() for value in values]

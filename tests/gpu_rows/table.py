@@ -21,21 +21,22 @@ def _suite(name, needs, files, selection=""):
 SETUP = Row("setup", "gpu_rows.setup:prepare", 25)
 DEFAULT = [
     Row("pixels", "gpu_rows.pixels:check_recipe", 90),  # it compiles what most others run
-    Row("throughput", "gpu_rows.throughput:beside_peers", 55),
+    Row("throughput", "gpu_rows.throughput:beside_peers", 50),
     Row("kernels", "gpu_rows.times:of_kernels", 15),
+    Row("epochs", "gpu_rows.epochs:compare_epochs", 15),
     Row("host", "gpu_rows.times:of_host", 20),
     Row("PyTorch", "gpu_rows.hand_offs:to_pytorch", 30, ("torch",)),
     Row("JAX", "gpu_rows.hand_offs:to_jax", 30, ("jax",)),
     Row("slow consumer", "gpu_rows.hand_offs:to_slow_consumer", 15),
-    Row("ResNet-50", "gpu_rows.resnet:beside_training", 50, ("torch", "torchvision")),
+    Row("ResNet-50", "gpu_rows.resnet:beside_training", 45, ("torch", "torchvision")),
     Row("ops", "gpu_rows.ops:check_ops", 45),
     Row("targets", "gpu_rows.targets:check_targets", 40),
     Row("aspect", "gpu_rows.aspect:check_shapes", 10),
     # These two keep what they have found when their time ends.
-    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 25),
+    Row("sanitizers", "gpu_rows.sanitizers:watch_ops", 20),
     Row("sweep", "gpu_rows.sweep:sweep", 20),
 ]
-_BACK_END = "imagenet decoding ops bad_files sources loader memory_cap sanitizers"
+_BACK_END = "imagenet decoding progressive draft entry_points ops bad_files sources loader memory_cap sanitizers"
 _LONGER = [
     _suite(
         "back end",

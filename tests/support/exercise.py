@@ -70,6 +70,9 @@ def _progressive_and_drafts(folder, device, seed):
     source = gl.image_files(jpegs.write(folder, files)).map(gl.decode(draft=True))
     for op in gl.resize((3, 5)), gl.random_resized_crop((9, 8), (0.02, 1)):
         yield _digest(load(source.map(op).batch(25), device, host_decoded=5, seed=seed)[0]["image"])
+    for most_bytes in None, 9000:  # all of the images, and some
+        cached = source.map(gl.resize(12)).cache(most_bytes).repeat(2).map(gl.random_crop(9, 2)).batch(25)
+        yield _digest(*(batch["image"] for batch in load(cached, device, None, seed=seed)))
 
 
 def _arrays(device, seed):

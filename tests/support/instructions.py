@@ -13,6 +13,7 @@ from typing import NamedTuple
 import cupy
 
 import gpuloader as gl
+from gpuloader.backends import entry_points
 from gpuloader.backends.cuda.launch import compile_kernel
 from gpuloader.backends.cuda.tuning import TUNING
 from gpuloader.backends.cuda.variants import Variant
@@ -121,16 +122,23 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     ops = gl.decode(), gl.random_resized_crop(224), gl.random_flip(), gl.normalize()
     images = gl.image_folder(options.folder).shuffle().repeat().take(options.batch)
-    with counting() as kernels:
-        list(loader := gl.Loader(images.map(*ops).batch(options.batch, layout=options.layout), "cuda"))
-
+    pipeline = images.map(*ops).batch(options.batch, layout=options.layout)
+    by_code = {variant.code: variant for variant in all_variants(TUNING)}
+    entry_points.memory()[:] = 0
     print("An estimate for sm_90, not a measurement of a GPU.")
-    if on_host := loader.stats()["host_decoded"]:
-        print(f"Pillow decoded {on_host} of the {options.batch} images, which cost the JPEG kernels nothing.")
     if options.loops:
         print("A loop's line gives its instructions an image, its trips an image, its length, and its source.")
-    print(f"{'kernel':<16}{'warp instructions an image':>28}{'resident warps':>16}{'spilled bytes':>15}")
-    total, by_code = 0, {variant.code: variant for variant in all_variants(TUNING)}
+    for epoch in "First epoch", "Later epochs":
+        with counting() as kernels:
+            list(loader := gl.Loader(pipeline, "cuda"))
+        print(f"\n{epoch:<16}{'warp instructions an image':>28}{'resident warps':>16}{'spilled bytes':>15}")
+        _report(kernels, by_code, options)
+    if on_host := loader.stats()["host_decoded"]:
+        print(f"{on_host} of the {options.batch} images are not baseline JPEG, and cost the Huffman kernels nothing.")
+
+
+def _report(kernels, by_code, options):
+    total = 0
     for name, trips in kernels.items():
         parts, log = estimate(trips), compile_variant(by_code[trips.code], 90).log
         own, warps = sum(part.instructions for part in parts), occupancy(log, by_code[trips.code].threads)

@@ -1,5 +1,7 @@
 """Completes a batch in the staging buffer: after the files come the records that tell the kernels what to do."""
 
+import functools
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from gpuloader.backends.cuda import worklist
 from gpuloader.backends.cuda.entries import recall_all, remember_all
 from gpuloader.backends.cuda.records import SCAN
 from gpuloader.backends.cuda.tuning import Tuning
-from gpuloader.backends.cuda.variants import tile_shape
+from gpuloader.backends.cuda.variants import decoder, tile_shape
 from gpuloader.core.byte_buffer import ByteBuffer
 from gpuloader.plan.job import ImageJob
 from gpuloader.plan.passes import PassList
@@ -79,10 +81,16 @@ def _is_resampled(passes: PassList, number: int) -> bool:
     return any(each.reads == number for each in passes.resamples.values())
 
 
+@functools.cache
+def _entry_point_kind(tuning: Tuning) -> int:
+    """What their words mean depends on the kernels' text, which has the tuning's constants."""
+    return 1 + zlib.crc32("".join(each.code for each in decoder(tuning) if "huffman" in each.name).encode())
+
+
 class Stager:
     def __init__(self, passes: PassList, layout: str, tuning: Tuning) -> None:
         self._section = tuning.huffman_threads, tuning.section_bytes
-        self._piece_bits, self._remembered = tuning.piece_bits, entry_points.memory()
+        self._kind, self._remembered = _entry_point_kind(tuning), entry_points.memory()
         self._table = passes.store.table() if passes.fused and passes.store.normalization else np.empty(0, np.uint8)
         shapes = [
             (
@@ -110,7 +118,7 @@ class Stager:
     def remember(self, part: Part, buffer: ByteBuffer) -> None:
         """Once the part's entry points have arrived."""
         if part.learns:
-            remember_all(self._remembered, *_entry_points(part.scans, buffer.data[part.start :]), self._piece_bits)
+            remember_all(self._remembered, *_entry_points(part.scans, buffer.data[part.start :]), self._kind)
 
     def _finish(self, job: ImageJob, first: int, batch: int, start: int, buffer: ByteBuffer) -> Part:
         images, effects_at = len(job.headers), buffer.append(job.effects) - start if len(job.effects) else 0
@@ -124,7 +132,7 @@ class Stager:
         )
         buffer.used, frames = start + size, list(map(Frames._make, listed.tolist()))
         own = Scans(*scans)
-        learns = recall_all(self._remembered, *_entry_points(own, buffer.data[start:]), self._piece_bits)
+        learns = recall_all(self._remembered, *_entry_points(own, buffer.data[start:]), self._kind)
         return Part(first, images, batch, start, size, effects_at, records_at, at, own, frames, most_taps, learns)
 
 

@@ -87,7 +87,7 @@ class _Inspector:
             raise
 
     def _find_scans(self):
-        """An image that Pillow decodes has none."""
+        """Only baseline JPEGs have one to check."""
         missing = dict(self._files)
         for index in range(self._size):
             if missing:

@@ -55,7 +55,7 @@ class DecoderOutputs:
         self._check_entries(self._jpeg.intervals)
 
     def huffman_sync(self):
-        if self._jpeg.intervals > 1:
+        if self._jpeg.intervals > 1 or self._scan["remembered"]:
             return
         (first, count), width = self._sections, tuning.TUNING.huffman_threads
         for section, pieces in enumerate(self._read("pieces", PIECE, first * width, count * width).reshape(count, -1)):

@@ -150,6 +150,14 @@ class Memory:
         )
         store.set_metadata("nontemporal", self._builder.module.add_metadata([ir.IntType(32)(1)]))
 
+    def prefetch(self, index: Value) -> None:
+        """Ask for a cache line, which may lie past the array's end."""
+        builder, word = self._builder, ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        pointer = builder.bitcast(builder.gep(self._array.data, [index.ir]), cgutils.voidptr_t)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(function, [pointer, word(0), word(3), word(1)])
+
     def constant(self, value: int) -> Value:
         return Value(self._builder, _I64(value))
 

@@ -8,13 +8,14 @@ from gpuloader.core.simd import Memory, Value, traced
 
 STREAM_PADDING = 1024  # lanes and damaged blocks read on this far before anyone looks
 
-_PIECE = 32
+_PIECE, _AHEAD = 32, 2048  # the processor's own prefetching stops at each page's end
 
 
 @traced
 def _copy_piece(data: Memory, position: Value, stream: Memory, written: Value) -> Value:
     """Returns how many bytes come before the first 0xFF."""
     piece = data.load(position, _PIECE)
+    data.prefetch(position + _AHEAD)
     stream.store(written, piece)
     return (piece.equals(-1).split(_PIECE).lane(0).to(64) | 1 << _PIECE).trailing_zeros()
 

@@ -43,6 +43,9 @@ ENVIRONMENTS = {
         [
             "test_cli.py",
             "test_decoding.py",
+            "test_progressive.py",
+            "test_png.py",
+            "test_jit.py::test_another_process_compiles_only_what_is_not_cached",
             "test_bad_files.py",
             "test_packaging.py::test_the_wheel_holds_the_package_and_nothing_else",
         ],

@@ -32,8 +32,9 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
 
     def _optimize_final_module(self) -> None:
         """Without Numba's first round, which serves only to prune reference counts that helpers do not have."""
-        manager, builder = self._codegen._module_pass_manager()
-        manager.run(self._final_module, builder)
+        passes = self._codegen._module_pass_manager()
+        manager, *builder = passes if isinstance(passes, tuple) else [passes]  # Numba 0.61 has no builder
+        manager.run(self._final_module, *builder)
 
 
 class _HelperLibrary(_KernelLibrary):

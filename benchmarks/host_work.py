@@ -80,9 +80,7 @@ def host_work(
         f"(batch {BATCH}, {'on a GPU' if gpu else 'no GPU: with a CuPy that does nothing'})"
     )
     if share := median(own, "pillow_share"):
-        report += (
-            f"\n{share:.1%} of the images are not baseline JPEG; Pillow's time counts as holding the GIL"
-        )
+        report += f"\n{share:.1%} of the images are not baseline JPEG; Pillow's time counts as holding the GIL"
     if against:
         ratios = sorted(ours["gil"] / theirs["gil"] for ours, theirs in zip(own, other, strict=True))
         report += (

@@ -11,6 +11,7 @@ import gpuloader as gl
 from support import jpegs, progressive
 from support.reference import assert_same, resized, upright
 from support.running import load, outcome, samples
+from support.skips import public_data
 
 
 def drafted(path, scale):
@@ -105,3 +106,14 @@ def test_masks_boxes_and_draws_stay_as_they_are(device):
 def test_modes_that_keep_a_file_s_values_have_no_draft():
     with pytest.raises(ValueError, match='draft needs the mode "RGB" or "L"'):
         gl.decode(mode="RGBA", draft=True)
+
+
+def test_public_jpegs_of_every_coding_load_with_a_draft_if_they_load_without():
+    paths, lossless = sorted(public_data("jpeg").glob("*.jpg")), 0
+    for path in paths:
+        plain, draft = (outcome(path, [gl.decode(draft=each), gl.resize((4, 4))], "cpu") for each in (False, True))
+        assert type(plain) is type(draft), path.name
+        if "lossless" in path.name and isinstance(plain, np.ndarray):
+            assert_same(draft, plain, path.name)
+            lossless += 1
+    assert lossless

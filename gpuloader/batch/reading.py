@@ -118,7 +118,7 @@ def _deferred(
         return Deferred(int(header["height"]), int(header["width"]), int(header["orientation"]), True)
     if found := defer(file, conversion, draft):
         header["height"], header["width"], header["orientation"] = *found[:2], found.orientation if oriented else 1
-        header["draft"] = MOST_HALVINGS * (draft and found.is_jpeg)
+        header["draft"] = MOST_HALVINGS * found.has_drafts
     return found
 
 

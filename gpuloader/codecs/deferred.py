@@ -8,20 +8,28 @@ from PIL import Image
 
 from gpuloader.codecs import png
 from gpuloader.codecs.conversion import Conversion, Doubt, to_rgb
-from gpuloader.codecs.host import MAX_PIXELS, decode_on_host, open_image, orientation_of, require_enough_bytes
+from gpuloader.codecs.host import (
+    MAX_PIXELS,
+    decode_on_host,
+    frame_marker,
+    open_image,
+    orientation_of,
+    require_enough_bytes,
+)
 from gpuloader.codecs.png_metadata import SIGNATURE
 from gpuloader.errors import UnusableImageError
 
 LARGE_BYTES = 3 << 19  # a batch holds no more of an image than this, if less will do
 # Those whose header tells the size and orientation for certain.
 _FORMATS = "JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "PPM", "JPEG2000"
+_WITH_DCT = 0xC0, 0xC1, 0xC2, 0xC9, 0xCA  # lossless JPEG cannot be scaled
 
 
 class Deferred(NamedTuple):
     height: int  # as stored
     width: int
     orientation: int
-    is_jpeg: bool
+    has_drafts: bool
     png_header: tuple[png.Chunks, Image.Image] | None = None
 
 
@@ -35,14 +43,14 @@ def defer(file: NDArray[np.uint8], conversion: Conversion, draft: bool) -> Defer
         require_enough_bytes(image, len(file), conversion.as_pillow)
     except Exception:
         return None
-    pixels, is_jpeg = image.height * image.width, image.format == "JPEG"
-    gains = chunks or 3 * pixels > LARGE_BYTES or (draft and is_jpeg)
+    pixels, drafts = image.height * image.width, draft and image.format == "JPEG" and frame_marker(image) in _WITH_DCT
+    gains = chunks or drafts or 3 * pixels > LARGE_BYTES
     if not gains or image.format not in _FORMATS or pixels > MAX_PIXELS:
         return None
     orientation = orientation_of(image, whole_file=not chunks)
     if image.format == "TIFF" and orientation > 1:  # Pillow turns it itself
         return None
-    return Deferred(image.height, image.width, orientation, is_jpeg, chunks and (chunks, image))
+    return Deferred(image.height, image.width, orientation, drafts, chunks and (chunks, image))
 
 
 def decode_box(

@@ -26,6 +26,7 @@ _ADVICE = {
     (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): (
         "if it is a TIFF with 32-bit colours, 64-bit values or more than four channels, save it with 8 bits a channel"
     ),
+    (b"\xff\xd8\xff",): "it is a JPEG whose header is damaged, or of a kind that Pillow lacks, such as 12-bit",
     (b"\xff\x0a", b"\0\0\0\x0cJXL "): f"it is JPEG XL, so {_PLUGIN}",
 }
 
@@ -114,15 +115,21 @@ def require_enough_bytes(image: Any, length: int, as_pillow: bool) -> None:
     """libjpeg would allocate all that a JPEG claims, and make up what is missing. Each block takes a bit at least."""
     if image.format != "JPEG" or (image.height // 8) * (image.width // 8) <= 8 * length:
         return
-    if image.height * image.width > _MOST_MADE_UP or not (as_pillow or accepts_damage() or _is_arithmetic(image)):
+    arithmetic = frame_marker(image) > 0xC8  # which can take far less
+    if image.height * image.width > _MOST_MADE_UP or not (as_pillow or accepts_damage() or arithmetic):
         raise ValueError(
             f"it claims to be {image.height} high and {image.width} wide, which {length:,} bytes cannot hold"
         )
 
 
-def _is_arithmetic(image: Any) -> bool:
-    """Such coding can take far less than a bit for a block. It needs no Huffman table."""
-    return b"\xff\xc4" not in image.fp.getvalue()
+def frame_marker(image: Any) -> int:
+    """Which tells how a JPEG is coded. 0 if junk comes before it."""
+    data, position = image.fp.getvalue(), 2
+    while position + 4 <= len(data) and data[position] == 0xFF:
+        if (marker := data[position + 1]) >> 4 == 0xC and marker not in (0xC4, 0xC8, 0xCC):
+            return int(marker)
+        position += 1 if marker == 0xFF else 2 + int.from_bytes(data[position + 2 : position + 4])
+    return 0
 
 
 @contextlib.contextmanager

@@ -116,4 +116,5 @@ def gigabytes(variable: str, default: int, may_be_zero: bool = False) -> int:
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf or (may_be_zero and float(text) == 0):
             return int(float(text) * 1e9)
-    raise ValueError(f"{variable} is {text!r}; set it to a number of gigabytes, such as {default / 1e9:.2g}")
+    examples = f"{default / 1e9:.2g}{', or to 0 for none' * may_be_zero}"
+    raise ValueError(f"{variable} is {text!r}; set it to a number of gigabytes, such as {examples}")

@@ -21,7 +21,8 @@ class DecodeOp(Op):
 
     def declare(self, passes: PassList) -> PassList:
         if passes.decoded:
-            raise ValueError("the images are already decoded; remove the second decode()")
+            advice = "remove the second decode(), or if it is from_torchvision's, pass decode=False to that"
+            raise ValueError(f"the images are already decoded; {advice}")
         decoding = Decode(True, self.exif_orientation, self.as_pillow, self.background, self.mode, self.draft)
         return passes.with_pass(0, decoding).with_store(mode=self.mode)
 
@@ -43,7 +44,7 @@ def decode(exif_orientation: bool = True, background: Fill = None, mode: str = "
             but "RGB", the images may also be arrays of that type.
         draft: Whether to decode a JPEG at 1/2, 1/4 or 1/8 of its size, as Pillow's `draft` does, where the resize that
             follows still shrinks it. That is faster on large photos. It changes the pixels a little, but no size and no
-            random draw.
+            random draw. It needs the mode "RGB" or "L".
 
     Example:
         >>> pipeline = gl.image_folder("gpuloader-demo/images").map(gl.decode())

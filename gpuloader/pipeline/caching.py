@@ -19,7 +19,8 @@ from gpuloader.plan.passes import PassList
 def with_cache(definition: Definition, max_bytes: Any) -> Definition:
     """It takes the place of an earlier cache(), whose samples it would only hold a second time."""
     if isinstance(max_bytes, str | os.PathLike):
-        raise TypeError(f"cache() got {max_bytes!r:.80}, but it writes no file; pass nothing, or a number of bytes")
+        advice = "pass nothing, or a number of bytes such as 4e9"
+        raise TypeError(f"cache() got {max_bytes!r:.80}, but it writes no file and reads no units; {advice}")
     if isinstance(max_bytes, float) and max_bytes.is_integer():  # as in 8e9
         max_bytes = int(max_bytes)
     max_bytes = None if max_bytes is None else checks.integer("cache's max_bytes", max_bytes, 0)
@@ -61,8 +62,8 @@ def _require_cacheable(definition: Definition) -> None:
             batching.buckets
         ),
         "follows views(), but keeps one image for each sample; move cache() before it": ops and ops.passes.has_views,
-        "comes between decode(draft=True) and the resize that decides its scale; move cache() after that resize or "
-        "before decode(), or drop draft": ops and _awaits_resize(ops.passes),
+        "comes between decode(draft=True) and the resize that decides its scale; move cache() before decode(), or "
+        "after that resize if it is not random, or drop draft": ops and _awaits_resize(ops.passes),
         'keeps decoded images only in the modes "RGB" and "L"; move cache() before decode() to keep the files, or put '
         ".map(lambda image: image) before it to keep the arrays": ops and not ops.passes.as_rgb,
     }

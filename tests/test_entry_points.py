@@ -12,6 +12,8 @@ from PIL import Image
 
 import gpuloader as gl
 from gpuloader.backends import entry_points
+from gpuloader.backends.cuda import staging
+from gpuloader.backends.cuda.tuning import TUNING
 from gpuloader.codecs.jpeg_header import parse_headers
 from gpuloader.core import cgroups
 from gpuloader.core.byte_buffer import EXTENT
@@ -98,7 +100,9 @@ def test_the_decoder_does_start_from_them(device, remembered, files):
     right = cropped(files[1:2], box := (20, 200, 9, 9), device)
     data = np.frombuffer(bytearray(files[1]), np.uint8)
     (header,) = parse_headers(data, np.array([(0, len(data), 0)], EXTENT), True)
-    falsify(remembered, header, {"cpu": 0, "cuda": 2048}[device], np.zeros(1000, np.uint64))
+    falsify(
+        remembered, header, {"cpu": 0, "cuda": staging._entry_point_kind(TUNING)}[device], np.zeros(1000, np.uint64)
+    )
     assert not np.array_equal(cropped(files[1:2], box, device), right)
 
 

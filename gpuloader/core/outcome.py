@@ -64,7 +64,9 @@ class Outcome(Generic[Result]):
 
     def result(self) -> Result:
         self._process.require_current()
-        self._done.get()
+        # In short waits, since Python overlooks a Ctrl-C that comes just before one begins.
+        while not self.wait(0.5):
+            pass
         if self._errors:
             raise self._errors.pop()
         return self._results.pop()
